@@ -1,0 +1,1 @@
+"""The command line: thin callers that import torch only once there is work to do."""

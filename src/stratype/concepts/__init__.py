@@ -1,0 +1,1 @@
+"""The concept value, its files, and its density among ordinary words."""

@@ -1,0 +1,1 @@
+"""From a request, through a stock pipeline call, to pictures that carry their recipe."""

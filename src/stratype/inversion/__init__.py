@@ -1,0 +1,1 @@
+"""Learning a concept from photos: the objective and the one trainer."""

@@ -1,0 +1,1 @@
+"""Prompt syntax, and encoding prompts with concepts for each layer."""

@@ -1,0 +1,57 @@
+"""Writes files so that a crash, a full disk or a second run never damages one."""
+
+import os
+import tempfile
+import uuid
+from pathlib import Path
+
+from stratype.errors import StratypeError
+
+
+def prepare_folder(folder: Path) -> None:
+    """Create `folder` and prove that it takes files, so that a bad path fails before the work."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise StratypeError(f"Cannot write to the folder {folder}: {error.strerror}.") from error
+
+
+def prepare_file(path: Path, *, overwrite: bool = False) -> None:
+    """Prove that `path` can be written, and that doing so replaces nothing unasked."""
+    if path.is_dir():
+        raise StratypeError(f"{path} is a folder. Name a file to write.")
+    if path.exists() and not overwrite:
+        raise StratypeError(f"{path} already exists. Choose another name, or pass --overwrite.")
+    prepare_folder(path.parent)
+
+
+def write_file(path: Path, data: bytes, *, overwrite: bool = False) -> None:
+    """Write all of `data` or nothing. Without `overwrite`, an existing file raises `FileExistsError`."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if not overwrite:
+            path.touch(exist_ok=False)  # Claims the name, also on drives without hard links.
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_numbered(folder: Path, suffix: str, data: bytes, start: int = 0) -> Path:
+    """Write `00007-suffix`, under the first number from `start` whose name no other run has taken."""
+    while True:
+        try:
+            write_file(path := folder / f"{start:05d}-{suffix}", data)
+        except FileExistsError:
+            start += 1
+        else:
+            return path
+
+
+def next_number(folder: Path) -> int:
+    """The number after the highest that `write_numbered` has used in `folder`."""
+    return 1 + max((int(path.name[:5]) for path in folder.glob("[0-9]" * 5 + "-*")), default=0)
