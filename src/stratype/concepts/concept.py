@@ -1,10 +1,16 @@
 """A learned subject or style: a point in P+ (equation 1), or in P for plain textual inversion."""
 
-from collections.abc import Mapping
+import hashlib
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
+
+from stratype.concepts.names import check_name
+from stratype.errors import StratypeError
+from stratype.model.families import FAMILIES, Family
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,9 +24,26 @@ class Concept:
     family: str | None = None
     """`sd1`, `sd2` or `sdxl`, or `None` where a file does not say and its width does not tell."""
     settings: Mapping[str, Any] = field(default_factory=dict)
-    """How it was learned, as JSON values."""
+    """How it was learned, as JSON values. `like` is the word that it started from."""
     strength: float = 1.0
     """0 is the word that it started from, and 1 is the concept as learned."""
+
+    def __post_init__(self) -> None:
+        check_name(self.name)
+        shapes, rows = [list(vectors.shape) for vectors in self.vectors], len(self.layers) or 1
+        if not shapes or any(len(shape) != 3 or 0 in shape or shape[:2] != [rows, shapes[0][1]] for shape in shapes):
+            raise StratypeError(
+                f"<{self.name}> has vectors of shape {shapes}. Each text encoder needs [{rows}, count, width], "
+                "with the same count."
+            )
+        if len(set(self.layers)) < len(self.layers):
+            raise StratypeError(f"<{self.name}> names a layer twice: {', '.join(self.layers)}.")
+        if self.family is not None and self.family not in FAMILIES:
+            raise StratypeError(f"<{self.name}> is for {self.family!r}, which is not one of {', '.join(FAMILIES)}.")
+        if not all(vectors.isfinite().all() for vectors in self.vectors):
+            raise StratypeError(f"<{self.name}> holds NaN or infinite values, left by a training run that diverged.")
+        if not math.isfinite(self.strength):
+            raise StratypeError(f"The strength of <{self.name}> must be a number, and not {self.strength}.")
 
     @property
     def count(self) -> int:
@@ -30,3 +53,33 @@ class Concept:
     @property
     def widths(self) -> tuple[int, ...]:
         return tuple(vectors.shape[2] for vectors in self.vectors)
+
+    @property
+    def digest(self) -> str:
+        """A short hash of the vectors alone, so that it survives renaming and an exact conversion."""
+        digest = hashlib.sha256()
+        for vectors in self.vectors:
+            digest.update(str(list(vectors.shape)).encode())
+            digest.update(vectors.detach().float().cpu().numpy().astype("<f4").tobytes())
+        return digest.hexdigest()[:12]
+
+
+def check_fits(concept: Concept, family: Family, widths: Sequence[int], layer_names: Sequence[str]) -> None:
+    """Refuse a concept that was learned for another kind of model than the one described."""
+    fix = "Use it with the model that it was learned on, or learn it again with this one."
+    if concept.family and concept.family != family.name:
+        raise StratypeError(
+            f"<{concept.name}> was learned for {FAMILIES[concept.family].title}, and this model is {family.title}. {fix}"
+        )
+    if concept.widths != tuple(widths):
+        own, wanted = (" and ".join(map(str, each)) for each in (concept.widths, widths))
+        origin = f"an {family.title} model" if concept.family else "a model"
+        raise StratypeError(
+            f"<{concept.name}> was learned for {origin} whose word vectors are {own} wide, "
+            f"and this {family.title} model's are {wanted} wide. {fix}"
+        )
+    if concept.layers and concept.layers != tuple(layer_names):
+        raise StratypeError(
+            f"<{concept.name}> has vectors for the layers {', '.join(concept.layers)}, "
+            f"and this {family.title} model's layers are {', '.join(layer_names)}. {fix}"
+        )

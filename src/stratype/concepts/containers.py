@@ -1,0 +1,111 @@
+"""Opens a safetensors or PyTorch file without running code from it, or says what the file is instead."""
+
+import io
+import json
+import re
+import warnings
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from stratype.errors import StratypeError
+
+MAX_FILE_BYTES = 32 * 2**20
+"""Four times the largest concept that a prompt can hold: SDXL, with 75 vectors for each layer."""
+
+_DAMAGED = "It is cut short or damaged. Copy or download it again."
+_TOO_LARGE = f"It is over the limit of {MAX_FILE_BYTES >> 20} MB for a concept. Is it a checkpoint or a LoRA?"
+
+_SIGNATURES = {
+    rb"\Z": "It is empty.",
+    rb"version https://git-lfs": "It is a Git LFS pointer, and not the file itself. Fetch that with `git lfs pull`.",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)": "It is a web page (HTML). Download the raw file instead.",
+    rb"\x89PNG|\xff\xd8\xff|RIFF": "It is a picture. To make a concept from pictures, use `stratype learn`.",
+}
+_TELLTALE_KEYS = {
+    r"lora[_.]|\.hada_|\.lokr_": "It is a LoRA. Load it with --lora.",
+    r"^(model\.diffusion_model|cond_stage_model)\.|^state_dict$": "It is a whole checkpoint. Load it with --model.",
+    r"\.(weight|bias)$": "It holds the weights of a network, such as a VAE, a text encoder or a ControlNet.",
+}
+
+
+class _ParameterDict:
+    """Stands in for the module that the original textual inversion code pickles. It has state and no behaviour."""
+
+
+def read_container(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
+    """The file's entries and its metadata. Its content decides how it is read, whatever its extension."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise StratypeError(f"{error.strerror}.") from error
+    for signature, verdict in _SIGNATURES.items():
+        if re.match(signature, data):
+            raise StratypeError(verdict)
+    if data[4:9] == b"\0\0\0\0{":  # The length of a header, and then its JSON.
+        return _read_safetensors(data)
+    if data.startswith((b"PK\x03\x04", b"\x80")):
+        return _read_pytorch(data), {}
+    raise StratypeError("It is neither a safetensors nor a PyTorch file.")
+
+
+def _read_safetensors(data: bytes) -> tuple[dict[str, Any], dict[str, str]]:
+    try:
+        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+    except (ValueError, RecursionError) as error:
+        raise StratypeError(_DAMAGED) from error
+    tensor_names = header.keys() - {"__metadata__"}
+    if len(tensor_names) > 1:  # A lone key is a token, and may be any word.
+        _refuse_weights(tensor_names)
+    if len(data) > MAX_FILE_BYTES:
+        raise StratypeError(_TOO_LARGE)
+    try:
+        return safetensors.torch.load(data), header.get("__metadata__") or {}
+    except (safetensors.SafetensorError, KeyError) as error:
+        raise StratypeError(_DAMAGED) from error
+
+
+def _read_pytorch(data: bytes) -> dict[str, Any]:
+    if len(data) > MAX_FILE_BYTES:
+        raise StratypeError(_TOO_LARGE)
+    try:
+        if data.startswith(b"PK"):
+            _check_archive(zipfile.ZipFile(io.BytesIO(data)))
+        allowed = torch.serialization.safe_globals([(_ParameterDict, "torch.nn.modules.container.ParameterDict")])
+        with allowed, warnings.catch_warnings(action="ignore"):
+            entries = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+    except StratypeError:
+        raise
+    except Exception as error:  # A damaged pickle can raise nearly anything.
+        # PyTorch's own message advises turning the protection off, so it is not passed on.
+        if wanted := re.search(r"GLOBAL (\S+)", str(error)):
+            raise StratypeError(
+                f"Opening it would run pickled code ({wanted[1]}), which Stratype never does."
+            ) from None
+        raise StratypeError(_DAMAGED) from error
+    if not isinstance(entries, dict) or not all(isinstance(key, str) for key in entries):
+        raise StratypeError(f"It holds a bare {type(entries).__name__}, and not named vectors.")
+    if len(entries) > 1 or "state_dict" in entries:
+        _refuse_weights(entries)
+    return {
+        key: vars(value).get("_parameters") if isinstance(value, _ParameterDict) else value
+        for key, value in entries.items()
+    }
+
+
+def _check_archive(archive: zipfile.ZipFile) -> None:
+    if not any(name.endswith("/data.pkl") for name in archive.namelist()):
+        raise StratypeError("It is a zip archive. Unpack it, and give the file inside.")
+    if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
+        raise StratypeError(_TOO_LARGE)
+
+
+def _refuse_weights(keys: Iterable[str]) -> None:
+    for pattern, verdict in _TELLTALE_KEYS.items():
+        if any(re.search(pattern, key) for key in keys if not key.startswith("<")):
+            raise StratypeError(verdict)

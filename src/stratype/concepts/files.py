@@ -1,0 +1,119 @@
+"""Saves concepts in Stratype's own format, and loads them from that or any other tool's.
+
+docs/concept-files.md specifies the format. Every later release must open version 1 as written here.
+"""
+
+import json
+import logging
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from stratype.concepts.concept import Concept
+from stratype.concepts.containers import read_container
+from stratype.concepts.layouts import recognise
+from stratype.errors import StratypeError
+from stratype.model.families import SDXL
+from stratype.storage import prepare_file, write_file
+
+logger = logging.getLogger(__name__)
+
+FORMAT = "stratype"
+VERSION = 1
+
+
+def save_concept(concept: Concept, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    """Write one safetensors file, whole or not at all. The strength belongs to a use, and is not saved."""
+    record = {
+        "version": VERSION,
+        "name": concept.name,
+        "family": concept.family,
+        "layers": concept.layers,
+        "settings": dict(concept.settings),
+    }
+    # Tools that take a lone or first tensor for the embedding meet a scalar, and stop.
+    tensors = {FORMAT: torch.tensor(VERSION)}
+    for i, vectors in enumerate(concept.vectors):
+        tensors[f"vectors.{i}"] = vectors.detach().to("cpu", torch.float32, copy=True).contiguous()
+    # One metadata key, since safetensors writes several in a random order.
+    data = safetensors.torch.save(tensors, {FORMAT: json.dumps(record, sort_keys=True)})
+    prepare_file(Path(path), overwrite=overwrite)
+    write_file(Path(path), data, overwrite=overwrite)
+
+
+def load_concept(path: str | os.PathLike[str], name: str | None = None) -> Concept:
+    """Read a concept in any known layout, without running code from the file. `name` replaces its own."""
+    _, concept = read_concept(Path(path))
+    return concept if name is None else replace(concept, name=name)
+
+
+def read_concept(path: Path) -> tuple[str, Concept]:
+    """The name of the file's layout, and its concept."""
+    try:
+        layout, concept = _read(path)
+        if layout == "diffusers":
+            concept = _with_other_half(concept, path)
+        if concept.widths == SDXL.widths[1:]:
+            raise StratypeError("It is half of an SDXL concept. The first text encoder's vectors are missing.")
+    except StratypeError as error:
+        raise StratypeError(f"Cannot load {path} as a concept. {error}") from error
+    return layout, concept
+
+
+def second_file(path: Path) -> Path:
+    """Where diffusers keeps the vectors of SDXL's second encoder: `learned_embeds_2`, before any step count."""
+    return path.with_stem(re.sub(r"(-steps-\d+)?$", r"_2\1", path.stem, count=1))
+
+
+def _read(path: Path) -> tuple[str, Concept]:
+    entries, metadata = read_container(path)
+    if FORMAT in metadata or "vectors.0" in entries:
+        return FORMAT, _read_own(entries, metadata)
+    return recognise(entries, path.stem)
+
+
+def _read_own(entries: Mapping[str, Any], metadata: Mapping[str, str]) -> Concept:
+    try:
+        record = json.loads(metadata[FORMAT])
+    except (KeyError, ValueError, RecursionError) as error:
+        raise StratypeError("Its Stratype metadata is missing or damaged.") from error
+    match record:
+        case {"version": int(version)} if version > VERSION:
+            raise StratypeError(f"It is in format version {version}, newer than this release reads. Upgrade Stratype.")
+        case {
+            "version": 1,
+            "name": str(name),
+            "family": str() | None as family,
+            "layers": list(layers),
+            "settings": dict(settings),
+        } if all(isinstance(layer, str) for layer in layers):
+            keys = ("vectors.0", "vectors.1")[: 2 if family == SDXL.name or "vectors.1" in entries else 1]
+            if not all(key in entries and entries[key].is_floating_point() for key in keys):
+                raise StratypeError("Its vectors are missing or damaged.")
+            return Concept(name, tuple(entries[key].float() for key in keys), tuple(layers), family, settings)
+    raise StratypeError("Its Stratype metadata is damaged.")
+
+
+def _with_other_half(concept: Concept, path: Path) -> Concept:
+    """Join the two files of a diffusers SDXL concept, given either. They hold one token, at SDXL's two widths."""
+    if concept.widths == SDXL.widths[:1]:
+        other = second_file(path)
+    else:
+        other = path.with_name(re.sub(r"_2(?=(-steps-\d+)?$)", "", path.stem) + path.suffix)
+    if other == path or not other.is_file():
+        return concept
+    try:
+        layout, half = _read(other)
+    except StratypeError as error:
+        logger.warning("%s could be the other half of %s, but cannot be read. %s", other, path.name, error)
+        return concept
+    first, second = sorted((concept, half), key=lambda each: each.widths)
+    if (layout, half.name, first.widths + second.widths) != ("diffusers", concept.name, SDXL.widths):
+        return concept
+    return Concept(concept.name, first.vectors + second.vectors, family=SDXL.name)

@@ -1,0 +1,83 @@
+"""Recognises the layouts in which other tools save their embeddings."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stratype.concepts.concept import Concept
+from stratype.concepts.containers import MAX_FILE_BYTES
+from stratype.concepts.names import usable_name
+from stratype.errors import StratypeError
+from stratype.model.families import FAMILIES, SDXL
+
+KOHYA_LAYERS = ("IN01", "IN02", "IN04", "IN05", "IN07", "IN08", "MID", *(f"OUT{i:02d}" for i in range(3, 12)))
+SDXL_KEYS = ("clip_l", "clip_g")
+
+_LAYER_TOKEN = re.compile(r"<(.+)-[0-9]+-[0-9]+>")
+
+
+def recognise(entries: Mapping[str, Any], stem: str) -> tuple[str, Concept]:
+    """The name of the layout and its concept, which is named after the token in the file or else after `stem`."""
+    keys = entries.keys()
+    if "string_to_param" in keys:
+        terms = entries["string_to_param"]
+        if not isinstance(terms, dict) or len(terms) != 1:
+            raise StratypeError("Its string_to_param does not hold exactly one term.")
+        settings = {"steps": entries["step"]} if isinstance(entries.get("step"), int) else {}
+        return "a1111", _concept(stem, [list(terms.values())], settings=settings)
+    if keys >= set(SDXL_KEYS):
+        if others := sorted(keys - set(SDXL_KEYS)):
+            raise StratypeError(f"Beside SDXL's clip_l and clip_g it holds {_some(others)}, which SDXL cannot use.")
+        return "sdxl", _concept(stem, [[entries[key]] for key in SDXL_KEYS])
+    if keys == set(KOHYA_LAYERS):
+        return "kohya-xti", _concept(stem, [[entries[key] for key in KOHYA_LAYERS]], KOHYA_LAYERS)
+    if len(keys) == 1:
+        ((key, value),) = entries.items()
+        if key in ("emb_params", "emp_params", *SDXL_KEYS):
+            return "kohya", _concept(stem, [[value]])
+        return "diffusers", _concept(key if re.search(r"\w", key) else stem, [[value]])
+    if tokens := {match[1] for key in keys if (match := _LAYER_TOKEN.fullmatch(key))}:
+        return "promptplusplus", _promptplusplus(entries, min(tokens))
+    if keys & set(KOHYA_LAYERS):
+        odd = sorted(keys ^ set(KOHYA_LAYERS))
+        raise StratypeError(f"It does not hold exactly the 16 layers of kohya's XTI: it differs in {_some(odd)}.")
+    raise StratypeError(f"It is in no layout that Stratype knows. It holds {_some(sorted(keys)) or 'nothing'}.")
+
+
+def _promptplusplus(entries: Mapping[str, Any], token: str) -> Concept:
+    """`<token-L-J>` is vector J of layer L. The plain `<token>` beside them only marks a place in prompts."""
+    keys = entries.keys() - {f"<{token}>"}
+    layers = [[f"<{token}-{i}-{j}>" for j in range(len(keys) // 16 or 1)] for i in range(16)]
+    if odd := sorted(keys ^ {key for layer in layers for key in layer}):
+        raise StratypeError(f"It does not hold the 16 layers of one concept: it differs in {_some(odd)}.")
+    rows = [_stack([entries[key] for key in layer]).flatten(0, 1) for layer in layers]
+    return _concept(token, [rows], KOHYA_LAYERS)
+
+
+def _concept(
+    name: str, encoders: Sequence[Sequence[Any]], layers: tuple[str, ...] = (), settings: Mapping[str, Any] = {}
+) -> Concept:
+    vectors = tuple(_stack(rows) for rows in encoders)
+    widths = tuple(each.shape[-1] for each in vectors)
+    families = {family.widths: family.name for family in FAMILIES.values()}
+    family = SDXL.name if len(widths) == 2 else families.get(widths)
+    return Concept(usable_name(name), vectors, layers, family, dict(settings))
+
+
+def _stack(rows: Sequence[Any]) -> Tensor:
+    """`[rows, count, width]` in fp32, from values that should each be `[width]` or `[count, width]`."""
+    for row in rows:
+        if not (isinstance(row, Tensor) and row.is_floating_point() and row.layout is torch.strided and row.is_cpu):
+            raise StratypeError("It holds something other than floating-point vectors.")
+        if row.ndim not in (1, 2) or row.numel() * len(rows) > MAX_FILE_BYTES:
+            raise StratypeError(f"It holds a tensor of shape {list(row.shape)}, which is not a list of word vectors.")
+    if len({row.shape for row in rows}) > 1:
+        raise StratypeError("Its layers hold vectors of different shapes.")
+    return torch.stack([torch.atleast_2d(row.detach().float()) for row in rows])
+
+
+def _some(keys: Sequence[str]) -> str:
+    return ", ".join(repr(key[:40]) for key in keys[:4]) + (f" and {len(keys) - 4} more" if len(keys) > 4 else "")

@@ -1,0 +1,89 @@
+"""Opens pictures as people keep them, and gives what a viewer would show: upright, 8-bit and in sRGB."""
+
+import io
+import logging
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pillow_heif
+from PIL import Image, ImageCms, ImageOps
+
+from stratype.errors import StratypeError
+
+logger = logging.getLogger(__name__)
+pillow_heif.register_heif_opener()
+
+MAX_PIXELS = 160_000_000
+FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF")
+"""Pillow knows more, but hands some of them to outside programs."""
+
+_OPAQUE = 250
+"""Editors and resamplers leave alpha a few levels short of 255 in pictures that are meant to be solid."""
+
+
+def open_picture(path: Path) -> Image.Image:
+    """An RGB picture, or RGBA if some of it is transparent. It carries none of the file's metadata."""
+    source = _decode(path)
+    picture = _to_srgb(source, path)
+    if alpha := _transparency(source):
+        picture.putalpha(alpha)
+    picture.info = {}
+    return picture
+
+
+def open_mask(path: Path) -> Image.Image:
+    """An `L` picture that is white where the file is opaque, if some of it is transparent, or else where it is white."""
+    source = _decode(path)
+    return _transparency(source) or source.convert("L")
+
+
+def _decode(path: Path) -> Image.Image:
+    """The first frame, upright and with 8 bits a channel."""
+    try:
+        # Pillow warns of sizes that are within our limit, and of flaws in metadata that we do not use.
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as file:
+            if file.width * file.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            picture = ImageOps.exif_transpose(file)
+    except Image.DecompressionBombError as error:
+        raise StratypeError(f"{path} is over the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down.") from error
+    except Image.UnidentifiedImageError as error:
+        raise StratypeError(f"{path} is damaged, or is not a picture in one of {', '.join(FORMATS)}.") from error
+    except Exception as error:  # Each decoder has its own ways to fail.
+        cause = getattr(error, "strerror", None) or f"it is damaged ({str(error).strip()})"
+        raise StratypeError(f"Cannot read the picture {path}: {cause}.") from error
+    return _to_eight_bits(picture) if picture.mode.startswith(("I", "F")) else picture
+
+
+def _to_eight_bits(picture: Image.Image) -> Image.Image:
+    """Pillow narrows deep colour as it decodes, but would clip deep grey to white."""
+    values = np.asarray(picture)
+    levels = np.nan_to_num(values / np.float32(1 if picture.mode == "F" else 65535)).clip(0, 1)
+    narrow = Image.fromarray((levels * 255).round().astype(np.uint8))
+    narrow.info = dict(picture.info)
+    if (key := narrow.info.pop("transparency", None)) is not None:
+        narrow.putalpha(Image.fromarray(values != key))
+    return narrow
+
+
+def _transparency(picture: Image.Image) -> Image.Image | None:
+    if not picture.has_transparency_data:
+        return None
+    alpha = picture.convert("RGBA").getchannel("A")
+    return alpha if np.asarray(alpha).min() < _OPAQUE else None
+
+
+def _to_srgb(picture: Image.Image, path: Path) -> Image.Image:
+    plain = (picture.convert("RGBA") if picture.has_transparency_data else picture).convert("RGB")
+    if not (embedded := picture.info.get("icc_profile")):
+        return plain
+    try:
+        profile = ImageCms.ImageCmsProfile(io.BytesIO(embedded))
+        # The profile says which channels it describes: a grey picture often keeps the RGB profile of its original.
+        space = profile.profile.xcolor_space.strip()
+        channels = plain if space == "RGB" else plain.convert("L") if space == "GRAY" else picture
+        return ImageCms.profileToProfile(channels, profile, ImageCms.createProfile("sRGB"), outputMode="RGB") or plain
+    except (OSError, TypeError, ValueError, ImageCms.PyCMSError):
+        logger.warning("The colour profile of %s is unusable, so its colours are read as sRGB.", path)
+        return plain
