@@ -33,7 +33,7 @@ def open_picture(path: Path) -> Image.Image:
 
 
 def open_mask(path: Path) -> Image.Image:
-    """An `L` picture that is white where the file is opaque, if some of it is transparent, or else where it is white."""
+    """An `L` picture: the file's opacity if some of it is transparent, or else its brightness."""
     source = _decode(path)
     return _transparency(source) or source.convert("L")
 

@@ -68,9 +68,8 @@ def check_fits(concept: Concept, family: Family, widths: Sequence[int], layer_na
     """Refuse a concept that was learned for another kind of model than the one described."""
     fix = "Use it with the model that it was learned on, or learn it again with this one."
     if concept.family and concept.family != family.name:
-        raise StratypeError(
-            f"<{concept.name}> was learned for {FAMILIES[concept.family].title}, and this model is {family.title}. {fix}"
-        )
+        title = FAMILIES[concept.family].title
+        raise StratypeError(f"<{concept.name}> was learned for {title}, and this model is {family.title}. {fix}")
     if concept.widths != tuple(widths):
         own, wanted = (" and ".join(map(str, each)) for each in (concept.widths, widths))
         origin = f"an {family.title} model" if concept.family else "a model"

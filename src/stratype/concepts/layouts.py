@@ -1,5 +1,6 @@
 """Recognises the layouts in which other tools save their embeddings."""
 
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,6 +13,8 @@ from stratype.concepts.containers import MAX_FILE_BYTES
 from stratype.concepts.names import usable_name
 from stratype.errors import StratypeError
 from stratype.model.families import FAMILIES, SDXL
+
+logger = logging.getLogger(__name__)
 
 KOHYA_LAYERS = ("IN01", "IN02", "IN04", "IN05", "IN07", "IN08", "MID", *(f"OUT{i:02d}" for i in range(3, 12)))
 SDXL_KEYS = ("clip_l", "clip_g")
@@ -28,6 +31,8 @@ def recognise(entries: Mapping[str, Any], stem: str) -> tuple[str, Concept]:
             raise StratypeError("Its string_to_param does not hold exactly one term.")
         settings = {"steps": entries["step"]} if isinstance(entries.get("step"), int) else {}
         return "a1111", _concept(stem, [list(terms.values())], settings=settings)
+    if keys & {"emp_params_out", "clip_l_out", "clip_g_out"}:
+        raise StratypeError("It is a OneTrainer output embedding, which replaces a text encoder's output, not a word.")
     if keys >= set(SDXL_KEYS):
         if others := sorted(keys - set(SDXL_KEYS)):
             raise StratypeError(f"Beside SDXL's clip_l and clip_g it holds {_some(others)}, which SDXL cannot use.")
@@ -48,11 +53,13 @@ def recognise(entries: Mapping[str, Any], stem: str) -> tuple[str, Concept]:
 
 
 def _promptplusplus(entries: Mapping[str, Any], token: str) -> Concept:
-    """`<token-L-J>` is vector J of layer L. The plain `<token>` beside them only marks a place in prompts."""
+    """`<token-L-J>` is vector J of layer L. The file does not say whether the plain `<token>` went before them."""
     keys = entries.keys() - {f"<{token}>"}
     layers = [[f"<{token}-{i}-{j}>" for j in range(len(keys) // 16 or 1)] for i in range(16)]
     if odd := sorted(keys ^ {key for layer in layers for key in layer}):
         raise StratypeError(f"It does not hold the 16 layers of one concept: it differs in {_some(odd)}.")
+    if len(keys) < len(entries):
+        logger.info("Reading <%s> without its shared vector, as promptplusplus does with preserve_prefix=False.", token)
     rows = [_stack([entries[key] for key in layer]).flatten(0, 1) for layer in layers]
     return _concept(token, [rows], KOHYA_LAYERS)
 

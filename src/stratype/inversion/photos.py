@@ -69,7 +69,7 @@ class Photo:
 
 
 def find_photos(source: Path | Sequence[Path]) -> list[PhotoFile]:
-    """The photos in the given files and folders. Each is decoded once and let go, so that a damaged one is named now."""
+    """The photos in the given files and folders. Each is decoded and let go, so that a damaged one is named now."""
     sources = [Path(source)] if isinstance(source, str | Path) else [Path(each) for each in source]
     listing = cache(_listing)
     try:

@@ -1,0 +1,72 @@
+"""The commands that work on a concept file alone, without a model."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from stratype.errors import StratypeError
+from stratype.model.families import FAMILIES
+
+ConceptFile = Annotated[Path, typer.Argument(help="A concept or embedding, from Stratype or another tool.")]
+
+
+def inspect(
+    file: ConceptFile,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Say what a concept file holds."""
+    from stratype.concepts.files import read_concept
+    from stratype.model.layers import POOLED
+
+    layout, concept = read_concept(file)
+    facts: dict[str, Any] = {
+        "name": concept.name,
+        "format": layout,
+        "family": concept.family,
+        "layers": len(set(concept.layers) - {POOLED}) or 1,
+        "layer_names": concept.layers,
+        "vectors": concept.count,
+        "widths": concept.widths,
+        "norms": [round(vectors.double().norm(dim=-1).mean().item(), 3) for vectors in concept.vectors],
+        "digest": concept.digest,
+        "settings": dict(concept.settings),
+    }
+    typer.echo(json.dumps(facts) if as_json else _table(facts))
+
+
+def convert(
+    file: ConceptFile,
+    to: Annotated[
+        Literal["kohya", "a1111", "diffusers"],
+        typer.Option(help="The tool to write for; a1111 also serves ComfyUI. Only kohya keeps XTI's layers."),
+    ],
+    out: Annotated[Path, typer.Option(help="The file to write: .safetensors, .pt or .bin.")],
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")] = False,
+) -> None:
+    """Write a concept in another tool's format."""
+    from stratype.concepts.export import export_concept
+    from stratype.concepts.files import load_concept
+
+    concept = load_concept(file)
+    if out.resolve() == file.resolve():
+        raise StratypeError(f"Converting {file} onto itself would lose the original. Choose another name for --out.")
+    for path in export_concept(concept, to, out, overwrite=overwrite):
+        typer.echo(path)
+
+
+def _table(facts: dict[str, Any]) -> str:
+    kind = f"XTI: {' '.join(facts['layer_names'])}" if facts["layer_names"] else "plain TI: the same in every layer"
+    rows = {
+        "name": f"<{facts['name']}>",
+        "format": facts["format"],
+        "family": FAMILIES[facts["family"]].title if facts["family"] else "unknown",
+        "layers": f"{facts['layers']} ({kind})",
+        "vectors": f"{facts['vectors']} for each layer",
+        "widths": ", ".join(map(str, facts["widths"])),
+        "mean norm": ", ".join(map(str, facts["norms"])),
+        "digest": facts["digest"],
+        "settings": ", ".join(f"{key}={value!r}" for key, value in facts["settings"].items()) or "not recorded",
+    }
+    return "\n".join(f"{label:11}{value}" for label, value in rows.items())
