@@ -1,0 +1,49 @@
+"""Shows that the control-point loss alone pulls a wrong outline onto the target, with no model involved.
+
+Each capital starts as the one thirteen places on in the alphabet. Run: python benchmarks/curves.py
+"""
+
+from statistics import mean
+from string import ascii_uppercase
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from stratype.lettering.curves import control_point_loss
+from stratype.lettering.glyphs import shape_text
+
+SIZE = 64
+BOX = (0.15, 0.15, 0.85, 0.85)
+
+
+def pull(wrong: str, right: str, steps: int = 200) -> tuple[float, float]:
+    """Descends the loss from a map of one character towards another. Returns the IoU with it, before and after."""
+    start, target = (shape_text(character).placed(BOX).outline for character in (wrong, right))
+    ink, goal = (torch.from_numpy(outline.coverage(SIZE, SIZE)) for outline in (start, target))
+    before = overlap(soften(ink), goal)
+    for rate in torch.linspace(0.5, 0.05, steps):
+        loss = control_point_loss(soften(ink.requires_grad_()), torch.from_numpy(target.curves))
+        (gradient,) = torch.autograd.grad(loss, ink)
+        ink = (ink.detach() - rate * gradient / gradient.abs().max()).clamp(0, 1)
+    return before, overlap(soften(ink), goal)
+
+
+def soften(ink: Tensor) -> Tensor:
+    """Blurs a map, so that neighbouring cells move together as an attention map's do."""
+    for _ in range(2):
+        ink = avg_pool2d(ink[None], 5, stride=1, padding=2)[0]
+    return ink
+
+
+def overlap(first: Tensor, second: Tensor) -> float:
+    """The intersection over union of two maps' ink."""
+    return float((first.minimum(second) > 0.5).sum() / (first.maximum(second) > 0.5).sum())
+
+
+if __name__ == "__main__":
+    scores = []
+    for index, letter in enumerate(ascii_uppercase):
+        scores.append(pull(ascii_uppercase[index - 13], letter))
+        print("{} to {}: IoU {:.2f}, then {:.2f}".format(ascii_uppercase[index - 13], letter, *scores[-1]))
+    print("Mean: IoU {:.2f}, then {:.2f}".format(*map(mean, zip(*scores, strict=True))))
