@@ -1,7 +1,7 @@
-"""Turns a model's name into a stock pipeline."""
+"""Turns a model's name into a stock pipeline, or into a description of one that costs no weights."""
 
 import dataclasses
-import json
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,15 +9,31 @@ from typing import Any
 import diffusers
 import torch
 
-from stratype.model.families import Family, family_of
+from stratype.errors import StratypeError
+from stratype.model.addons import load_controlnet, load_vae
+from stratype.model.checkpoints import Checkpoint
+from stratype.model.devices import choose_device, choose_dtype
+from stratype.model.families import SDXL, Family
+from stratype.model.folders import ModelFolder
+from stratype.model.identity import Fingerprint, Identity, identify
 from stratype.model.layers import LayerMap
-from stratype.model.model import PROFILES, Pipeline
-from stratype.model.profile import PROFILE_FILE, Profile
-from stratype.model.settings import DEFAULT_MODEL, MINI, Loading
+from stratype.model.loras import Lora
+from stratype.model.model import PROFILES, Model, Pipeline
+from stratype.model.prediction import check_prediction, with_prediction
+from stratype.model.profile import Profile
+from stratype.model.settings import DEFAULT_MODEL, Loading
+from stratype.model.sources import Folder, locate, locate_model
+from stratype.model.weights import empty_model, quiet_libraries
+
+__all__ = ["Blueprint", "Fingerprint", "Identity", "describe", "identify", "load_controlnet", "load_pipeline"]
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Blueprint:
+    """What `Model` would say of the loaded pipeline."""
+
     family: Family
     widths: tuple[int, ...]
     layers: LayerMap
@@ -26,41 +42,75 @@ class Blueprint:
     profile: Profile
 
 
-@dataclass(frozen=True)
-class Fingerprint:
-    name: str
-    hash: str
-    portable: bool
+@quiet_libraries()
+def describe(loading: Loading) -> Blueprint:
+    """Reads or downloads configs and headers only."""
+    return _blueprint(_open(loading), loading.model)
 
 
-@dataclass(frozen=True)
-class Identity:
-    model: Fingerprint
-    vae: Fingerprint | None = None
-    loras: tuple[tuple[Fingerprint, float], ...] = ()
-
-
+@quiet_libraries()
 def load_pipeline(model: str | Path | Loading = DEFAULT_MODEL, **options: Any) -> Pipeline:
-    loading = dataclasses.replace(model if isinstance(model, Loading) else Loading(model=str(model)), **options)
-    pipe = diffusers.DiffusionPipeline.from_pretrained(_folder(loading), use_safetensors=True)
+    """A frozen, stock text-to-image pipeline. `options` are the other fields of `Loading`."""
+    if not isinstance(model, Loading):
+        model = Loading(model=str(model.absolute() if isinstance(model, Path) else model))
+    loading = dataclasses.replace(model, **options)
+    device = choose_device(loading.device)
+    dtype = choose_dtype(loading.dtype, device)
+    loras = [Lora.open(lora) for lora in loading.loras]
+    origin = _open(loading)
+    blueprint = _blueprint(origin, loading.model)
+    for lora in loras:
+        lora.check(blueprint.family, blueprint.widths)
+
+    precision = str(dtype).removeprefix("torch.")
+    logger.info("Loading %s (%s) on %s in %s.", loading.model, origin.family.title, device, precision)
+    pipe = _assemble(origin, loading, dtype).to(device)
+    for lora in loras:
+        lora.merge_into(pipe)
     for part in pipe.components.values():
         if isinstance(part, torch.nn.Module):
-            part.requires_grad_(False)
-    PROFILES[pipe.unet] = describe(loading).profile
-    return pipe.to(loading.device or "cpu")
+            part.eval().requires_grad_(False)
+    PROFILES[pipe.unet] = origin.profile
+    if isinstance(origin, Checkpoint):
+        check_prediction(Model(pipe), loading.model)
+    return pipe
 
 
-def describe(loading: Loading) -> Blueprint:
-    folder = _folder(loading)
-    configs = {path.parent.name: json.loads(path.read_bytes()) for path in sorted(folder.glob("*/config.json"))}
-    profile = Profile.read(folder / PROFILE_FILE) if (folder / PROFILE_FILE).is_file() else Profile()
-    with torch.device("meta"):
-        unet = diffusers.UNet2DConditionModel.from_config(configs["unet"])
-    widths = tuple(config["hidden_size"] for name, config in configs.items() if name.startswith("text_encoder"))
-    cell = 2 ** (len(configs["vae"]["block_out_channels"]) - 1)
-    layers = LayerMap(unet, profile.groups)
-    return Blueprint(family_of(unet.config), widths, layers, unet.config.sample_size * cell, cell, profile)
+def _open(loading: Loading) -> ModelFolder | Checkpoint:
+    source = locate_model(loading.model)
+    if isinstance(source, Folder):
+        if loading.config:
+            raise StratypeError(f"--config is for single-file checkpoints, and {loading.model} has its own configs.")
+        return ModelFolder(source)
+    template = locate(str(loading.config), "config folder") if loading.config else None
+    if isinstance(template, Path):
+        raise StratypeError(f"--config takes a diffusers folder or a Hub name, and {template} is a file.")
+    return Checkpoint(source, ModelFolder(template) if template else None, loading.prediction)
 
 
-def _folder(loading: Loading) -> Path:
-    return Path(__file__).with_name(MINI) if loading.model == MINI else Path(loading.model)
+def _blueprint(origin: ModelFolder | Checkpoint, name: str) -> Blueprint:
+    configs = origin.configs
+    try:
+        unet = empty_model(diffusers.UNet2DConditionModel, configs["unet"])
+        widths = tuple(int(configs[part]["hidden_size"]) for part in configs if part.startswith("text_encoder"))
+        cell = 2 ** (len(configs["vae"]["block_out_channels"]) - 1)
+        size = int(unet.config.sample_size) * cell
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise StratypeError(f"The configs of {name} describe no model that diffusers can build ({error!r}).") from error
+    try:
+        layers = LayerMap(unet, origin.profile.groups)
+    except StratypeError as error:
+        raise StratypeError(f"The layer groups of {name}, set in its profile, do not fit it. {error}") from error
+    return Blueprint(origin.family, widths, layers, size, cell, origin.profile)
+
+
+def _assemble(origin: ModelFolder | Checkpoint, loading: Loading, dtype: torch.dtype) -> Pipeline:
+    parts = {"vae": load_vae(str(loading.vae), origin.configs["vae"], dtype)} if loading.vae else {}
+    parts |= origin.load([part for part in origin.configs if part not in parts], dtype)
+    parts["scheduler"] = (
+        with_prediction(origin.scheduler, loading.prediction) if loading.prediction else origin.scheduler
+    )
+    if origin.family is SDXL:
+        return diffusers.StableDiffusionXLPipeline(**parts)
+    unguarded = {"safety_checker": None, "feature_extractor": None}
+    return diffusers.StableDiffusionPipeline(**unguarded | parts, requires_safety_checker="safety_checker" in parts)

@@ -1,0 +1,148 @@
+"""Reads a single-file checkpoint in the original key layout, as A1111, ComfyUI and kohya's scripts use them.
+
+diffusers renames the tensors. Its `from_single_file` is not used: that takes configs from Hub repositories which may
+be gone, guesses the prediction type, and reports a missing tensor only when the model first moves or runs.
+"""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+
+from stratype.errors import StratypeError
+from stratype.model.families import SD1, SD2, SDXL, Family
+from stratype.model.folders import ModelFolder, check_inputs, class_of, load_tokenizer, unsupported
+from stratype.model.prediction import EPSILON, declared_prediction, with_prediction, with_zero_terminal_snr
+from stratype.model.profile import PROFILE_FILE, Profile
+from stratype.model.released import PADDING, released_configs, released_scheduler
+from stratype.model.settings import DEFAULT_MODEL
+from stratype.model.sources import open_repository
+from stratype.model.weights import Header, empty_model, fill
+
+_UNET, _VAE = "model.diffusion_model.", "first_stage_model."
+_ENCODERS = {
+    "sd1": {"text_encoder": "cond_stage_model.transformer."},
+    "sd2": {"text_encoder": "cond_stage_model.model."},
+    "sdxl": {
+        "text_encoder": "conditioner.embedders.0.transformer.",
+        "text_encoder_2": "conditioner.embedders.1.model.",
+    },
+}
+_STRANGERS = {
+    r"^lora_|\.lora[._]": "a LoRA, which goes after --lora",
+    r"double_blocks\.0\.|single_transformer_blocks\.0\.": "a Flux model",
+    r"joint_blocks\.0\.|^context_embedder\.": "an SD 3 model",
+    r"clip_txt_mapper\.|effnet_mapper\.": "a Stable Cascade model",
+    r"^conditioner\.embedders\.0\.model\.": "the SDXL refiner",
+    r"^edm_": "an EDM model, such as Playground 2.5 or CosXL",
+    r"\.time_stack\.": "a video model",
+    r"^embedder\.model\.visual\.": "an unCLIP model",
+    r"input_hint_block\.|^controlnet_": "a ControlNet",
+    r"^decoder\.conv_in\.": "a VAE, which goes after --vae",
+    r"^(emb_params|clip_[lg])$": "a concept, which goes after --concept",
+    r"^down_blocks\.0\.": "one part of a diffusers folder, which must be named as a whole",
+}
+"""What a file is, by a key that only its kind has."""
+
+
+class Checkpoint:
+    """Made from the file's header alone. `template` stands in for the released model's configs and tokenizers."""
+
+    def __init__(self, path: Path, template: ModelFolder | None, prediction: str | None) -> None:
+        self.path, self.header, self.template = path, Header.read(path), template
+        self.family = self._family()
+        prediction = prediction or declared_prediction(path, self.header) or self._usual_prediction()
+        self.configs = template.configs if template else released_configs(self.family, prediction)
+        self._check_configs()
+        scheduler = with_prediction(template.scheduler if template else released_scheduler(self.family), prediction)
+        self.scheduler = with_zero_terminal_snr(scheduler) if "ztsnr" in self.header.shapes else scheduler
+        profile = path.with_suffix(f".{PROFILE_FILE}")
+        self.profile = Profile.read(profile) if profile.is_file() else Profile()
+
+    def load(self, parts: Sequence[str], dtype: torch.dtype) -> dict[str, Any]:
+        """The pipeline's arguments: the named models, and all else but the scheduler."""
+        prefixes = {"unet": _UNET, "vae": _VAE} | _ENCODERS[self.family.name]
+        for part in parts:
+            if not any(key.startswith(prefixes[part]) for key in self.header.shapes):
+                fix = "Name one with --vae." if part == "vae" else "Use the whole checkpoint."
+                raise StratypeError(f"{self.path} holds no {part}. {fix}")
+        loaded = self.template.load_accessories() if self.template else self._load_tokenizers()
+        tensors = load_file(self.path)
+        for part in parts:
+            model, what = empty_model(class_of(part), self.configs[part]), f"The {part} in {self.path}"
+            loaded[part] = fill(model, rename(tensors, prefixes[part], model, what), dtype, what)
+        return loaded
+
+    def _family(self) -> Family:
+        for pattern, what in _STRANGERS.items():
+            if self.header.find(pattern) is not None:
+                raise unsupported(str(self.path), what)
+        shapes = self.header.shapes
+        first, projection = (
+            shapes.get(f"{_UNET}{key}.weight", ()) for key in ("input_blocks.0.0", "middle_block.1.proj_in")
+        )
+        if len(first) != 4 or not projection:
+            raise unsupported(str(self.path), "not a checkpoint with a Stable Diffusion U-Net")
+        check_inputs(str(self.path), first[1])
+        if f"{_UNET}label_emb.0.0.weight" in shapes:
+            return SDXL
+        return SD2 if len(projection) == 2 else SD1
+
+    def _usual_prediction(self) -> str:
+        """For a checkpoint that does not say. SD 2 comes in both kinds, and the others hardly ever."""
+        if re.search(r"(?<![a-z])v[-_ ]?pred", re.sub("(?=[A-Z])", " ", self.path.stem).lower()) or (
+            self.family is SD2 and not self.template
+        ):
+            raise StratypeError(
+                f"{self.path} does not say whether it predicts noise or velocity, and a wrong guess would draw noise. "
+                "Pass --prediction v_prediction (SD 2 at 768 pixels, and v-pred fine-tunes) or --prediction epsilon."
+            )
+        return str(self.template.scheduler.config.prediction_type) if self.template else EPSILON
+
+    def _check_configs(self) -> None:
+        if self.template and self.template.family is not self.family:
+            titles = self.family.title, self.template.family.title
+            raise StratypeError(f"{self.path} is an {titles[0]} model, and --config names an {titles[1]} one.")
+        context = self.header.find(rf"^{_UNET}.*attn2\.to_k\.weight") or (0,)
+        if context[-1] != (expected := self.configs["unet"].get("cross_attention_dim")):
+            raise StratypeError(
+                f"{self.path} reads text vectors of width {context[-1]}, not {expected}. "
+                "Pass --config with a diffusers folder of the same architecture."
+            )
+
+    def _load_tokenizers(self) -> dict[str, Any]:
+        advice = f"{self.path.name} needs its tokenizer. Pass --config with an {self.family.title} diffusers folder."
+        source = open_repository(DEFAULT_MODEL, advice)
+        paddings = PADDING[self.family.name]
+        return {part: load_tokenizer(source, "tokenizer", pad_token=padding) for part, padding in paddings.items()}
+
+
+def rename(tensors: dict[str, Tensor], prefix: str, model: Any, what: str) -> dict[str, Tensor]:
+    """The tensors under `prefix`, from their original keys to those of `model`."""
+    from diffusers.loaders import single_file_utils as ldm  # Takes seconds, which folders need not pay.
+
+    own = {key.removeprefix(prefix): tensor for key, tensor in tensors.items() if key.startswith(prefix)}
+    renamed: dict[str, Tensor]
+    try:
+        match type(model).__name__:
+            case "UNet2DConditionModel":
+                renamed = ldm.convert_ldm_unet_checkpoint({_UNET + key: own[key] for key in own}, model.config)
+            case "AutoencoderKL":
+                renamed = ldm.convert_ldm_vae_checkpoint(own, model.config)
+            case "ControlNetModel":
+                renamed = ldm.convert_controlnet_checkpoint(own, model.config)
+            case _:
+                renamed = _rename_text(own | ldm.convert_open_clip_checkpoint(model, own, prefix=""), model)
+    except KeyError as error:
+        raise StratypeError(f"{what} is incomplete, or of another architecture: it has no {error.args[0]}.") from error
+    return renamed
+
+
+def _rename_text(tensors: dict[str, Tensor], model: Any) -> dict[str, Tensor]:
+    """Checkpoints and transformers' classes each come with and without the `text_model` level."""
+    bare = {key.removeprefix("text_model."): tensor for key, tensor in tensors.items()}
+    return {key: bare[name] for key in model.state_dict() if (name := key.removeprefix("text_model.")) in bare}

@@ -1,0 +1,24 @@
+"""Chooses where a model runs, and in what precision."""
+
+import torch
+
+from stratype.errors import StratypeError
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The named device, proven to work, or else the best at hand."""
+    best = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        device = torch.device((name or best).lower())
+        torch.zeros(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError) as error:  # Each backend has its own way of being absent.
+        raise StratypeError(
+            f"PyTorch cannot use the device {name or best!r} here. The best at hand is {best}."
+        ) from error
+    return device
+
+
+def choose_dtype(name: str | None, device: torch.device) -> torch.dtype:
+    """Half precision is emulated on most CPUs, and far slower there."""
+    dtype: torch.dtype = getattr(torch, name or ("float32" if device.type == "cpu" else "float16"))
+    return dtype

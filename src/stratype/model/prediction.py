@@ -1,0 +1,81 @@
+"""Whether a U-Net predicts noise or velocity. The weights have the same shapes, and a wrong guess draws noise."""
+
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+import diffusers
+import torch
+
+from stratype.errors import StratypeError
+from stratype.model.families import SDXL
+from stratype.model.model import Model
+from stratype.model.weights import Header
+
+logger = logging.getLogger(__name__)
+
+EPSILON, VELOCITY = "epsilon", "v_prediction"
+
+_SPELLINGS = {"eps": EPSILON, "epsilon": EPSILON, "v": VELOCITY, "v_prediction": VELOCITY}
+
+
+def declared_prediction(path: Path, header: Header) -> str | None:
+    """What a checkpoint says of itself. Tools write `epsilon` by default, so any sign of velocity outweighs it."""
+    claims = [header.metadata.get(key) for key in ("modelspec.prediction_type", "modelspec.predict_key")]
+    if "v_pred" in header.shapes or header.metadata.get("modelspec.architecture", "").endswith("768-v"):
+        claims.append("v")
+    if (yaml := path.with_suffix(".yaml")).is_file():
+        match = re.search(r"^[ \t]*parameterization:[ \t\"']*(\w+)", _read_text(yaml), re.MULTILINE)
+        claims.append(match[1] if match else "eps")
+    kinds = {_SPELLINGS.get(claim.lower(), claim) for claim in claims if claim}
+    if unknown := kinds - {EPSILON, VELOCITY}:
+        raise StratypeError(f"{path} predicts {min(unknown)!r}. Stratype works with epsilon and v-prediction.")
+    return VELOCITY if VELOCITY in kinds else EPSILON if kinds else None
+
+
+def with_prediction(scheduler: Any, prediction: str) -> Any:
+    return type(scheduler).from_config(scheduler.config, prediction_type=prediction)
+
+
+def with_zero_terminal_snr(scheduler: Any) -> Any:
+    """Lin et al. 2023, sections 3.1 and 3.3: end at pure noise, and start sampling there. PNDM can do neither."""
+    return diffusers.EulerDiscreteScheduler.from_config(
+        scheduler.config, rescale_betas_zero_snr=True, timestep_spacing="trailing"
+    )
+
+
+@torch.no_grad()
+def measure_echo(model: Model) -> float:
+    """The slope of the U-Net's output against its input, at the last timestep.
+
+    The input is then almost all noise. So a U-Net that predicts noise hands it back, with a slope near 1, and one that
+    predicts velocity answers with minus a picture, and a slope near 0.
+    """
+    unet, side = model.unet, min(model.unet.config.sample_size, 32)
+    noise = torch.randn(1, unet.config.in_channels, side, side, generator=torch.Generator().manual_seed(0))
+    inputs = noise.to(model.device, unet.dtype)
+    conditions = {"text_embeds": inputs.new_zeros(1, model.widths[-1]), "time_ids": inputs.new_zeros(1, 6)}
+    output = unet(
+        inputs,
+        model.pipe.scheduler.config.num_train_timesteps - 1,
+        inputs.new_zeros(1, 1, sum(model.widths)),
+        added_cond_kwargs=conditions if model.family is SDXL else None,
+    ).sample
+    return float((output.float().cpu() * noise).sum() / noise.square().sum())
+
+
+def check_prediction(model: Model, name: str) -> None:
+    """Warn if the U-Net behaves otherwise than it was taken to."""
+    taken, seen = model.pipe.scheduler.config.prediction_type, EPSILON if measure_echo(model) > 0.5 else VELOCITY
+    if seen != taken:
+        logger.warning(
+            "%s is loaded as %s, and does not behave so. If it draws noise, pass --prediction %s.", name, taken, seen
+        )
+
+
+def _read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except (OSError, ValueError) as error:
+        raise StratypeError(f"Cannot read {path}: {error}.") from error
