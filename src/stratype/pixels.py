@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pillow_heif
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from stratype.errors import StratypeError
 
@@ -48,7 +48,7 @@ def _decode(path: Path) -> Image.Image:
             picture = ImageOps.exif_transpose(file)
     except Image.DecompressionBombError as error:
         raise StratypeError(f"{path} is over the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down.") from error
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise StratypeError(f"{path} is damaged, or is not a picture in one of {', '.join(FORMATS)}.") from error
     except Exception as error:  # Each decoder has its own ways to fail.
         cause = getattr(error, "strerror", None) or f"it is damaged ({str(error).strip()})"

@@ -6,10 +6,24 @@ from typing import Any, Literal, get_args, get_origin
 
 from stratype.errors import StratypeError
 
+MAX_SEED = 2**63 - 1
+MAX_SIDE = 4096
+
 
 def setting(default: Any, help: str, *, low: float = -math.inf, high: float = math.inf, flag: str = "") -> Any:
-    """A field of a `Settings` class. `flag` is its spelling on the command line, where that is not its name."""
+    """A field of a `Settings` class. `flag` is its spellings on the command line, where that is not just its name."""
     return dataclasses.field(default=default, metadata={"help": help, "low": low, "high": high, "flag": flag})
+
+
+def side(help: str) -> Any:
+    """A setting for one side of a picture."""
+    return setting(None, f"{help} In pixels, a multiple of 8. The default is the model's own.", low=32, high=MAX_SIDE)
+
+
+def check_sides(*sides: int | None) -> None:
+    for pixels in sides:
+        if pixels and pixels % 8:
+            raise StratypeError(f"A picture's sides must be multiples of 8: try {pixels // 8 * 8}, not {pixels}.")
 
 
 def choices(annotation: Any) -> tuple[str, ...]:
@@ -28,6 +42,7 @@ class Settings:
             value, name = getattr(self, field.name), field.name.replace("_", " ")
             low, high = field.metadata["low"], field.metadata["high"]
             if isinstance(value, int | float) and not low <= value <= high:
-                raise StratypeError(f"The {name} must be from {low} to {high}, not {value}.")
+                span = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+                raise StratypeError(f"The {name} must be {span}, not {value}.")
             if value is not None and (allowed := choices(field.type)) and value not in allowed:
                 raise StratypeError(f"There is no {name} {value!r}. Choose from {', '.join(allowed)}.")

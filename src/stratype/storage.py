@@ -3,7 +3,11 @@
 import os
 import tempfile
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from stratype.errors import StratypeError
 
@@ -26,6 +30,21 @@ def prepare_file(path: Path, *, overwrite: bool = False) -> None:
     prepare_folder(path.parent)
 
 
+@contextmanager
+def claimed(path: Path) -> Iterator[None]:
+    """Keep other runs from working towards `path`. The system drops the claim if this process is killed."""
+    lock = path.with_name(f".{path.name}.lock")
+    try:
+        held = FileLock(lock, blocking=False).acquire()
+    except Timeout as error:
+        raise StratypeError(f"Another run is writing {path}. Wait for it, or choose another --out.") from error
+    try:
+        with held:
+            yield
+    finally:
+        lock.unlink(missing_ok=True)
+
+
 def write_file(path: Path, data: bytes, *, overwrite: bool = False) -> None:
     """Write all of `data` or nothing. Without `overwrite`, an existing file raises `FileExistsError`."""
     draft = path.with_name(f".{uuid.uuid4().hex}.part")
@@ -37,6 +56,9 @@ def write_file(path: Path, data: bytes, *, overwrite: bool = False) -> None:
         if not overwrite:
             path.touch(exist_ok=False)  # Claims the name, also on drives without hard links.
         draft.replace(path)
+    except OSError as error:
+        error.filename = str(path)
+        raise
     finally:
         draft.unlink(missing_ok=True)
 

@@ -1,0 +1,3 @@
+from stratype.cli.app import main
+
+main()

@@ -1,0 +1,68 @@
+"""The `stratype` command. Results go to standard output, and messages and progress to standard error."""
+
+import logging
+import signal
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from stratype.cli.concepts import convert, inspect
+from stratype.cli.demo import demo
+from stratype.cli.generate import generate
+from stratype.cli.layers import layers
+from stratype.cli.learn import learn
+from stratype.cli.mix import mix
+from stratype.errors import StratypeError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+for command in (demo, generate, learn, mix, layers, inspect, convert):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(version("stratype"))
+        raise typer.Exit
+
+
+@app.callback()
+def _stratype(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Steer a frozen Stable Diffusion model from the inside."""
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        tqdm.write("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), file=sys.stderr)
+
+
+def main() -> None:
+    logger = logging.getLogger("stratype")
+    logger.addHandler(_Messages())
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Unwind, so that checkpoints are saved.
+    try:
+        app(prog_name="stratype")
+    except StratypeError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error.strerror or error}{f': {error.filename}' if error.filename else ''}.")
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and not any(sign in str(error) for sign in _OUT_OF_MEMORY):
+            raise
+        sys.exit("Error: Out of memory. Try a smaller picture or --batch-size, or --pass-size 1 when learning.")
+
+
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")  # torch's words, by device.

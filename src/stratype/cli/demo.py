@@ -1,0 +1,14 @@
+"""`stratype demo`."""
+
+from stratype.cli.options import OUTPUTS, OutFolder
+from stratype.storage import prepare_folder
+
+
+def demo(out: OutFolder = OUTPUTS) -> None:
+    """Show everything on one sheet, with the built-in model. Takes a few minutes on a CPU."""
+    prepare_folder(out)
+
+    from stratype.cli.output import write_image
+    from stratype.demo.tour import draw_tour
+
+    write_image(out, "demo.png", draw_tour())

@@ -1,0 +1,29 @@
+"""`stratype learn`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stratype.cli.options import with_settings
+from stratype.inversion.settings import Learning
+from stratype.model.settings import Loading
+
+
+@with_settings
+def learn(
+    photos: Annotated[list[Path], typer.Argument(help="A folder of photos, or the photos themselves.")],
+    *,
+    name: Annotated[str, typer.Option(help="The concept's name. Prompts write it as <name>.")],
+    like: Annotated[str, typer.Option(metavar="WORD", help="An ordinary word for it, to start from, such as toy.")],
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="The default is NAME.safetensors.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted run from its checkpoint.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing file or checkpoint.")] = False,
+    previews: Annotated[bool, typer.Option(help="Save pictures of the concept as it is learned.")] = True,
+    learning: Learning,
+    loading: Loading,
+) -> None:
+    """Learn a subject or a style from a few photos."""
+    from stratype.cli.training import run_training
+
+    run_training(photos, name, like, out, learning, loading, resume=resume, overwrite=overwrite, previews=previews)

@@ -1,0 +1,64 @@
+"""Turns `Settings` classes into command-line options, so that each is declared once."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, get_origin
+
+import typer
+
+from stratype.settings import Settings
+
+OutFolder = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder to write into.")]
+OUTPUTS = Path("outputs")
+
+_VARIABLES = {"model": "STRATYPE_MODEL"}
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Offer each `Settings` parameter of `command` as one option for each of its fields."""
+    signature = inspect.signature(command)
+    groups = {
+        name: own.annotation
+        for name, own in signature.parameters.items()
+        if inspect.isclass(own.annotation) and issubclass(own.annotation, Settings)
+    }
+
+    @functools.wraps(command)
+    def run(**values: Any) -> None:
+        for name, group in groups.items():
+            fields = {field.name: values.pop(f"{name}_{field.name}") for field in dataclasses.fields(group)}
+            values[name] = group(**{key: _hashable(value) for key, value in fields.items() if value is not None})
+        command(**values)
+
+    parameters = [own for name, own in signature.parameters.items() if name not in groups]
+    parameters += [_option(name, field) for name, group in groups.items() for field in dataclasses.fields(group)]
+    run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {own.name: own.annotation for own in parameters}
+    return run
+
+
+def typed(context: typer.Context, name: str, settings: Settings) -> dict[str, Any]:
+    """The fields of the command's `name` parameter that were set on the command line itself."""
+    sources = {
+        field.name: context.get_parameter_source(f"{name}_{field.name}") for field in dataclasses.fields(settings)
+    }
+    return {key: getattr(settings, key) for key, source in sources.items() if source and source.name == "COMMANDLINE"}
+
+
+def _option(group: str, field: dataclasses.Field[Any]) -> inspect.Parameter:
+    kind, default = (list[str] | None, None) if get_origin(field.type) is tuple else (field.type, field.default)
+    flags = field.metadata["flag"].split() or [f"--{field.name.replace('_', '-')}"]
+    option = typer.Option(
+        *flags, help=field.metadata["help"], envvar=_VARIABLES.get(field.name), show_default=bool(default)
+    )
+    annotation = Annotated[kind, option]  # type: ignore[valid-type]
+    return inspect.Parameter(
+        f"{group}_{field.name}", inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+    )
+
+
+def _hashable(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value

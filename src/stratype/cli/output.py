@@ -1,0 +1,80 @@
+"""What the drawing commands share: checking a request before the weights load, and writing what it gives."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import typer
+from PIL import Image
+
+from stratype.concepts.concept import check_fits
+from stratype.generation.canvas import Canvas
+from stratype.generation.pictures import Picture, png_bytes
+from stratype.generation.recipes import record_weights
+from stratype.generation.request import Request
+from stratype.generation.sheets import Cell, Row, draw_sheet, thumbnail
+from stratype.lettering.letterer import check_texts
+from stratype.lettering.reading import require_reader
+from stratype.model.loading import describe, load_pipeline
+from stratype.model.model import Model
+from stratype.model.selectors import Selector
+from stratype.model.settings import Loading
+from stratype.storage import next_number, prepare_folder, write_file, write_numbered
+
+_SHEET_COLUMNS, _SHEET_PICTURES = 6, 60
+
+
+def load_for(request: Request, loading: Loading, out: Path) -> Model:
+    """Load the model, once all that can be found wrong without its weights has been ruled out."""
+    script, *_ = request.scripts()
+    if script.texts_required:
+        check_texts(script.texts, request.lettering)
+    if request.verify:
+        require_reader()
+    blueprint = describe(loading)
+    Canvas.of(request, blueprint.size)
+    for selector, _ in script.layers:
+        blueprint.layers.resolve(Selector.parse(selector))
+    for concept in request.concepts:
+        check_fits(concept, blueprint.family, blueprint.widths, blueprint.layers.names)
+    prepare_folder(out)
+    return Model(load_pipeline(loading))
+
+
+class Output:
+    """Numbers files on from those already in the folder, and prints the path of each."""
+
+    def __init__(self, folder: Path, model: Model, loading: Loading) -> None:
+        self.folder, self._weights, self._number = folder, record_weights(model, loading), next_number(folder)
+
+    def picture(self, picture: Picture) -> Path:
+        signed = replace(picture, recipe={**picture.recipe, "weights": self._weights})
+        path = write_numbered(self.folder, picture.file_name, signed.png(), self._number)
+        self._number += 1
+        typer.echo(path)
+        if picture.trace:
+            prepare_folder(traces := self.folder / "traces")
+            write_file(traces / path.name, png_bytes(picture.trace))
+            typer.echo(traces / path.name)
+        return path
+
+    def pictures(self, pictures: Iterable[Picture]) -> None:
+        """Write each picture as it comes, and contact sheets if there are several."""
+        cells: list[Cell] = []
+        for picture in pictures:
+            number = self.picture(picture).name.partition("-")[0]
+            cells.append(Cell(thumbnail(picture.image), f"{number}, seed {picture.seed}\n{picture.prompt}"))
+            if len(cells) == _SHEET_PICTURES:
+                self._contact_sheet(cells)
+                cells = []
+        if len(cells) > 1:
+            self._contact_sheet(cells)
+
+    def _contact_sheet(self, cells: list[Cell]) -> None:
+        rows = [Row("", "", cells[at : at + _SHEET_COLUMNS]) for at in range(0, len(cells), _SHEET_COLUMNS)]
+        write_image(self.folder / "sheets", "contact.png", draw_sheet("", rows))
+
+
+def write_image(folder: Path, name: str, image: Image.Image) -> None:
+    prepare_folder(folder)
+    typer.echo(write_numbered(folder, name, png_bytes(image), next_number(folder)))

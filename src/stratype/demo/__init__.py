@@ -1,0 +1,1 @@
+"""A tour of the product on the built-in model, computed from scratch."""

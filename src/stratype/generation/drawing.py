@@ -1,0 +1,189 @@
+"""The one generation path: a request becomes steered calls of a stock pipeline, and those become pictures."""
+
+import logging
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby, islice
+from typing import Any
+
+import torch
+from PIL import Image
+
+from stratype.concepts.concept import Concept, check_fits
+from stratype.errors import StratypeError
+from stratype.generation.canvas import Canvas
+from stratype.generation.pictures import Picture
+from stratype.generation.pipelines import make_pipeline, make_scheduler
+from stratype.generation.recipes import write_recipe
+from stratype.generation.request import Request
+from stratype.generation.scripts import AUTO, Layers, Prompts, Script, Text
+from stratype.generation.settings import Sampling
+from stratype.generation.steering import Steering, steering
+from stratype.lettering.edges import edge_map
+from stratype.lettering.letterer import check_fit, check_texts
+from stratype.lettering.reading import misread, require_reader
+from stratype.lettering.settings import Lettering
+from stratype.model.loading import load_controlnet
+from stratype.model.model import Model, Pipeline
+from stratype.prompts.encoding import tokenise
+from stratype.settings import MAX_SEED
+
+RETRIES = 3
+_RETRY_STRIDE = 1_000_003  # Far from the seeds of the run's other pictures.
+
+logger = logging.getLogger(__name__)
+
+
+def generate(
+    pipe: Pipeline,
+    prompt: Prompts,
+    *,
+    layers: Layers = (),
+    concepts: Sequence[Concept] = (),
+    text: Text = AUTO,
+    lettering: Lettering | None = None,
+    verify: bool = False,
+    controlnet: str | None = None,
+    image: Image.Image | None = None,
+    mask: Image.Image | None = None,
+    **sampling: Any,
+) -> list[Picture]:
+    """Draw pictures as the command line does, in the order of prompts, then seeds. `sampling` is as in `Sampling`."""
+    request = Request(
+        prompts=[prompt] if isinstance(prompt, str) else prompt,
+        layers=list(layers.items()) if isinstance(layers, Mapping) else layers,
+        concepts=concepts,
+        text=text,
+        sampling=Sampling(**sampling),
+        lettering=lettering or Lettering(),
+        verify=verify,
+        controlnet=controlnet,
+        image=image,
+        mask=mask,
+    )
+    return list(Drawing(Model(pipe), request))
+
+
+class Drawing:
+    """Checks a whole request when it is made, and yields each picture as it is finished."""
+
+    def __init__(self, model: Model, request: Request) -> None:
+        scripts = request.scripts(model.pipe.tokenizer.get_added_vocab())
+        self.model, self.canvas, sampling = model, Canvas.of(request, model.size), request.sampling
+        self.seed = secrets.randbelow(2**32) if sampling.seed is None else sampling.seed
+        self.steps = sampling.steps or model.steps
+        self.guidance = model.guidance if sampling.guidance is None else sampling.guidance
+        settled = {"width": self.canvas.width, "height": self.canvas.height, "strength": self.canvas.strength}
+        self.request = replace(request, sampling=replace(sampling, steps=self.steps, guidance=self.guidance, **settled))
+        if self.canvas.strength and self.steps * self.canvas.strength < 1:
+            raise StratypeError(f"A strength of {self.canvas.strength} leaves none of the {self.steps} steps.")
+        if model.unet.config.in_channels != model.unet.config.out_channels and request.mask is None:
+            raise StratypeError("This is an inpainting model. Give it an --image and a --mask.")
+        for concept in request.concepts:
+            check_fits(concept, model.family, model.widths, model.layers.names)
+        self.scripts = [self._letterable(script) for script in scripts]
+        lettered = any(script.texts for script in self.scripts)
+        if request.verify and lettered:
+            require_reader()
+        self._controlnet = self._load_controlnet() if lettered and request.lettering.method == "edges" else None
+        self._scheduler = make_scheduler(model, sampling.scheduler)
+
+    def __len__(self) -> int:
+        return len(self.scripts) * self.request.sampling.count
+
+    def __iter__(self) -> Iterator[Picture]:
+        for scripts, seeds in self._batches():
+            for script, picture in zip(scripts, self._draw(scripts, seeds), strict=True):
+                if picture.misread:
+                    picture = self._retry(script, picture)
+                if picture.blanked:
+                    logger.warning("The model's safety checker blanked the picture of seed %d.", picture.seed)
+                yield picture
+
+    def _batches(self) -> Iterator[tuple[list[Script], list[int]]]:
+        """Only scripts that need the same padding and pipeline share a batch, so that batching changes no picture."""
+        count, vectors = self.request.sampling.count, {own.name: own.vectors for own in self.request.concepts}
+        seeds = ((self.seed + index) % (MAX_SEED + 1) for index in range(len(self)))
+
+        def kind(script: Script) -> tuple[int, bool]:
+            return len(tokenise(self.model, script.prompts, vectors)[script.prompt][0]), bool(script.texts)
+
+        for _, alike in groupby(self.scripts, kind):
+            queue = (script for script in alike for _ in range(count))
+            while batch := list(islice(queue, self.request.sampling.batch_size)):
+                yield batch, list(islice(seeds, len(batch)))
+
+    def _draw(self, scripts: Sequence[Script], seeds: Sequence[int]) -> list[Picture]:
+        request, canvas = self.request, self.canvas
+        controlnet = self._controlnet if scripts[0].texts else None
+        arguments = canvas.arguments(len(seeds))
+        if controlnet is not None:
+            edges = [edge_map(script.texts, request.lettering, canvas.width, canvas.height) for script in scripts]
+            arguments["control_image" if canvas.task else "image"] = edges
+        pipe = make_pipeline(self.model, canvas.task, self._scheduler, controlnet)
+        mentioned = {name for script in scripts for name in script.mentions}
+        concepts = [concept for concept in request.concepts if concept.name in mentioned]
+        lettering = request.lettering if controlnet is None else None
+        with steering(Model(pipe), scripts, concepts, request.sampling.clip_skip, lettering, canvas.region) as run:
+            output = pipe(
+                **run.inputs,
+                **arguments,
+                num_inference_steps=self.steps,
+                guidance_scale=self.guidance,
+                generator=[torch.Generator().manual_seed(seed) for seed in seeds],
+            )
+        blanked = output.get("nsfw_content_detected") or [False] * len(seeds)
+        return [
+            self._picture(run, index, scripts[index], seeds[index], image, bool(blanked[index]))
+            for index, image in enumerate(output.images)
+        ]
+
+    def _picture(
+        self, run: Steering, index: int, script: Script, seed: int, image: Image.Image, blanked: bool
+    ) -> Picture:
+        result = run.letterer and run.letterer.results[index]
+        texts, boxes = (result.texts, result.boxes) if result else (script.texts, None)
+        image = image if blanked else self.canvas.finish(image)
+        return Picture(
+            image,
+            write_recipe(self.request, script, seed, self._scheduler),
+            texts=tuple(texts),
+            blanked=blanked,
+            misread=tuple(misread(image, texts, boxes)) if self.request.verify and texts and not blanked else (),
+            trace=result.trace if result and not blanked else None,
+        )
+
+    def _retry(self, script: Script, first: Picture) -> Picture:
+        """The first picture of other seeds that reads right, or else the picture that was asked for."""
+        wrong = ", ".join(f"{wanted!r} reads as {read!r}" for wanted, read in first.misread)
+        for attempt in range(1, RETRIES + 1):
+            [picture] = self._draw([script], [(first.seed + attempt * _RETRY_STRIDE) % (MAX_SEED + 1)])
+            if not picture.misread and not picture.blanked:
+                logger.info(
+                    "With seed %d, %s. Seed %d reads right, and takes its place.", first.seed, wrong, picture.seed
+                )
+                return picture
+        logger.warning("The text is still wrong after %d more seeds. With seed %d, %s.", RETRIES, first.seed, wrong)
+        return first
+
+    def _letterable(self, script: Script) -> Script:
+        """Text that cannot be drawn is an error if it was asked for. If we only inferred it, it is left to the model."""
+        if not script.texts:
+            return script
+        try:
+            check_texts(script.texts, self.request.lettering)
+            check_fit(self.model, script.texts, self.request.lettering, self.canvas.width, self.canvas.height)
+        except StratypeError as error:
+            if script.texts_required:
+                raise
+            logger.warning("Drawing %r without lettering. %s", script.prompt.source, error)
+            return replace(script, texts=())
+        logger.info("Lettering %s.", " and ".join(map(repr, script.texts)))
+        return script
+
+    def _load_controlnet(self) -> Any:
+        family = self.model.family
+        if not (name := self.request.controlnet or (family.canny if self.model.widths == family.widths else None)):
+            raise StratypeError("We know of no edge ControlNet for this model. Name one with --controlnet.")
+        return load_controlnet(name, self.model.pipe)

@@ -1,0 +1,74 @@
+"""A finished picture, and the PNG that carries its recipe."""
+
+import io
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+
+from stratype.errors import StratypeError
+from stratype.generation.parameters import parameters_text
+from stratype.generation.recipes import VERSION, Recipe
+from stratype.storage import prepare_file, write_file
+
+_CHUNK = "stratype"
+
+
+@dataclass(frozen=True)
+class Picture:
+    image: Image.Image
+    recipe: Recipe
+    texts: tuple[str, ...] = ()
+    """What was lettered."""
+    blanked: bool = False
+    """Whether the model's safety checker replaced the picture with black."""
+    misread: tuple[tuple[str, str], ...] = ()
+    """After `verify`, each text that is still wrong, and what was read instead."""
+    trace: Image.Image | None = None
+    """The maps, curves and losses of lettering, if they were asked for."""
+
+    @property
+    def prompt(self) -> str:
+        return str(self.recipe["prompt"])
+
+    @property
+    def seed(self) -> int:
+        return int(self.recipe["sampling"]["seed"])
+
+    @property
+    def file_name(self) -> str:
+        """The seed and the start of the prompt, in characters that are plain to every file system and shell."""
+        words = re.findall(r"[^\W_]+", self.prompt.lower())
+        return "-".join([str(self.seed), *words])[:50].rstrip("-") + ".png"
+
+    def png(self) -> bytes:
+        chunks = PngInfo()
+        chunks.add_text("parameters", parameters_text(self.recipe))
+        chunks.add_text(_CHUNK, json.dumps(self.recipe))
+        return png_bytes(self.image, chunks)
+
+    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+        prepare_file(Path(path), overwrite=overwrite)
+        write_file(Path(path), self.png(), overwrite=overwrite)
+
+
+def png_bytes(image: Image.Image, chunks: PngInfo | None = None) -> bytes:
+    image.save(buffer := io.BytesIO(), "PNG", pnginfo=chunks)
+    return buffer.getvalue()
+
+
+def read_recipe(path: Path) -> Recipe:
+    try:
+        with Image.open(path, formats=["PNG"]) as image:
+            recipe: Recipe = json.loads(image.info[_CHUNK])
+        version = recipe["version"]
+    except (Image.UnidentifiedImageError, Image.DecompressionBombError, KeyError, TypeError, ValueError) as error:
+        raise StratypeError(
+            f"{path} carries no Stratype recipe. Only our own PNGs do, and most editors and websites strip it."
+        ) from error
+    if version != VERSION:
+        raise StratypeError(f"{path} has a recipe of version {version}. Upgrade Stratype to read it.")
+    return recipe

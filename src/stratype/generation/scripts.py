@@ -1,0 +1,102 @@
+"""Everything that one picture is told, in words, read and checked without a model."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from stratype.errors import StratypeError
+from stratype.lettering.finding import find_texts, with_texts
+from stratype.model.selectors import Selector
+from stratype.prompts.syntax import Prompt, check_text, parse, parse_plain
+
+AUTO = "auto"
+
+Prompts = str | Sequence[str]
+"""One prompt for every picture, or one for each."""
+Layers = Mapping[str, Prompts] | Sequence[tuple[str, Prompts]]
+"""Prompts by selector. Where two claim a layer, the later wins."""
+Text = str | Sequence[str] | None
+"""The words to letter, several such texts, `"auto"` for those that the prompt asks for, or `None`."""
+
+
+@dataclass(frozen=True)
+class Script:
+    prompt: Prompt
+    negative: Prompt | None
+    layers: tuple[tuple[str, Prompt], ...]
+    texts: tuple[str, ...]
+    texts_required: bool
+    """Whether the texts were asked for outright, rather than inferred."""
+
+    @property
+    def prompts(self) -> list[Prompt]:
+        return [self.prompt, *(prompt for _, prompt in self.layers), *([self.negative] if self.negative else [])]
+
+    @property
+    def mentions(self) -> set[str]:
+        return {name for prompt in self.prompts for name in prompt.mentions}
+
+
+def write_scripts(
+    prompt: Prompts,
+    *,
+    layers: Layers = (),
+    negative: Prompts | None = None,
+    text: Text = None,
+    concepts: Sequence[str] = (),
+    plain: bool = False,
+    tokens: Collection[str] = (),
+) -> list[Script]:
+    """A script for each prompt. `concepts` are the loaded names, and `tokens` any that were added to the tokenizer."""
+    prompts = [prompt] if isinstance(prompt, str) else list(prompt)
+    if not prompts:
+        raise StratypeError("Give at least one prompt.")
+    given = () if text is None or text == AUTO else (text,) if isinstance(text, str) else tuple(text)
+    if not all(words.strip() for words in given):
+        raise StratypeError("The text to letter is empty.")
+    pairs = layers.items() if isinstance(layers, Mapping) else layers
+    columns = [(selector, _one_each(own, len(prompts))) for selector, own in pairs]
+    for selector, _ in columns:
+        Selector.parse(selector)
+    negatives = None if negative is None else _one_each(negative, len(prompts))
+    verbatim = [*given, *(token for token in tokens if token.strip("<>") not in concepts)]
+
+    def read(source: str) -> Prompt:
+        check_text(source)
+        return parse_plain(source, concepts) if plain else parse(source, _literal_spans(source, verbatim))
+
+    scripts = [
+        Script(
+            prompt=(base := read(with_texts(source, given))),
+            negative=None if negatives is None else read(negatives[index]),
+            layers=tuple((selector, read(own[index])) for selector, own in columns),
+            texts=tuple(found.text for found in find_texts(base.source)) if text == AUTO else given,
+            texts_required=bool(given),
+        )
+        for index, source in enumerate(prompts)
+    ]
+    _check_mentions({name for script in scripts for name in script.mentions}, concepts)
+    return scripts
+
+
+def _one_each(prompts: Prompts, count: int) -> Sequence[str]:
+    if not isinstance(prompts, str) and len(prompts) != count:
+        raise StratypeError(f"There are {count} prompts, but a list of {len(prompts)} to go with them.")
+    return [prompts] * count if isinstance(prompts, str) else prompts
+
+
+def _literal_spans(source: str, verbatim: Iterable[str]) -> Iterator[tuple[int, int]]:
+    """Text to be lettered is never syntax, whether or not this run letters it."""
+    yield from ((found.start, found.end) for found in find_texts(source))
+    for words in verbatim:
+        yield from (match.span() for match in re.finditer(rf"(?<![\w<:.]){re.escape(words)}(?![\w>])", source))
+
+
+def _check_mentions(mentioned: set[str], loaded: Sequence[str]) -> None:
+    if twice := [name for name in loaded if loaded.count(name) > 1]:
+        raise StratypeError(f"Two concepts are named <{twice[0]}>. Rename one, as in --concept other=FILE.")
+    if missing := sorted(mentioned.difference(loaded)):
+        have = f"Loaded: {', '.join(f'<{name}>' for name in loaded)}." if loaded else "Load it with --concept FILE."
+        raise StratypeError(f"A prompt mentions <{missing[0]}>, but no such concept is loaded. {have}")
+    if unused := [name for name in loaded if name not in mentioned]:
+        raise StratypeError(f"The concept <{unused[0]}> is loaded, but no prompt uses it. Write <{unused[0]}> in one.")

@@ -1,0 +1,139 @@
+"""`steer`: per-layer prompts, concepts and lettering around a call of any stock pipeline."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from stratype.concepts.concept import Concept
+from stratype.errors import StratypeError
+from stratype.generation.conditioning import Conditioning
+from stratype.generation.scripts import Layers, Prompts, Script, Text, write_scripts
+from stratype.generation.settings import Sampling
+from stratype.lettering.letterer import Letterer
+from stratype.lettering.settings import Lettering
+from stratype.model.editing import Editing, Step
+from stratype.model.model import Model, Pipeline
+from stratype.model.noise import progress_at
+from stratype.model.routing import Arguments, routing, with_contexts
+
+Box = tuple[float, float, float, float]
+
+
+@contextmanager
+def steer(
+    pipe: Pipeline,
+    prompt: Prompts,
+    *,
+    layers: Layers = (),
+    concepts: Sequence[Concept] = (),
+    negative_prompt: Prompts | None = None,
+    text: Text = None,
+    lettering: Lettering | None = None,
+    plain: bool = False,
+    clip_skip: int = 1,
+) -> Iterator[dict[str, Tensor]]:
+    """Yield the arguments that stand in for `prompt` and `negative_prompt` in calls of `pipe` within the block.
+
+        with stratype.steer(pipe, "a <teapot>", layers={"look": "a <mug>"}, concepts=[teapot, mug]) as inputs:
+            image = pipe(**inputs, num_inference_steps=30).images[0]
+
+    `text` is the words to letter, or `"auto"` for those that the prompt asks for. `plain` reads brackets and `BREAK`
+    as ordinary text. `clip_skip` counts as in A1111, one more than in diffusers. Other threads that steer the same
+    U-Net wait for the block to end, and calls that do not pass these inputs are left alone.
+    """
+    model, settings = Model(pipe), Sampling(plain=plain, clip_skip=clip_skip)
+    if lettering and lettering.method == "edges":
+        raise StratypeError("The edges method is a ControlNet pipeline of its own. Run it through stratype.generate.")
+    scripts = write_scripts(
+        prompt,
+        layers=layers,
+        negative=negative_prompt,
+        text=text,
+        concepts=[concept.name for concept in concepts],
+        plain=settings.plain,
+        tokens=pipe.tokenizer.get_added_vocab(),
+    )
+    with steering(model, scripts, concepts, settings.clip_skip, lettering or Lettering()) as run:
+        yield dict(run.inputs)
+
+
+@contextmanager
+def steering(
+    model: Model,
+    scripts: Sequence[Script],
+    concepts: Sequence[Concept],
+    clip_skip: int,
+    lettering: Lettering | None,
+    region: Box | None = None,
+) -> Iterator["Steering"]:
+    with routing(model), ExitStack() as stack:
+        conditioning, letterer = Conditioning(model, scripts, concepts, clip_skip), None
+        if lettering and any(script.texts for script in scripts):
+            letterer = Letterer(
+                model,
+                [script.texts for script in scripts],
+                lettering,
+                required=scripts[0].texts_required,
+                tokens=conditioning.text_positions(),
+                regions=region and [region] * len(scripts),
+            )
+        run = Steering(conditioning, letterer, stack)
+        stack.enter_context(model.unet.register_forward_pre_hook(run.before_unet, with_kwargs=True))
+        yield run
+
+
+class Steering:
+    """Meets each U-Net call, and if it was made with our inputs, routes its prompts and lets the letterer act."""
+
+    def __init__(self, conditioning: Conditioning, letterer: Letterer | None, stack: ExitStack) -> None:
+        self.inputs, self.letterer = conditioning.inputs(), letterer
+        self._conditioning, self._pipe, self._stack = conditioning, conditioning.model.pipe, stack
+        self._editing = letterer and Editing(letterer)
+        self._scheduler: Any = None
+        self._timesteps: Tensor | None = None
+
+    def before_unet(self, _unet: Any, args: tuple[Any, ...], arguments: Arguments) -> tuple[Any, Arguments] | None:
+        context = arguments.get("encoder_hidden_states")
+        if context is None or (guided := self._is_guided(context)) is None:
+            return None
+        (inputs, timestep), scheduler = args, self._pipe.scheduler
+        pictures = len(context) // (1 + guided)
+        copies = pictures // len(self.inputs["prompt_embeds"])
+        contexts = self._conditioning.contexts(progress_at(scheduler, timestep), copies, guided)
+        arguments = with_contexts(arguments, contexts)
+        positive = tree_map_only(Tensor, lambda tensor: tensor[-pictures:], arguments)
+        step = Step(self._conditioning.model, inputs[-pictures:], timestep, positive)
+        if scheduler.timesteps is not self._timesteps:  # Each call of a pipeline sets them anew.
+            self._begin(step, scheduler)
+        return (self._editing.edit_inputs(step, inputs) if self._editing else inputs, timestep), arguments
+
+    def _is_guided(self, context: Tensor) -> bool | None:
+        """Whether a batch of our prompts has a negative half, or `None` for a batch of someone else's.
+
+        Its size cannot tell, since two pictures without guidance look like one with it. Its contents nearly always
+        can, and where they cannot, the pipeline is asked.
+        """
+        prompts = self.inputs["prompt_embeds"].to(context)
+        fits = [
+            guided
+            for guided in (False, True)
+            if (copies := len(context) // len(prompts) // (1 + guided)) * len(prompts) * (1 + guided) == len(context)
+            and torch.equal(context[-copies * len(prompts) :], prompts.repeat_interleave(copies, dim=0))
+        ]
+        return bool(self._pipe.do_classifier_free_guidance) if len(fits) == 2 else next(iter(fits), None)
+
+    def _begin(self, step: Step, scheduler: Any) -> None:
+        if getattr(self._pipe, "_clip_skip", None):
+            raise StratypeError("A pipeline ignores clip_skip for encoded prompts. Pass it to steer, as A1111 counts.")
+        schedule = [progress_at(scheduler, timestep) for timestep in scheduler.timesteps.tolist()]
+        schedule = [progress for progress in schedule if progress >= step.progress]  # img2img starts part-way.
+        self._conditioning.check_windows(schedule)
+        if self._editing:
+            self._editing.editor.begin(step, schedule)
+            if scheduler is not self._scheduler:
+                self._stack.enter_context(self._editing.attached(scheduler))
+        self._scheduler, self._timesteps = scheduler, scheduler.timesteps

@@ -1,0 +1,81 @@
+"""Photos as latent distributions, and the noised batches that are drawn from them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from stratype.inversion.photos import PhotoFile, load_photo
+from stratype.model.model import Model
+from stratype.prompts.syntax import Prompt
+
+
+@dataclass(frozen=True)
+class Batch:
+    captions: Sequence[Prompt]
+    latents: Tensor
+    noise: Tensor
+    timesteps: Tensor
+    weights: Tensor
+    """How much each latent cell counts: the photo's mask, scaled to a mean of 1."""
+    geometry: Tensor
+    """SDXL's `time_ids`: the photo's own size, the corner of its crop, and the size trained at."""
+
+    def __len__(self) -> int:
+        return len(self.captions)
+
+    def split(self, size: int) -> list[Self]:
+        columns = [getattr(self, field.name) for field in fields(self)]
+        return [type(self)(*(column[at : at + size] for column in columns)) for at in range(0, len(self), size)]
+
+
+class Dataset:
+    """Each photo goes through the VAE once. A batch depends on the seed and its step alone, so a run can resume."""
+
+    def __init__(
+        self, model: Model, files: Sequence[PhotoFile], captions: Sequence[Sequence[Prompt]], size: int, seed: int
+    ) -> None:
+        self.captions, self.seed = captions, seed
+        self.train_timesteps = int(model.pipe.scheduler.config.num_train_timesteps)
+        columns = zip(*(_encode(model, file, size) for file in files), strict=True)
+        self.means, self.deviations, self.weights, self.geometry = map(torch.cat, columns)
+
+    def batch(self, step: int, size: int, caption_each: bool) -> Batch:
+        """One template for the whole batch leaves the expected loss as it is, and saves most text encoding."""
+        random = np.random.default_rng([self.seed, 1, step])
+        photos, timesteps = (
+            random.integers(len(self.means), size=size),
+            random.integers(self.train_timesteps, size=size),
+        )
+        picks = np.broadcast_to(random.random(size if caption_each else 1), size)
+        return self._gather(random, photos.tolist(), timesteps.tolist(), picks.tolist())
+
+    def probe(self, size: int) -> Batch:
+        """A fixed batch, spread evenly over photos and noise levels, whose loss can be compared from step to step."""
+        photos = [index % len(self.means) for index in range(size)]
+        timesteps = [int((index + 0.5) * self.train_timesteps / size) for index in range(size)]
+        return self._gather(np.random.default_rng([self.seed, 0]), photos, timesteps, [0.0] * size)
+
+    def _gather(self, random: np.random.Generator, photos: list[int], steps: list[int], picks: list[float]) -> Batch:
+        normal = random.standard_normal((2, len(photos), *self.means.shape[1:]), dtype=np.float32)
+        spread, noise = torch.from_numpy(normal).to(self.means.device)
+        options = [self.captions[photo] for photo in photos]
+        return Batch(
+            captions=[own[int(pick * len(own))] for own, pick in zip(options, picks, strict=True)],
+            latents=self.means[photos] + self.deviations[photos] * spread,
+            noise=noise,
+            timesteps=torch.tensor(steps, device=noise.device),
+            weights=self.weights[photos],
+            geometry=self.geometry[photos],
+        )
+
+
+def _encode(model: Model, file: PhotoFile, size: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    photo = load_photo(file, size)
+    mean, deviation = model.encode(photo.pixels[None])
+    mask = torch.ones_like(mean[:, :1]) if photo.mask is None else avg_pool2d(photo.mask[None], model.cell).to(mean)
+    return mean, deviation, mask / mask.mean(), mean.new_tensor([[*photo.original_size, *photo.crop, size, size]])

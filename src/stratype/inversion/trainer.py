@@ -1,0 +1,104 @@
+"""The one trainer: XTI and plain TI, for every model family."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from stratype.errors import StratypeError
+from stratype.inversion.batches import Batch
+from stratype.inversion.memory import frozen
+from stratype.inversion.objective import Attempt, LossTerm, denoise, reconstruction
+from stratype.model.model import Model
+from stratype.model.routing import routing
+from stratype.prompts.encoding import encode
+
+State = Mapping[str, Tensor]
+
+
+class Trainer:
+    """Adam on a concept's vectors and nothing else. The model is hooked only while a step runs.
+
+    `pass_size` samples go through the U-Net at once; 0 means one, with gradient checkpointing.
+    """
+
+    def __init__(
+        self, model: Model, name: str, start: Sequence[Tensor], rate: float, terms: Sequence[LossTerm], pass_size: int
+    ) -> None:
+        self.model, self.name, self.terms, self.pass_size = model, name, (reconstruction, *terms), pass_size
+        self.vectors = tuple(vectors.clone().requires_grad_() for vectors in start)
+        self.optimiser = torch.optim.Adam(self.vectors, rate)
+        self.scaler = torch.amp.GradScaler(model.device.type, enabled=model.unet.dtype == torch.float16)
+        self.steps = 0
+
+    def step(self, batch: Batch) -> None:
+        loss = self.accumulate(batch)
+        # Under loss scaling, a gradient that overflows only makes the scaler skip the step and try a smaller scale.
+        checked = [loss] if self.scaler.is_enabled() else [loss, *(vectors.grad for vectors in self.vectors)]
+        if not all(tensor is not None and tensor.isfinite().all() for tensor in checked):
+            raise StratypeError(
+                f"The loss or its gradient is not finite at step {self.steps + 1}. "
+                "Try --dtype bfloat16 or float32, or a lower --learning-rate."
+            )
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+        self.steps += 1
+
+    def accumulate(self, batch: Batch) -> Tensor:
+        """Leave the batch's gradient on the vectors, and return its loss.
+
+        The captions are encoded once. Each pass adds to the gradient of that encoding, and the sum goes back through
+        the text encoders at the end.
+        """
+        self.optimiser.zero_grad()
+        loss = batch.latents.new_zeros(())
+        with self._hooked(), torch.enable_grad():
+            encoded = encode(self.model, batch.captions, {self.name: self.vectors})
+            outputs = {key: tensor for key in ("contexts", "pooled") if (tensor := getattr(encoded, key)) is not None}
+            leaves = {key: tensor.detach().requires_grad_() for key, tensor in outputs.items()}
+            for part in batch.split(self.pass_size or 1):
+                attempt = Attempt(
+                    self.steps, self.vectors, part, *denoise(self.model, part, replace(encoded, **leaves))
+                )
+                share = torch.stack([term(attempt) for term in self.terms]).sum() * len(part) / len(batch)
+                torch.autograd.backward(self.scaler.scale(share))
+                loss += share.detach()
+            torch.autograd.backward(list(outputs.values()), [leaf.grad for leaf in leaves.values()])
+        return loss
+
+    @torch.no_grad()
+    def measure(self, batch: Batch) -> float:
+        """The reconstruction loss of a batch."""
+        with self._hooked():
+            encoded = encode(self.model, batch.captions, {self.name: self.vectors})
+            parts = batch.split(self.pass_size or 1)
+            attempts = (Attempt(self.steps, self.vectors, part, *denoise(self.model, part, encoded)) for part in parts)
+            return sum(reconstruction(attempt).item() * len(attempt.batch) for attempt in attempts) / len(batch)
+
+    def state(self) -> State:
+        """A copy of all that the next step depends on."""
+        state = {"steps": torch.tensor(self.steps)}
+        state |= {f"scaler.{key}": torch.tensor(value) for key, value in self.scaler.state_dict().items()}
+        for index, vectors in enumerate(self.vectors):
+            state[f"vectors.{index}"] = vectors.detach().clone()
+            state |= {f"adam.{index}.{key}": value.clone() for key, value in self.optimiser.state[vectors].items()}
+        return state
+
+    def restore(self, state: State) -> None:
+        def section(prefix: str) -> dict[str, Tensor]:
+            return {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
+
+        self.steps = int(state["steps"])
+        if scaler := section("scaler."):
+            self.scaler.load_state_dict({key: value.item() for key, value in scaler.items()})
+        for index, vectors in enumerate(self.vectors):
+            vectors.detach().copy_(state[f"vectors.{index}"])
+        moments = {index: own for index in range(len(self.vectors)) if (own := section(f"adam.{index}."))}
+        self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": moments})
+
+    @contextmanager
+    def _hooked(self) -> Iterator[None]:
+        with routing(self.model), frozen(self.model, recompute=not self.pass_size):
+            yield
