@@ -12,8 +12,12 @@ _REACH = 60  # How many characters before a cue are read to judge it.
 
 # Commas, points and colons join digits, as in 1,000 and 9:30, but a weight such as "7:1.2)" is no part of a word.
 _PLAIN = r"""[^\s,.;:!?()\[\]{}<>|\\"“”«»'‘’—–]"""
-_WORD = re.compile(rf"(?!BREAK\b|-\s){_PLAIN}(?:{_PLAIN}|['’.](?=\w)|(?<=\d)[,:](?=\d++(?![.\d]*\))))*[!?]*")
+_WORD = re.compile(
+    rf"(?!BREAK\b|-\s)(?:(?:Dr|Mrs?|Ms|St)\. )?{_PLAIN}(?:{_PLAIN}|['’.](?=\w)|(?<=\d)[,:](?=\d++(?![.\d]*\))))*"
+    r"(?:(?:, [A-Z]\w*)?[!?]+)?"  # "Hello, World!" is one exclamation.
+)
 
+# Words that show where an unquoted text ends, or that none begins.
 _PLACING = "on|in|at|with|by|under|over|above|below|behind|beside|near|next|against|across|inside|onto|around|while"
 _MAKING = (
     "written|printed|painted|drawn|carved|engraved|embroidered|inscribed|spelled|spelt|made|formed|shaped|glowing"
@@ -21,39 +25,45 @@ _MAKING = (
 )
 _FUNCTION = re.compile("of|for|from|to|as|and|or|but|which|is|are|was|its|them|a|an|the|this|his|her|their", re.I)
 _ENDS_A_TEXT = re.compile(rf"(?:{_PLACING}|{_MAKING}|(?:and|is|are) (?:an?|the|is|{_PLACING}|{_MAKING}))\b", re.I)
-_OPENS_NO_TEXT = re.compile(rf"(?:{_PLACING}|{_MAKING}|that|nothing|something|anything|what|how|it|so)\b", re.I)
+_OPENS_NO_TEXT = re.compile(
+    rf"(?:{_PLACING}|{_MAKING}|that|nothing|something|anything|what|how|it|so|mistakes?|errors?)\b"
+)
+_NAMES_A_TEXT = re.compile(r"the (?:words?|letters?|number|phrase) ", re.I)
+_DESCRIBES_A_TEXT = re.compile("cloud|search|art|(?:cent[er]+|blurr|remov|hidd|align|fad)e[dn]|visible|missing", re.I)
 _LINKS_A_TITLE = re.compile("of|to|the|and|for|a|is|my|your|&")
 _STYLE_TAG = re.compile(r"(?:(?:\d+[DK]|U?HDR?|DSLR|CGI|RAW|LED) ?)+")
 
-_SURFACE = (
-    r"\b(?:sign(?:post|board)?|banner|poster|billboard|placard|plaque|label|sticker|badge|tag|note|notice|card|screen"
-    r"|\w*board|(?:t-?|sweat)?shirt|hoodie|cap|hat|mug|cup|cake|flag|tattoo|graffiti|neon|logo|headline|caption|text"
-    r"|lettering|letters|words|bubble|\w*mat|plate|marquee|storefront|inscription|message|title|cover|tiles|balloons)s?"
+# What comes before "says" or "reads" tells writing from speech.
+_SIGN = (
+    "sign(?:post)?|banner|poster|placard|plaque|label|sticker|badge|tag|notice|\\w*board|graffiti|neon|logo|headline"
+    "|caption|text|lettering|letters|words|bubble|marquee|storefront|inscription|message|title"
 )
+_GOODS = "(?:t-?|sweat)?shirt|hoodie|cap|hat|mug|cup|cake|flag|tattoo|note|card|screen|(?:door)?mat|cover|tile|balloon"
+_AS_SUBJECT = rf"s?(?: (?:{_PLACING})(?: [\w-]+){{1,3}})?,? (?:that |which )?$"
+_SIGN_BEFORE = re.compile(rf"\b(?:{_SIGN}){_AS_SUBJECT}", re.I)
+_GOODS_BEFORE = re.compile(rf"\b(?:{_GOODS}){_AS_SUBJECT}", re.I)
 _SPEAKER = r"\b(?:(?:wo)?m[ae]n|person|people|boy|girl|child|kid|lady|guy|friend|teacher|face|look|smile|expression)s?"
-_SURFACE_BEFORE = re.compile(rf"{_SURFACE}(?: (?:{_PLACING})(?: [\w-]+){{1,3}})?,? (?:that |which )?$", re.I)
 _SPEAKER_BEFORE = re.compile(rf"{_SPEAKER},? (?:that |which )?$|\bwho $", re.I)
-_WORN_BEFORE = re.compile(
-    r"\b(?:in|wearing|by|near|under|beside|behind|at) (?:[\w-]+ ){1,4}(?<!that )(?<!which )$", re.I
-)
+_SETTING_BEFORE = re.compile(r"\b(?:in|wearing|by|near|under|beside|at) (?:[\w-]+ ){1,4}$", re.I)
 _RELATIVE_BEFORE = re.compile(r"\b(?:that|which) $", re.I)
 _DENIAL_BEFORE = re.compile(r"\b(?:no|without|not|never)(?: the| any| an?)? $", re.I)
 
-_GAP = r"(?:\s*:\s*|\s+)\(*"
+# The cues.
+_GAP = r"(?:\s*+:\s*+(?![+-]?[\d.]+\s*[)\]])|\s++)\(*+"  # A colon may introduce a text, or else a weight.
 _CHARACTER = re.compile(
     rf"""\b(?P<the>the\ )?(?:letters?|(?:upper|lower)[ -]?case|capital|digit|numeral|symbol){_GAP}
     (?=[^\s,.;:()\[\]<>|"'-](?![\w'’-]|[.&]\w))""",
     re.VERBOSE | re.I,
 )
 _NEXT_CHARACTER = re.compile(r"(?:,? and |,? & |, ?| )(?=[^\W_a-z](?![\w'’-]))")
-_NUMBER = re.compile(rf"\b(?P<the>the )?(?:number|digits?|numeral){_GAP}(?=\d)", re.I)
+_NUMBER = re.compile(rf"(?:^|\b(?:(?P<the>the)|a|with) (?:\w+ ){{0,2}})(?:number|digits?|numeral){_GAP}(?=\d)", re.I)
 _NOUN = re.compile(
     rf"""\b(?P<the>(?:with\ )?the\ )?(?P<cue>words?|letters|text|phrase|caption(?:ed)?|slogan|inscription|headline
-    |label(?:l?ed)|inscribed|(?<=with\ the\ )(?:name|title|message)){_GAP}""",
+    |(?<!\ba\ )labell?ed|(?<!\ban\ )inscribed|(?<=with\ the\ )(?:name|title|message)){_GAP}""",
     re.VERBOSE | re.I,
 )
 _VERB = re.compile(rf"\b(?P<cue>says?|saying|reads|reading|spell(?:s|ing)?)(?P<out> out)?{_GAP}", re.I)
-_CAPITAL = re.compile(r"\b(?P<with>with )?(?=[^\Wa-z_])")
+_CAPITAL = re.compile(r"(?<![^\s(\[])(?P<with>with )?(?=[^\Wa-z_])")
 _WRITTEN_AFTER = re.compile(r" (?:is )?(?:written|spel(?:led|t)|inscribed|lettered|in (?:\w+ ){0,3}letters)\b")
 
 
@@ -77,7 +87,7 @@ def _characters(prompt: str) -> Iterator[Span]:
 
 
 def _numbers(prompt: str) -> Iterator[Span]:
-    """Finds "the number 42", but not "a number 2 pencil" or "the number 1 fan"."""
+    """Finds "the number 42", but not "a number 2 pencil", "the number 1 fan" or "Chanel number 5"."""
     for cue in _cues(_NUMBER, prompt):
         if (word := _WORD.match(prompt, cue.end())) and (
             _ends_here(prompt, word.end()) or (cue["the"] and word[0] != "1")
@@ -95,7 +105,9 @@ def _named(prompt: str) -> Iterator[Span]:
                 yield _span(capitals[:1] if noun == "word" and not _is_shouted(capitals) else capitals)
         elif "with" in article or (article and noun in ("word", "words", "phrase")):
             words = _running(prompt, cue.end())
-            if words and not _FUNCTION.fullmatch(words[0][0]) and (noun != "word" or len(words) == 1):
+            prose = (_FUNCTION, _ENDS_A_TEXT, _DESCRIBES_A_TEXT)
+            is_text = words and not any(kind.fullmatch(words[0][0]) for kind in prose)
+            if is_text and (noun != "word" or len(words) == 1):
                 yield _span(words)
 
 
@@ -105,13 +117,19 @@ def _said(prompt: str) -> Iterator[Span]:
         verb, before = cue["cue"].lower(), _before(cue)
         capitals = _capitalised(prompt, cue)
         words = capitals or _running(prompt, cue.end())
-        on_a_surface = _SURFACE_BEFORE.search(before) and not _WORN_BEFORE.search(before)
-        if not words or _SPEAKER_BEFORE.search(before):
+        if not words or _SPEAKER_BEFORE.search(before) or _NAMES_A_TEXT.match(prompt, cue.end()):
             continue
-        if verb.startswith("read"):  # People read too, and what they read is not to be lettered.
-            is_text = on_a_surface and (capitals or not _FUNCTION.fullmatch(words[0][0]))
+        on_sign, on_goods = _SIGN_BEFORE.search(before), _GOODS_BEFORE.search(before)
+        is_relative = _RELATIVE_BEFORE.search(before)
+        is_subject = is_relative or not _SETTING_BEFORE.search(before)  # Not so in "a boy by a sign reading Dune".
+        is_shown = (on_sign or on_goods) and (is_subject or capitals)
+        if verb == "reading":  # People read too, and what they read is not to be lettered.
+            is_read = capitals or not _FUNCTION.fullmatch(words[0][0])
+            is_text = (on_sign and is_subject and is_read) or ((on_sign or on_goods) and _is_shouted(capitals))
+        elif verb == "reads":
+            is_text = is_shown or (is_relative and _is_shouted(capitals))
         else:
-            is_text = on_a_surface or cue["out"] or _RELATIVE_BEFORE.search(before) or _is_shouted(capitals)
+            is_text = is_shown or cue["out"] or is_relative or _is_shouted(capitals)
         if is_text:
             yield _span(words)
 
@@ -147,7 +165,8 @@ def _words(prompt: str, start: int) -> Words:
 
 def _running(prompt: str, start: int) -> Words:
     """The words from `start` to where the prompt goes back to describing the picture."""
-    words = list(takewhile(lambda word: not _ENDS_A_TEXT.match(prompt, word.start()), _words(prompt, start)))
+    words = _words(prompt, start)
+    words[1:] = takewhile(lambda word: not _ENDS_A_TEXT.match(prompt, word.start()), words[1:])
     return [] if len(words) > _MAX_WORDS or _OPENS_NO_TEXT.match(prompt, start) else words
 
 
