@@ -8,7 +8,7 @@ U-Net and on its way into the scheduler. The caller's own callback is left free.
 import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import torch
@@ -21,6 +21,9 @@ from stratype.model.routing import Arguments
 
 # PNDM, Heun, UniPC and their kin step from a latent that they kept, rather than from the one that they are given.
 _KEPT_LATENTS = ("cur_sample", "sample", "last_sample")
+
+Grid = tuple[int, int]
+"""Rows and columns."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,10 @@ class Step:
         return self.inputs[:, : self.model.unet.config.out_channels].float()
 
     @property
+    def grid(self) -> Grid:
+        return self.inputs.shape[2], self.inputs.shape[3]
+
+    @property
     def level(self) -> NoiseLevel:
         return NoiseLevel.at(self.model.pipe.scheduler, self.timestep.to(self.inputs.device))
 
@@ -45,16 +52,20 @@ class Step:
     def progress(self) -> float:
         return progress_at(self.model.pipe.scheduler, self.timestep)
 
-    def rows(self, rows: slice) -> "Step":
+    def rows(self, rows: slice | list[int]) -> "Step":
         """The same step for some of its pictures."""
         arguments = tree_map_only(Tensor, lambda tensor: tensor[rows], self.arguments)
         return Step(self.model, self.inputs[rows], self.timestep, arguments)
 
-    def predict(self, latents: Tensor) -> Tensor:
-        """Run the U-Net on other latents, with each layer's own prompt. `forward` skips the hook that made this step."""
+    def with_latents(self, latents: Tensor) -> "Step":
+        """The same step, from other latents."""
         inputs = torch.cat([latents.to(self.inputs.dtype), self.inputs[:, latents.shape[1] :]], dim=1)
-        prediction: Tensor = self.model.unet.forward(inputs, self.timestep, **self.arguments)[0]
-        return prediction
+        return replace(self, inputs=inputs)
+
+    def predict(self) -> Tensor:
+        """Run the U-Net, unguided, with each layer's own prompt. `forward` skips the hook that made this step."""
+        prediction: Tensor = self.model.unet.forward(self.inputs, self.timestep, **self.arguments)[0]
+        return prediction.float()
 
 
 class Editor(Protocol):
@@ -118,6 +129,7 @@ class Editing:
         scale = scheduler.scale_model_input(torch.ones_like(latents), step.timestep)
         change = ((latents - step.latents) / scale).to(sample.dtype)
         for name in _KEPT_LATENTS:
-            if (kept := vars(scheduler).get(name)) is not None:
+            kept = vars(scheduler).get(name)
+            if kept is not None and kept.shape == change.shape:  # A run that was cut short may have left its own.
                 setattr(scheduler, name, kept + change)
         return prediction, sample + change

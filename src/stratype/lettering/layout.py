@@ -1,0 +1,93 @@
+"""Sets texts in a picture: in given boxes, or in the manner of the lettering that the model drew there."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stratype.lettering import boxes
+from stratype.lettering.glyphs import shape_text
+from stratype.lettering.ink import Hand, stroke_width
+from stratype.lettering.outlines import Box, Glyphs, Outline
+from stratype.lettering.settings import Lettering, parse_box
+
+# How far a text may be bent towards the model's hand and still be read with ease.
+_STRETCH = (0.7, 1.3)
+_WEIGHT = (-0.08, 0.03)  # Ems added to each stroke.
+
+
+@dataclass(frozen=True)
+class Page:
+    """A picture to set texts in. They stay within `bounds`."""
+
+    width: int
+    height: int
+    font: Path | None
+    bounds: Box = boxes.WHOLE
+
+    def coverage(self, outline: Outline) -> Tensor:
+        return torch.from_numpy(outline.coverage(self.width, self.height))
+
+    def em(self, text: str, box: Box) -> float:
+        """The size of `text` when it fills `box`, in pixels to the em."""
+        left, top, right, bottom = self._shaped(text, box).outline.bounds
+        width, height = boxes.sides(box)
+        return min(width * self.width / (right - left), height * self.height / (bottom - top))
+
+    def set_in_box(self, text: str, box: Box) -> Glyphs:
+        return self._shaped(text, box).placed(box, picture_aspect=self.width / self.height)
+
+    def set_by_hand(self, texts: Sequence[str], hand: Hand, smallest: float) -> list[Glyphs]:
+        """`texts`, one under another, with the place, area, tilt and weight of `hand`.
+
+        They grow to `smallest` pixels to the em if they would be smaller, and then move or shrink to stay in bounds.
+        """
+        place = hand.x / self.width, hand.y / self.height, hand.width / self.width, hand.height / self.height
+        rows = boxes.bands(boxes.around(*place), len(texts))
+        block = [
+            self._set_in_row(text, row, hand, alone=len(texts) == 1) for text, row in zip(texts, rows, strict=True)
+        ]
+        growth = max(1, *(smallest / em for _, em in block))
+        return self._kept_in_bounds([glyphs for glyphs, _ in block], growth)
+
+    def _shaped(self, text: str, box: Box) -> Glyphs:
+        width, height = boxes.sides(box)
+        return shape_text(text, self.font, aspect=width * self.width / (height * self.height))
+
+    def _set_in_row(self, text: str, row: Box, hand: Hand, *, alone: bool) -> tuple[Glyphs, float]:
+        """The text, and its size in pixels to the em."""
+        shaped, (width, height), aspect = self._shaped(text, row), boxes.sides(row), self.width / self.height
+        wanted = width / height * aspect / shaped.aspect
+        stretch = float(np.clip(wanted, *_STRETCH))
+        if alone:  # What stretching cannot make up is shared between the two sides, so that the area is kept.
+            excess = math.sqrt(wanted / stretch)
+            row = boxes.around(*boxes.centre(row), width / excess, height * excess)
+        plain = shaped.placed(row, picture_aspect=aspect, stretch=stretch).outline
+        em = boxes.sides(plain.bounds)[1] * self.height / boxes.sides(shaped.outline.bounds)[1]
+        weight = float(np.clip((hand.stroke - stroke_width(self.coverage(plain))) / em, *_WEIGHT))
+        return shaped.placed(row, picture_aspect=aspect, tilt=hand.tilt, stretch=stretch, weight=weight), em
+
+    def _kept_in_bounds(self, block: list[Glyphs], growth: float) -> list[Glyphs]:
+        extent = np.reshape(boxes.union(glyphs.outline.bounds for glyphs in block), (2, 2))
+        low, high = np.reshape(_with_margin(self.bounds), (2, 2))
+        scale = min(growth, *((high - low) / (extent[1] - extent[0])))
+        reach = scale * (extent[1] - extent[0]) / 2
+        shift = extent.mean(0).clip(low + reach, high - reach) - scale * extent.mean(0)
+        matrix = scale * np.eye(2)
+        return [replace(g, outlines=tuple(o.transformed(matrix, shift) for o in g.outlines)) for g in block]
+
+
+def fixed_boxes(texts: Sequence[str], settings: Lettering, bounds: Box = boxes.WHOLE) -> list[Box]:
+    """The user's boxes, or else one row of the bounds for each text: the most room that they can have together."""
+    if settings.boxes:
+        return [parse_box(box) for box in settings.boxes]
+    return boxes.bands(_with_margin(bounds), len(texts))
+
+
+def _with_margin(bounds: Box) -> Box:
+    width, height = boxes.sides(bounds)
+    return boxes.padded(bounds, -0.04 * width, -0.04 * height)

@@ -1,0 +1,223 @@
+"""Letters the pictures of a sampling run: decides when each method acts, and on which pictures."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from stratype.errors import StratypeError
+from stratype.lettering.alignment import Goal, Loss, align, goals_for
+from stratype.lettering.boxes import WHOLE
+from stratype.lettering.glyphs import shape_text
+from stratype.lettering.layout import Page, fixed_boxes
+from stratype.lettering.outlines import Box
+from stratype.lettering.placement import Site, draft_pictures, find_sites
+from stratype.lettering.prior import corrected, editable_cells
+from stratype.lettering.settings import Lettering, Method, parse_box
+from stratype.lettering.trace import Trace
+from stratype.model.editing import Step
+from stratype.model.model import Model
+from stratype.model.selectors import Window
+
+logger = logging.getLogger(__name__)
+
+_SMALLEST_CELLS = 3  # Latent cells to the em.
+_FEWEST_STEPS = 3
+_BATCH_CELLS = 64 * 64  # Our own passes take small pictures together, and those of 512 pixels one at a time.
+_PRIOR_START = 0.2  # FreeText's.
+PULL = 1.0
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What a method does. Windows are in shares of the run, so one that starts part-way has them all."""
+
+    prior: bool = False
+    single: tuple[Loss, ...] = ()
+    """The losses for a character that stands alone."""
+    word: tuple[Loss, ...] = ()
+    """The losses for each character of a longer text."""
+    guided: Window = Window(0, 0.5)  # Attend-and-Excite's.
+
+
+_PLANS: dict[Method, _Plan] = {
+    "prior": _Plan(prior=True),
+    "prior+attention": _Plan(prior=True, single=("attention",), word=("attention",), guided=Window(_PRIOR_START, 0.5)),
+    "textit": _Plan(single=("attention", "points"), word=("attention",)),
+    "attention": _Plan(single=("attention",), word=("attention",)),
+    "points": _Plan(single=("points",), word=("points",)),
+}
+
+
+@dataclass(frozen=True)
+class Lettered:
+    """The texts that were lettered in one picture, and where, as fractions of its sides."""
+
+    texts: tuple[str, ...] = ()
+    boxes: tuple[Box, ...] = ()
+    trace: Image.Image | None = None
+
+
+def check_texts(texts: Sequence[str], settings: Lettering) -> None:
+    """Refuses texts that the font cannot set, or that the boxes do not match."""
+    for text in texts:
+        shape_text(text, settings.font)
+    if texts and settings.boxes and len(settings.boxes) != len(texts):
+        listed = ", ".join(map(repr, texts))
+        raise StratypeError(f"Give one box for each text: the boxes number {len(settings.boxes)}, for {listed}.")
+
+
+def check_fit(
+    model: Model, texts: Sequence[str], settings: Lettering, width: int, height: int, region: Box | None = None
+) -> None:
+    """Refuses texts that would be too small for the model to draw, even with all the room that they can have."""
+    check_texts(texts, settings)
+    page, least = Page(width, height, settings.font), _SMALLEST_CELLS * model.cell
+    for text, box in zip(texts, fixed_boxes(texts, settings, region or WHOLE) if texts else (), strict=True):
+        if (size := page.em(text, box)) < least:
+            room = "box" if settings.boxes else "mask" if region else "picture"
+            raise StratypeError(
+                f"The text {text!r} is too small for this model to draw: its type would be {math.floor(size)} pixels "
+                f"high, and needs {least}. Use a shorter text or a larger {room}."
+            )
+
+
+@dataclass
+class _Picture:
+    """One picture's lettering in the making. All but the first three fields are filled in when it is placed."""
+
+    prompt: int
+    page: Page
+    trace: Trace | None
+    sites: list[Site] = field(default_factory=list)
+    goals: list[Goal] = field(default_factory=list)
+    mask: Tensor = field(init=False)
+    prior: Tensor = field(init=False)
+
+
+class Letterer:
+    """An `Editor` that letters `texts[p]` in the pictures of prompt `p`, and leaves a prompt with none untouched.
+
+    `tokens[p][k]` are the positions of text `k` in the prompt's context, and `regions[p]` confines its placement.
+    A text that cannot be drawn is an error if it is `required`, and otherwise a warning.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        texts: Sequence[Sequence[str]],
+        settings: Lettering,
+        *,
+        required: bool,
+        tokens: Sequence[Sequence[Sequence[int]]],
+        regions: Sequence[Box] | None = None,
+    ) -> None:
+        if settings.method not in _PLANS:
+            raise StratypeError(f"The {settings.method} method needs a ControlNet pipeline of its own.")
+        self._model, self._settings, self._plan = model, settings, _PLANS[settings.method]
+        self._texts, self._tokens, self._regions, self._required = texts, tokens, regions, required
+        self._count, self._start = 0, 0.0
+        self._pictures: dict[int, _Picture] = {}
+
+    @property
+    def results(self) -> list[Lettered]:
+        """For each picture of the latest run."""
+        return [self._result(self._pictures.get(row)) for row in range(self._count)]
+
+    def begin(self, step: Step, schedule: list[float]) -> None:
+        self._count, self._start, self._pictures = len(step.inputs), step.progress, {}
+        height, width = (side * self._model.cell for side in step.grid)
+        copies = self._count // len(self._texts)
+        for prompt, texts in enumerate(self._texts):
+            region = self._regions[prompt] if self._regions else None
+            try:
+                check_fit(self._model, texts, self._settings, width, height, region)
+            except StratypeError as error:
+                if self._required:
+                    raise
+                logger.warning("%s The picture is left without lettering.", error)
+                continue
+            page = Page(width, height, self._settings.font, region or WHOLE)
+            for row in range(prompt * copies, (prompt + 1) * copies) if texts else ():
+                self._pictures[row] = _Picture(prompt, page, Trace(step.grid) if self._settings.trace else None)
+
+        acting = sum(self._guides(progress) or self._holds(progress) for progress in set(schedule))
+        if self._pictures and acting < _FEWEST_STEPS:
+            logger.warning(
+                "Too few steps for lettering: it acts on %d of this run's %d, and needs %d to be reliable. "
+                "Use more steps.",
+                *(acting, len(set(schedule)), _FEWEST_STEPS),
+            )
+
+    @torch.no_grad()
+    def edit_latents(self, step: Step) -> Tensor | None:
+        guides, latents = self._guides(step.progress), step.latents.clone()
+        if not self._pictures or not (guides or self._holds(step.progress)):
+            return None
+        for rows, pictures in self._batches(step):
+            if not pictures[0].sites:
+                self._place(step.rows(rows), pictures)
+            if guides:
+                masks = torch.stack([picture.mask for picture in pictures])
+                latents[rows], readings = align(step.rows(rows), [picture.goals for picture in pictures], masks)
+                for picture, own in zip(pictures, readings, strict=True):
+                    if picture.trace:
+                        picture.trace.add_readings(step.progress, own)
+        return latents if guides else None
+
+    @torch.no_grad()
+    def edit_estimate(self, step: Step, clean: Tensor) -> Tensor | None:
+        if not self._pictures or not (self._guides(step.progress) or self._holds(step.progress)):
+            return None
+        holds, wanted = self._holds(step.progress), clean.clone()
+        for row, picture in self._pictures.items():
+            if holds:
+                wanted[row] += PULL * picture.mask * (picture.prior - clean[row])
+            if picture.trace:
+                picture.trace.add_picture("estimate", step.progress, self._model.decode(clean[row, None])[0])
+            if holds and picture.trace:
+                picture.trace.add_loss("prior", step.progress, float((wanted[row] - clean[row]).square().mean()))
+        return wanted if holds else None
+
+    def _guides(self, progress: float) -> bool:
+        return bool(self._plan.single) and self._share(progress) in self._plan.guided
+
+    def _holds(self, progress: float) -> bool:
+        return self._plan.prior and self._share(progress) in Window(_PRIOR_START, self._settings.hold)
+
+    def _share(self, progress: float) -> float:
+        """How much of this run is done. Rounding keeps a step that falls on a window's edge on the same side of it."""
+        return round((progress - self._start) / max(1 - self._start, 1e-6), 2)
+
+    def _batches(self, step: Step) -> Iterator[tuple[list[int], list[_Picture]]]:
+        rows, size = list(self._pictures), max(1, _BATCH_CELLS // math.prod(step.grid))
+        for batch in (rows[first : first + size] for first in range(0, len(rows), size)):
+            yield batch, [self._pictures[row] for row in batch]
+
+    def _place(self, step: Step, pictures: Sequence[_Picture]) -> None:
+        given = [parse_box(box) for box in self._settings.boxes]
+        for picture, draft in zip(pictures, draft_pictures(step), strict=True):
+            texts, tokens = self._texts[picture.prompt], self._tokens[picture.prompt]
+            picture.sites = find_sites(draft, picture.page, texts, tokens, given, self._model.cell)
+            picture.mask = editable_cells(picture.sites, step.grid)[None].to(step.inputs.device)
+            picture.goals = goals_for(step, picture.sites, self._plan.single, self._plan.word)
+            if picture.trace:
+                picture.trace.add_picture("draft", step.progress, draft.pixels)
+            if self._plan.prior:
+                pixels = corrected(draft.pixels, picture.sites, picture.page)
+                picture.prior = self._model.encode(pixels[None])[0][0]
+                if picture.trace:
+                    picture.trace.add_picture("prior", step.progress, pixels)
+
+    def _result(self, picture: _Picture | None) -> Lettered:
+        if picture is None or not picture.sites:
+            return Lettered()
+        bounds = {index: glyphs.outline.bounds for site in picture.sites for index, glyphs in site.texts.items()}
+        texts = tuple(self._texts[picture.prompt])
+        return Lettered(
+            texts, tuple(bounds[index] for index in range(len(texts))), picture.trace and picture.trace.draw()
+        )

@@ -1,0 +1,33 @@
+"""The glyph prior: the model's own picture with the right letters in it, for its estimate to be drawn towards.
+
+It takes no gradients. As in FreeText, the glyphs enter the latent early, and the model then finishes them itself.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from stratype.lettering import boxes
+from stratype.lettering.ink import redraw
+from stratype.lettering.layout import Page
+from stratype.lettering.placement import Site
+from stratype.model.editing import Grid
+
+
+def corrected(pixels: Tensor, sites: Sequence[Site], page: Page) -> Tensor:
+    """A draft's pixels, with the lettering at each site redrawn in its own colours."""
+    pixels = pixels.clone()
+    for site in sites:
+        rows, columns = boxes.cells(site.window, page.height, page.width)
+        coverage = torch.stack([page.coverage(glyphs.outline) for glyphs in site.texts.values()]).amax(0)
+        pixels[:, rows, columns] = redraw(pixels[:, rows, columns], site.ink[rows, columns], coverage[rows, columns])
+    return pixels
+
+
+def editable_cells(sites: Sequence[Site], grid: Grid) -> Tensor:
+    """`[rows, columns]`: 1 on the sites and half a cell round them, and 0 where the scene must be left alone."""
+    mask = torch.zeros(grid)
+    for site in sites:
+        mask[boxes.cells(boxes.padded(site.region, 0.5 / grid[1], 0.5 / grid[0]), *grid)] = 1
+    return mask

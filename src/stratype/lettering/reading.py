@@ -1,0 +1,79 @@
+"""Reads lettering back with rapidocr, whose weights come inside its wheel."""
+
+import functools
+import importlib.util
+import logging
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from stratype.errors import StratypeError
+from stratype.lettering import boxes as geometry
+from stratype.lettering.outlines import Box
+
+logger = logging.getLogger(__name__)
+
+_LOOKALIKES = str.maketrans("0ο1l|’‘“”", "ooiii''\"\"")  # Nothing but a word round them can tell these apart.
+
+
+def require_reader() -> None:
+    if not all(map(importlib.util.find_spec, ("rapidocr", "onnxruntime"))):
+        raise StratypeError("Reading text back needs the ocr extra: pip install 'stratype[ocr]'.")
+
+
+def misread(picture: Image.Image, texts: Sequence[str], boxes: Sequence[Box]) -> list[tuple[str, str]]:
+    """What was wanted and what was read, for each text that is not in its box. Case and spacing do not count."""
+    wrong = []
+    for text, box in zip(texts, boxes, strict=True):
+        if unknown := set(_plain(text)) - _alphabet():
+            logger.warning("The reader does not know %r, so it cannot check %r.", "".join(sorted(unknown)), text)
+            continue
+        crop = _crop(picture, box)
+        read = read_line(crop)
+        if _plain(read) != _plain(text) and len(text.split()) > 1:
+            read = _read_lines(crop) or read
+        if _plain(read) != _plain(text):
+            wrong.append((text, read))
+    return wrong
+
+
+def read_line(picture: Image.Image) -> str:
+    """The one line that fills a picture. The detector is left out, since it often misses a lone character."""
+    pixels = np.asarray(picture.convert("RGB"))[..., ::-1]  # rapidocr takes arrays in BGR.
+    y, x = picture.height // 16, picture.height // 5
+    found = _reader()(np.pad(pixels, ((y, y), (x, x), (0, 0)), "edge"), use_det=False, use_cls=False)
+    return "".join(found.txts or ()).strip()
+
+
+def _read_lines(picture: Image.Image) -> str:
+    found = _reader()(picture.convert("RGB"), use_det=True, use_cls=False)
+    return " ".join(getattr(found, "txts", None) or ())
+
+
+def _crop(picture: Image.Image, box: Box) -> Image.Image:
+    width, height = geometry.sides(box)
+    margin = 0.2 * min(width * picture.width, height * picture.height)
+    loose = geometry.padded(box, margin / picture.width, margin / picture.height)
+    rows, columns = geometry.cells(loose, picture.height, picture.width)
+    return picture.crop((columns.start, rows.start, columns.stop, rows.stop))
+
+
+def _plain(text: str) -> str:
+    return "".join(unicodedata.normalize("NFKC", text).lower().split()).translate(_LOOKALIKES)
+
+
+@functools.cache
+def _reader() -> Any:
+    require_reader()
+    from rapidocr import RapidOCR
+
+    return RapidOCR(params={"Global.log_level": "error"})
+
+
+@functools.cache
+def _alphabet() -> set[str]:
+    read_line(Image.new("RGB", (48, 48)))  # The recogniser is loaded on first use.
+    return set(_plain("".join(_reader().text_rec.postprocess_op.character)))

@@ -1,0 +1,55 @@
+"""How texts are lettered."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from stratype.errors import StratypeError
+from stratype.settings import Settings, setting
+
+Method = Literal["prior", "prior+attention", "textit", "attention", "points", "edges"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lettering(Settings):
+    method: Method = setting(
+        "prior",
+        "How to letter: with the glyph prior, alone or with attention guidance; with TextIT, or its attention or "
+        "control-point loss alone; or with glyph edges through a ControlNet.",
+        flag="--text-method",
+    )
+    font: Path | None = setting(None, "A TrueType or OpenType font, in place of the bundled DejaVu Sans Bold.")
+    boxes: tuple[str, ...] = setting(
+        (),
+        "Where a text goes: left,top,right,bottom as fractions of the picture. Give one for each text. "
+        "Without it, the text goes where the model is already drawing it.",
+        flag="--box",
+    )
+    hold: float = setting(
+        0.4,
+        "How far through the run the glyph prior holds the letters' shapes. Longer spells small text better, "
+        "and leaves the model less room to restyle it.",
+        low=0.3,
+        high=0.9,
+        flag="--text-hold",
+    )
+    trace: bool = setting(
+        False, "Also save a picture of the maps, the fitted curves and the losses by step.", flag="--text-trace"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for box in self.boxes:
+            parse_box(box)
+
+
+def parse_box(text: str) -> tuple[float, float, float, float]:
+    """The box that `left,top,right,bottom` stands for."""
+    advice = "Write left,top,right,bottom as fractions of the picture from 0 to 1, such as 0.1,0.3,0.9,0.7."
+    try:
+        left, top, right, bottom = map(float, text.split(","))
+    except ValueError:
+        raise StratypeError(f"The box {text!r} is not four numbers. {advice}") from None
+    if not (0 <= left < right <= 1 and 0 <= top < bottom <= 1):
+        raise StratypeError(f"The box {text!r} is empty, or leaves the picture. {advice}")
+    return left, top, right, bottom
