@@ -83,7 +83,8 @@ def _stack(rows: Sequence[Any]) -> Tensor:
             raise StratypeError(f"It holds a tensor of shape {list(row.shape)}, which is not a list of word vectors.")
     if len({row.shape for row in rows}) > 1:
         raise StratypeError("Its layers hold vectors of different shapes.")
-    return torch.stack([torch.atleast_2d(row.detach().float()) for row in rows])
+    stacked = torch.stack([row.detach().float() for row in rows])
+    return stacked if stacked.ndim == 3 else stacked[:, None]
 
 
 def _some(keys: Sequence[str]) -> str:

@@ -1,0 +1,57 @@
+import json
+
+import pytest
+import torch
+import typer
+from typer.testing import CliRunner
+
+from stratype.cli.concepts import convert, inspect
+from stratype.concepts.concept import Concept
+from stratype.concepts.files import save_concept
+from stratype.model.model import Model
+
+
+def run(*arguments):
+    app = typer.Typer()
+    app.command()(inspect)
+    app.command()(convert)
+    return CliRunner().invoke(app, [str(argument) for argument in arguments])
+
+
+@pytest.fixture
+def teapot(sdxl, tmp_path):
+    vectors = (torch.ones(12, 2, 16), torch.ones(12, 2, 25))
+    concept = Concept("teapot", vectors, Model(sdxl).layers.names, "sdxl", {"like": "toy"})
+    save_concept(concept, tmp_path / "teapot.safetensors")
+    return tmp_path / "teapot.safetensors"
+
+
+def test_inspect_gives_json_that_counts_sdxl_blocks_without_the_pooled_vector(teapot):
+    facts = json.loads(run("inspect", teapot, "--json").stdout)
+    wanted = {"format": "stratype", "family": "sdxl", "layers": 11, "vectors": 2, "widths": [16, 25], "norms": [4, 5]}
+    assert {key: facts[key] for key in wanted} == wanted
+    assert facts["layer_names"][-1] == "POOLED"
+
+
+def test_inspect_tells_a_person_how_to_write_the_concept(teapot):
+    text = run("inspect", teapot).stdout
+    assert all(words in text for words in ("<teapot>", "SDXL", "11 (XTI", "like='toy'"))
+
+
+def test_convert_prints_each_file_and_overwrites_only_when_asked(teapot, tmp_path):
+    command = ("convert", teapot, "--to", "diffusers", "--out", tmp_path / "pot.bin")
+    assert run(*command).stdout.splitlines() == [str(tmp_path / "pot.bin"), str(tmp_path / "pot_2.bin")]
+    assert "already exists" in str(run(*command).exception)
+    assert run(*command, "--overwrite").exit_code == 0
+
+
+def test_a_converted_concept_is_plain_ti(teapot, tmp_path):
+    run("convert", teapot, "--to", "a1111", "--out", tmp_path / "pot.safetensors")
+    facts = json.loads(run("inspect", tmp_path / "pot.safetensors", "--json").stdout)
+    assert (facts["name"], facts["format"], facts["layers"], facts["vectors"]) == ("pot", "sdxl", 1, 2)
+
+
+def test_convert_never_replaces_its_source(teapot):
+    before = teapot.read_bytes()
+    assert "onto itself" in str(run("convert", teapot, "--to", "a1111", "--out", teapot, "--overwrite").exception)
+    assert teapot.read_bytes() == before

@@ -1,0 +1,104 @@
+import logging
+import zipfile
+
+import pytest
+import safetensors.torch
+import torch
+
+from stratype.concepts.concept import Concept
+from stratype.concepts.export import export_concept, single_vector
+from stratype.concepts.files import load_concept
+from stratype.errors import StratypeError
+from stratype.model.model import Model
+from stratype.prompts.encoding import encode
+from stratype.prompts.syntax import parse
+from tests import architectures
+
+
+def concept_for(pipe, xti=True, widths=None):
+    model, generator = Model(pipe), torch.Generator().manual_seed(0)
+    layers = model.layers.names if xti else ()
+    vectors = tuple(torch.randn(len(layers) or 1, 2, width, generator=generator) for width in widths or model.widths)
+    return Concept("teapot", vectors, layers, model.family.name)
+
+
+def entries_of(path):
+    return safetensors.torch.load_file(path) if path.suffix == ".safetensors" else torch.load(path, weights_only=True)
+
+
+@pytest.mark.parametrize("suffix", [".safetensors", ".pt"])
+def test_kohya_gets_exactly_its_16_keys_in_forward_order(suffix, sd15, tmp_path):
+    concept = concept_for(sd15)
+    (path,) = export_concept(concept, "kohya", tmp_path / f"pot{suffix}")
+    entries = entries_of(path)
+    assert tuple(entries) == Model(sd15).layers.names
+    assert torch.equal(torch.cat(list(entries.values())), concept.vectors[0].flatten(0, 1))  # As its loader joins them.
+    assert load_concept(path).digest == concept.digest
+
+
+def test_kohya_has_no_xti_for_sdxl(sdxl, tmp_path):
+    with pytest.raises(StratypeError, match="no SDXL form"):
+        export_concept(concept_for(sdxl), "kohya", tmp_path / "pot.safetensors")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("suffix", [".safetensors", ".pt"])
+@pytest.mark.parametrize("tool", ["kohya", "a1111", "diffusers"])
+def test_plain_ti_exports_whole(tool, suffix, any_pipe, tmp_path, caplog):
+    concept = concept_for(any_pipe, xti=False, widths=Model(any_pipe).family.widths)
+    back = load_concept(export_concept(concept, tool, tmp_path / f"teapot{suffix}")[0])
+    assert (back.name, back.family, back.digest) == (concept.name, concept.family, concept.digest)
+    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
+
+
+def test_a1111_gets_one_set_of_vectors_with_its_trigger_word_and_a_warning(any_pipe, tmp_path, caplog):
+    concept = concept_for(any_pipe)
+    with caplog.at_level(logging.INFO, "stratype"):
+        (path,) = export_concept(concept, "a1111", tmp_path / "mypot.safetensors")
+    keys = ["clip_l", "clip_g"] if concept.family == "sdxl" else ["emb_params"]
+    shapes = {key: tuple(value.shape) for key, value in entries_of(path).items()}
+    assert shapes == {key: (2, width) for key, width in zip(keys, concept.widths, strict=True)}
+    assert load_concept(path).digest == single_vector(concept).digest
+    for words in ("trigger word is mypot", "embedding:mypot", "loses", "--method ti"):
+        assert words in caplog.text
+
+
+def test_a_pickle_for_a1111_has_its_layout_and_none_of_the_zip_members_that_it_refuses(sd15, tmp_path):
+    (path,) = export_concept(concept_for(sd15), "a1111", tmp_path / "pot.pt")
+    entries = entries_of(path)
+    assert (entries["name"], entries["string_to_param"]["*"].shape) == ("pot", (2, 32))
+    assert not zipfile.is_zipfile(path)
+
+
+@pytest.mark.parametrize(("family", "suffix"), [("sd15", ".safetensors"), ("sd15", ".bin"), ("sdxl", ".safetensors")])
+def test_diffusers_loads_the_export_and_encodes_it_as_we_do(family, suffix, tmp_path):
+    pipe = architectures.build(family)  # Loading an embedding changes a pipeline for good.
+    model, concept, prompt = Model(pipe), concept_for(pipe), parse("a <teapot> on a table")
+    ours = encode(model, [prompt], {"teapot": single_vector(concept).vectors}).at("MID", [prompt])
+    paths = export_concept(concept, "diffusers", tmp_path / f"learned_embeds{suffix}")
+    assert [path.stem for path in paths] == ["learned_embeds", "learned_embeds_2"][: len(model.encoders)]
+    for path, (tokenizer, encoder) in zip(paths, model.encoders, strict=True):
+        pipe.load_textual_inversion(str(path), tokenizer=tokenizer, text_encoder=encoder)
+    theirs, *_ = pipe.encode_prompt(
+        prompt.source, device="cpu", num_images_per_prompt=1, do_classifier_free_guidance=False
+    )
+    torch.testing.assert_close(theirs, ours)
+
+
+def test_layers_that_agree_reduce_to_their_common_vectors(sdxl):
+    plain, layers = concept_for(sdxl, xti=False), Model(sdxl).layers.names
+    tied = Concept("teapot", tuple(each.expand(len(layers), -1, -1) for each in plain.vectors), layers)
+    torch.testing.assert_close(single_vector(tied).vectors, plain.vectors)
+
+
+def test_neither_sdxl_file_is_written_if_one_would_be_overwritten(sdxl, tmp_path):
+    (tmp_path / "pot_2.safetensors").write_bytes(b"precious")
+    with pytest.raises(StratypeError, match=r"pot_2\.safetensors already exists"):
+        export_concept(concept_for(sdxl), "diffusers", tmp_path / "pot.safetensors")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"precious"]
+
+
+@pytest.mark.parametrize(("tool", "name", "cause"), [("a1111", "pot.zip", "extension"), ("comfy", "pot.pt", "a1111")])
+def test_an_unknown_tool_or_extension_lists_the_known_ones(tool, name, cause, sd15, tmp_path):
+    with pytest.raises(StratypeError, match=cause):
+        export_concept(concept_for(sd15), tool, tmp_path / name)

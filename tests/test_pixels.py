@@ -1,0 +1,144 @@
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image, ImageCms
+
+from stratype.errors import StratypeError
+from stratype.pixels import open_mask, open_picture
+
+SCENE = Image.fromarray(np.uint8([[[200, 40, 40], [40, 160, 60]], [[40, 80, 200], [128, 128, 128]]])).resize(
+    (96, 64), Image.Resampling.NEAREST
+)
+
+
+def encoded(image, format, **options):
+    image.save(buffer := io.BytesIO(), format, **options)
+    return buffer.getvalue()
+
+
+def distance(first, second):
+    return np.abs(np.asarray(first, float) - np.asarray(second, float)).mean()
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(data):
+        (tmp_path / "picture.jpg").write_bytes(data)
+        return tmp_path / "picture.jpg"
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("mode", "format"),
+    [
+        *(("RGB", format) for format in ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF")),
+        *(("CMYK", "JPEG"), ("CMYK", "TIFF"), ("LAB", "TIFF"), ("P", "PNG"), ("RGBA", "PNG")),
+    ],
+)
+def test_every_format_and_mode_gives_the_same_rgb_whatever_the_extension(mode, format, file):
+    source = SCENE.quantize() if mode == "P" else SCENE.convert(mode)
+    picture = open_picture(file(encoded(source, format)))
+    assert picture.mode == "RGB"
+    assert distance(picture, SCENE) < 5
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF"])
+def test_a_photo_taken_sideways_is_turned_upright_once(format, file):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    path = file(encoded(SCENE.transpose(Image.Transpose.ROTATE_90), format, exif=exif.tobytes()))
+    assert distance(open_picture(path), SCENE) < 5
+    assert not open_picture(path).getexif()
+    assert open_mask(path).size == SCENE.size
+
+
+GREY = np.asarray(SCENE.convert("L"))
+
+
+@pytest.mark.parametrize(
+    ("values", "format"),
+    [
+        (GREY, "PNG"),
+        (GREY.astype("<u2") * 257, "PNG"),
+        ((GREY.astype("<u2") * 257).astype(">u2"), "TIFF"),
+        (GREY.astype(np.float32) / 255, "TIFF"),
+    ],
+)
+def test_grey_of_any_depth_keeps_its_tones(values, format, file):
+    path = file(encoded(Image.fromarray(values), format))
+    assert distance(open_picture(path), GREY[..., None]) == distance(open_mask(path), GREY) == 0
+
+
+def test_colours_are_taken_through_the_embedded_profile(file):
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"....").replace(b"bXYZ", b"rXYZ").replace(b"....", b"bXYZ")
+    picture = open_picture(file(encoded(SCENE, "PNG", icc_profile=swapped)))
+    assert distance(picture, np.asarray(SCENE)[..., ::-1]) < 1
+    assert "icc_profile" not in picture.info
+    assert distance(open_picture(file(encoded(SCENE.convert("L"), "PNG", icc_profile=srgb))), GREY[..., None]) < 1
+
+
+def test_a_broken_profile_is_reported_and_the_picture_kept(file, caplog):
+    assert distance(open_picture(file(encoded(SCENE, "PNG", icc_profile=b"junk"))), SCENE) == 0
+    assert "colour profile" in caplog.text
+
+
+def test_transparency_is_kept_however_it_is_stored(file):
+    opaque = GREY != 128
+    alpha = Image.fromarray(opaque).convert("L")
+    palette = SCENE.quantize()
+    for data in (
+        encoded(Image.merge("RGBA", (*SCENE.split(), alpha)), "WEBP", lossless=True),
+        encoded(Image.merge("LA", (SCENE.convert("L"), alpha)), "PNG"),
+        encoded(palette, "PNG", transparency=palette.getpixel((95, 63))),
+        encoded(SCENE, "PNG", transparency=(128, 128, 128)),
+        encoded(Image.fromarray(GREY.astype("<u2") * 257), "PNG", transparency=128 * 257),
+    ):
+        assert distance(open_picture(file(data)).getchannel("A"), alpha) == distance(open_mask(file(data)), alpha) == 0
+
+
+def test_alpha_that_hides_nothing_is_not_transparency(file):
+    assert open_picture(file(encoded(Image.new("RGBA", (8, 8), (1, 2, 3, 254)), "PNG"))).mode == "RGB"
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "HEIF"])
+@pytest.mark.parametrize("share", [0, 0.1, 0.8])
+def test_a_picture_that_is_cut_short_is_named(format, share, file):
+    data = encoded(SCENE, format)
+    with pytest.raises(StratypeError, match=r"picture\.jpg.* is damaged"):
+        open_picture(file(data[: int(len(data) * share)]))
+
+
+def test_a_missing_picture_is_named(tmp_path):
+    with pytest.raises(StratypeError, match=r"absent\.png: No such file"):
+        open_mask(tmp_path / "absent.png")
+
+
+@pytest.mark.parametrize("side", [13_000, 100_000])
+def test_a_picture_over_the_limit_is_refused_from_its_header(side, file):
+    data = bytearray(encoded(SCENE, "PNG"))
+    data[16:24] = struct.pack(">II", side, side)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    with pytest.raises(StratypeError, match="over the limit of 160 megapixels"):
+        open_picture(file(data))
+
+
+SMALL = [encoded(SCENE.resize((8, 8)), format) for format in ("JPEG", "PNG", "WEBP", "HEIF", "TIFF", "BMP", "GIF")]
+
+
+@settings(max_examples=200)
+@given(st.sampled_from(SMALL), st.floats(0, 1), st.binary(min_size=1, max_size=2))
+def test_any_mutated_picture_gives_pixels_or_our_own_error(tmp_path_factory, data, where, patch):
+    at = int(where * len(data))
+    (path := tmp_path_factory.getbasetemp() / "any.png").write_bytes(data[:at] + patch + data[at + len(patch) :])
+    try:
+        modes = open_picture(path).mode, open_mask(path).mode
+    except StratypeError:
+        return
+    assert modes in (("RGB", "L"), ("RGBA", "L"))
