@@ -149,6 +149,16 @@ def test_a_damaged_font_is_named(tmp_path, kept):
         shape_text("A", tmp_path / "cut.ttf")
 
 
+def test_a_font_whose_character_map_is_wiped_is_called_damaged(tmp_path):
+    data = bytearray(BUNDLED_FONT.read_bytes())
+    with TTFont(BUNDLED_FONT) as font:
+        table = font.reader.tables["cmap"]
+    data[table.offset : table.offset + table.length] = bytes(table.length)
+    (tmp_path / "wiped.ttf").write_bytes(data)
+    with pytest.raises(StratypeError, match=r"wiped\.ttf is damaged"):
+        shape_text("A", tmp_path / "wiped.ttf")
+
+
 @pytest.mark.parametrize("text", ["", " \n ", "\u200b"])
 def test_a_blank_text_is_refused(text):
     with pytest.raises(StratypeError, match="nothing to draw"):

@@ -70,7 +70,7 @@ class _Typeface:
             raise StratypeError(damaged) from error
         face = hb.Face(data)
         # HarfBuzz takes a table that it cannot read for an empty one, which would pass for missing characters.
-        if not face.glyph_count or any(table.offset + table.length > len(data) for table in tables):
+        if not (face.glyph_count and face.unicodes) or any(table.offset + table.length > len(data) for table in tables):
             raise StratypeError(damaged)
         self.name = path.name
         self.font = hb.Font(face)
@@ -97,7 +97,7 @@ class _Typeface:
                 characters.append(character)
                 outlines.append(Outline(contours))
             elif unicodedata.category(character[0])[0] in "LNPS":
-                raise StratypeError(f"The font {self.name} has no outline for {character!r}. Choose another font.")
+                raise StratypeError(f"The font {self.name} has no outline for {character!r}. It may be damaged.")
         return Glyphs(line, tuple(characters), tuple(outlines)) if outlines else None
 
     def _shape(self, line: str, leftwards: bool) -> Iterator[tuple[hb.GlyphInfo, hb.GlyphPosition]]:

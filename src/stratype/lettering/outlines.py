@@ -95,8 +95,8 @@ class Glyphs:
     ) -> Self:
         """The shaped text in the middle of `box`, as large as fits. Both are in fractions of the picture's sides.
 
-        `weight` is added to the thickness of each stroke, in ems; the bundled font stays legible from -0.07 to
-        0.07. `stretch` multiplies the width. `tilt` then turns the fitted text about its middle, anticlockwise in
+        `weight` is added to the thickness of each stroke, in ems; at 0.07 either way, the bundled font's dots merge
+        or vanish. `stretch` multiplies the width. `tilt` then turns the fitted text about its middle, anticlockwise in
         degrees, so its corners may leave the box. `picture_aspect` is the picture's width over its height.
         """
         bold = replace(self, outlines=tuple(o.emboldened(weight / 2) for o in self.outlines)) if weight else self
