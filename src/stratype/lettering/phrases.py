@@ -114,24 +114,26 @@ def _named(prompt: str) -> Iterator[Span]:
 def _said(prompt: str) -> Iterator[Span]:
     """Finds "a sign that says keep out", but not "a man saying goodbye" or "a girl reading Hamlet"."""
     for cue in _cues(_VERB, prompt):
-        verb, before = cue["cue"].lower(), _before(cue)
         capitals = _capitalised(prompt, cue)
         words = capitals or _running(prompt, cue.end())
-        if not words or _SPEAKER_BEFORE.search(before) or _NAMES_A_TEXT.match(prompt, cue.end()):
-            continue
-        on_sign, on_goods = _SIGN_BEFORE.search(before), _GOODS_BEFORE.search(before)
-        is_relative = _RELATIVE_BEFORE.search(before)
-        is_subject = is_relative or not _SETTING_BEFORE.search(before)  # Not so in "a boy by a sign reading Dune".
-        is_shown = (on_sign or on_goods) and (is_subject or capitals)
-        if verb == "reading":  # People read too, and what they read is not to be lettered.
-            is_read = capitals or not _FUNCTION.fullmatch(words[0][0])
-            is_text = (on_sign and is_subject and is_read) or ((on_sign or on_goods) and _is_shouted(capitals))
-        elif verb == "reads":
-            is_text = is_shown or (is_relative and _is_shouted(capitals))
-        else:
-            is_text = is_shown or cue["out"] or is_relative or _is_shouted(capitals)
-        if is_text:
+        if words and not _NAMES_A_TEXT.match(prompt, cue.end()) and _means_writing(cue, words[0][0], capitals):
             yield _span(words)
+
+
+def _means_writing(cue: re.Match[str], first_word: str, capitals: Words) -> bool:
+    """Whether the subject of "says" or "reads" is a thing that bears the words, rather than someone who speaks them."""
+    verb, before = cue["cue"].lower(), _before(cue)
+    if _SPEAKER_BEFORE.search(before):
+        return False
+    on_sign, on_goods = _SIGN_BEFORE.search(before), _GOODS_BEFORE.search(before)
+    is_relative, is_shouted = _RELATIVE_BEFORE.search(before), _is_shouted(capitals)
+    is_subject = is_relative or not _SETTING_BEFORE.search(before)  # Not so in "a boy by a sign reading Dune".
+    if verb == "reading":  # People read too, and what they read is not to be lettered.
+        is_read = capitals or not _FUNCTION.fullmatch(first_word)
+        return bool((on_sign and is_subject and is_read) or ((on_sign or on_goods) and is_shouted))
+    if (on_sign or on_goods) and (is_subject or capitals):
+        return True
+    return bool(is_relative and is_shouted if verb == "reads" else cue["out"] or is_relative or is_shouted)
 
 
 def _written(prompt: str) -> Iterator[Span]:
