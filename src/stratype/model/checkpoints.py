@@ -94,9 +94,7 @@ class Checkpoint:
 
     def _usual_prediction(self) -> str:
         """For a checkpoint that does not say. SD 2 comes in both kinds, and the others hardly ever."""
-        if re.search(r"(?<![a-z])v[-_ ]?pred", re.sub("(?=[A-Z])", " ", self.path.stem).lower()) or (
-            self.family is SD2 and not self.template
-        ):
+        if re.search(r"v[-_ ]?pred", self.path.stem, re.IGNORECASE) or (self.family is SD2 and not self.template):
             raise StratypeError(
                 f"{self.path} does not say whether it predicts noise or velocity, and a wrong guess would draw noise. "
                 "Pass --prediction v_prediction (SD 2 at 768 pixels, and v-pred fine-tunes) or --prediction epsilon."
@@ -134,7 +132,9 @@ def rename(tensors: dict[str, Tensor], prefix: str, model: Any, what: str) -> di
             case "AutoencoderKL":
                 renamed = ldm.convert_ldm_vae_checkpoint(own, model.config)
             case "ControlNetModel":
+                sizes = ldm.DIFFUSERS_TO_LDM_MAPPING["controlnet"]["addition_embed_type"]  # Its converter omits these.
                 renamed = ldm.convert_controlnet_checkpoint(own, model.config)
+                renamed |= {new: own[old] for new, old in sizes.items() if old in own}
             case _:
                 renamed = _rename_text(own | ldm.convert_open_clip_checkpoint(model, own, prefix=""), model)
     except KeyError as error:

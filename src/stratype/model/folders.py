@@ -90,7 +90,11 @@ class ModelFolder:
             case ["diffusers", str(name)] if name.endswith("Scheduler") and hasattr(diffusers, name):
                 if "beta_schedule" not in inspect.signature(kind := getattr(diffusers, name)).parameters:
                     raise unsupported(self.folder.name, f"a model with another noise process ({name})")
-                return kind.from_config(self.folder.config("scheduler/scheduler_config.json"))
+                config = self.folder.config("scheduler/scheduler_config.json")
+                try:
+                    return kind.from_config(config)
+                except (NotImplementedError, TypeError, ValueError) as error:
+                    raise StratypeError(f"The scheduler config of {self.folder.name} is wrong: {error}.") from error
             case named:
                 raise StratypeError(f"The scheduler of {self.folder.name} is {named}, which is not one of diffusers'.")
 

@@ -1,11 +1,14 @@
 """Merges LoRA files, in kohya's or diffusers' layout, into a freshly loaded pipeline."""
 
+import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import torch
+from safetensors.torch import load_file
+from torch import Tensor
 
 from stratype.errors import StratypeError
 from stratype.model.families import FAMILIES, Family
@@ -55,7 +58,7 @@ class Lora:
     def merge_into(self, pipe: Pipeline) -> None:
         """Merged, it costs nothing at each step. diffusers skips layers that it cannot place, so we count them."""
         try:
-            pipe.load_lora_weights(str(self.path.parent), weight_name=self.path.name, use_safetensors=True)
+            self._attach(pipe)
         except (ValueError, RuntimeError, KeyError, IndexError) as error:
             raise StratypeError(f"The LoRA {self.path} does not fit this model: {str(error)[:200].strip()}") from error
         models = [part for part in pipe.components.values() if isinstance(part, torch.nn.Module)]
@@ -65,3 +68,20 @@ class Lora:
             raise StratypeError(f"The LoRA {self.path} does not fit this model: {placed} of its {held} layers match.")
         pipe.fuse_lora(lora_scale=self.weight)
         pipe.unload_lora_weights()
+
+    def _attach(self, pipe: Pipeline) -> None:
+        tensors, _ = pipe.lora_state_dict(_fold_alphas(load_file(self.path)), unet_config=pipe.unet.config)
+        metadata = json.loads(self.header.metadata.get("lora_adapter_metadata", "null"))
+        pipe.load_lora_into_unet(tensors, None, pipe.unet, metadata=metadata)
+        for part in ("text_encoder", "text_encoder_2"):
+            if part in pipe.components:
+                pipe.load_lora_into_text_encoder(tensors, None, pipe.components[part], prefix=part, metadata=metadata)
+
+
+def _fold_alphas(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Scale each layer by its own alpha / rank here: diffusers gives all attention layers the commonest alpha."""
+    folded = {key: tensor.float() for key, tensor in tensors.items() if not key.endswith(".alpha")}
+    for key, up in folded.items():
+        if (layer := re.fullmatch(r"(.*)\.lora_(up|B)\.weight", key)) and f"{layer[1]}.alpha" in tensors:
+            folded[key] = up * (tensors[f"{layer[1]}.alpha"].item() / up.shape[1])
+    return folded
