@@ -43,8 +43,9 @@ def file(tmp_path):
 )
 def test_every_format_and_mode_gives_the_same_rgb_whatever_the_extension(mode, format, file):
     source = SCENE.quantize() if mode == "P" else SCENE.convert(mode)
-    picture = open_picture(file(encoded(source, format)))
+    picture = open_picture(path := file(encoded(source, format)))
     assert picture.mode == "RGB"
+    assert distance(open_mask(path), SCENE.convert("L")) < 5
     assert distance(picture, SCENE) < 5
 
 

@@ -35,7 +35,7 @@ def open_picture(path: Path) -> Image.Image:
 def open_mask(path: Path) -> Image.Image:
     """An `L` picture: the file's opacity if some of it is transparent, or else its brightness."""
     source = _decode(path)
-    return _transparency(source) or source.convert("L")
+    return _transparency(source) or _plain_rgb(source).convert("L")
 
 
 def _decode(path: Path) -> Image.Image:
@@ -50,6 +50,8 @@ def _decode(path: Path) -> Image.Image:
         raise StratypeError(f"{path} is over the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down.") from error
     except UnidentifiedImageError as error:
         raise StratypeError(f"{path} is damaged, or is not a picture in one of {', '.join(FORMATS)}.") from error
+    except MemoryError:
+        raise
     except Exception as error:  # Each decoder has its own ways to fail.
         cause = getattr(error, "strerror", None) or f"it is damaged ({str(error).strip()})"
         raise StratypeError(f"Cannot read the picture {path}: {cause}.") from error
@@ -59,8 +61,8 @@ def _decode(path: Path) -> Image.Image:
 def _to_eight_bits(picture: Image.Image) -> Image.Image:
     """Pillow narrows deep colour as it decodes, but would clip deep grey to white."""
     values = np.asarray(picture)
-    levels = np.nan_to_num(values / np.float32(1 if picture.mode == "F" else 65535)).clip(0, 1)
-    narrow = Image.fromarray((levels * 255).round().astype(np.uint8))
+    levels = np.multiply(values, 255 if picture.mode == "F" else 255 / 65535, dtype=np.float32)
+    narrow = Image.fromarray(levels.round(out=levels)).convert("L")
     narrow.info = dict(picture.info)
     if (key := narrow.info.pop("transparency", None)) is not None:
         narrow.putalpha(Image.fromarray(values != key))
@@ -74,8 +76,12 @@ def _transparency(picture: Image.Image) -> Image.Image | None:
     return alpha if np.asarray(alpha).min() < _OPAQUE else None
 
 
+def _plain_rgb(picture: Image.Image) -> Image.Image:
+    return (picture.convert("RGBA") if picture.has_transparency_data else picture).convert("RGB")
+
+
 def _to_srgb(picture: Image.Image, path: Path) -> Image.Image:
-    plain = (picture.convert("RGBA") if picture.has_transparency_data else picture).convert("RGB")
+    plain = _plain_rgb(picture)
     if not (embedded := picture.info.get("icc_profile")):
         return plain
     try:

@@ -36,10 +36,7 @@ def export_concept(
     for each in files:
         prepare_file(each, overwrite=overwrite)
     for each, entries in files.items():
-        try:
-            write_file(each, _serialise(entries, each), overwrite=overwrite)
-        except OSError as error:
-            raise StratypeError(f"Cannot write {each}: {error.strerror}.") from error
+        write_file(each, _serialise(entries, each), overwrite=overwrite)
     if lossy:
         logger.warning(
             "%s has no per-layer vectors, so this is the mean of <%s>'s layers, and loses some of its likeness. "
