@@ -22,7 +22,7 @@ WORDS = """
 BOS, EOS = "<|startoftext|>", "<|endoftext|>"
 
 _BETAS = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear", "steps_offset": 1}
-_DDIM = _BETAS | {"clip_sample": False, "set_alpha_to_one": False}
+_SCHEDULE = _BETAS | {"clip_sample": False, "set_alpha_to_one": False, "skip_prk_steps": True}
 
 _UNETS = {
     "sd15": {"sample_size": 64, "cross_attention_dim": 768},
@@ -88,15 +88,15 @@ def skeleton(name, narrow=True):
                 text_encoder_2=transformers.CLIPTextModelWithProjection(_clip(narrow, 1280, 24, 32, "gelu")),
                 tokenizer=tokenizer(EOS),
                 tokenizer_2=tokenizer("!"),
-                scheduler=diffusers.EulerDiscreteScheduler.from_config(_DDIM, timestep_spacing="leading"),
+                scheduler=diffusers.EulerDiscreteScheduler.from_config(_SCHEDULE, timestep_spacing="leading"),
                 add_watermarker=False,
             )
         if name == "sd21":
             clip, padding = _clip(narrow, 1024, 40, 23, "gelu"), "!"
-            scheduler = diffusers.DDIMScheduler(**_DDIM, prediction_type="v_prediction")
+            scheduler = diffusers.DDIMScheduler.from_config(_SCHEDULE, prediction_type="v_prediction")
         else:
             clip, padding = _clip(narrow, 768, 32, 12, "quick_gelu"), EOS
-            scheduler = diffusers.PNDMScheduler.from_config(_DDIM, skip_prk_steps=True)
+            scheduler = diffusers.PNDMScheduler.from_config(_SCHEDULE)
         return diffusers.StableDiffusionPipeline(
             **parts,
             text_encoder=transformers.CLIPTextModel(clip),

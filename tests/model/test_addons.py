@@ -3,7 +3,8 @@ import pytest
 import torch
 
 from stratype.errors import StratypeError
-from stratype.model.loading import load_controlnet, load_pipeline
+from stratype.model.addons import load_controlnet, load_vae
+from stratype.model.loading import load_pipeline
 from tests import architectures
 from tests.model.originals import save, unet_tensors, vae_tensors
 from tests.model.pictures import assert_same_model
@@ -26,14 +27,19 @@ def with_old_names(tensors):
 
 
 @pytest.mark.parametrize("form", ["folder", "model", "hub", "original file", "diffusers file", "old diffusers file"])
-def test_a_vae_in_any_form_replaces_the_models_own(form, swapped, saved, hub, tmp_path):
+def test_a_vae_loads_from_any_form(form, swapped, saved, hub, tmp_path):
     model, file, state = saved("sd15", seed=1), tmp_path / "vae.safetensors", swapped.vae.state_dict()
     hub.repositories["someone/vae"] = model / "vae"
     files = {"original": vae_tensors(swapped.vae), "diffusers": state, "old": with_old_names(state)}
     if form.endswith("file"):
         save(files[form.split()[0]], file)
     name = {"folder": model / "vae", "model": model, "hub": "someone/vae"}.get(form, file)
-    assert_same_model(load_pipeline(saved("sd15"), device="cpu", vae=str(name)), swapped)
+    loaded = load_vae(str(name), dict(swapped.vae.config), torch.float32).state_dict()
+    assert all(torch.equal(loaded[key], state[key]) for key in state)
+
+
+def test_a_vae_replaces_the_models_own(swapped, saved):
+    assert_same_model(load_pipeline(saved("sd15"), device="cpu", vae=str(saved("sd15", seed=1))), swapped)
 
 
 def test_a_vae_file_keeps_the_models_latent_scale(sdxl, saved, tmp_path):

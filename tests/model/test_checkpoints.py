@@ -1,3 +1,4 @@
+import diffusers
 import pytest
 import torch
 
@@ -99,9 +100,10 @@ def test_without_the_hub_the_error_names_the_way_to_give_a_tokenizer(path):
         load_pipeline(save_outline(path, outline(768, linear=False) | parts))
 
 
-def test_half_precision_ema_copies_and_old_encoder_keys_change_nothing(sd15, path, load):
+def test_half_precision_old_encoder_keys_and_the_litter_of_merges_change_nothing(sd15, path, load):
     tensors = {key.replace("text_model.", ""): tensor.half() for key, tensor in checkpoint_tensors(sd15).items()}
-    save(tensors | {"model_ema.decay": torch.tensor(0.9), "model_ema.diffusion_modelout2bias": torch.ones(4)}, path)
+    litter = ["model_ema.decay", "control_model.input_hint_block.0.bias", "lora_te_text_model_encoder.alpha"]
+    save(tensors | dict.fromkeys(litter, torch.ones(4)), path)
     pipe = load("sd15")
     assert pipe.unet.dtype == torch.float32
     torch.testing.assert_close(draw(pipe), draw(sd15), atol=0.02, rtol=0)
@@ -126,6 +128,7 @@ def test_the_marks_of_a_v_prediction_fine_tune_set_the_scheduler(name, path, loa
     pipe = load(name)
     assert draw(pipe).isfinite().all()
     assert pipe.scheduler.config.prediction_type == "v_prediction"
+    assert diffusers.DDIMScheduler.from_config(pipe.scheduler.config).config.prediction_type == "v_prediction"
     assert pipe.scheduler.timesteps[0] == 999
     assert pipe.scheduler.alphas_cumprod[-1] < 1e-7
 

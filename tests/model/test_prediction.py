@@ -20,6 +20,7 @@ PLAIN_YAML = "model:\n  params:\n    # parameterization: v\n    linear_start: 0.
     [
         ([], {}, None, None),
         (["v_pred"], {}, None, "v_prediction"),
+        (["ztsnr"], {}, None, "v_prediction"),
         (["v_pred"], {"modelspec.prediction_type": "epsilon"}, PLAIN_YAML, "v_prediction"),
         ([], {"modelspec.prediction_type": "v"}, None, "v_prediction"),
         ([], {"modelspec.prediction_type": "epsilon"}, None, "epsilon"),

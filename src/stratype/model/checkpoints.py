@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from diffusers.loaders import single_file_utils as ldm
 from safetensors.torch import load_file
 from torch import Tensor
 
 from stratype.errors import StratypeError
 from stratype.model.families import SD1, SD2, SDXL, Family
 from stratype.model.folders import ModelFolder, check_inputs, class_of, load_tokenizer, unsupported
-from stratype.model.prediction import EPSILON, declared_prediction, with_prediction, with_zero_terminal_snr
+from stratype.model.prediction import EPSILON, VELOCITY, declared_prediction, with_prediction, with_zero_terminal_snr
 from stratype.model.profile import PROFILE_FILE, Profile
 from stratype.model.released import PADDING, released_configs, released_scheduler
 from stratype.model.settings import DEFAULT_MODEL
@@ -32,21 +33,23 @@ _ENCODERS = {
         "text_encoder_2": "conditioner.embedders.1.model.",
     },
 }
+# What a file is, by a key that only its kind has. Relatives have a U-Net like ours, and strangers have none.
+_RELATIVES = {
+    r"^conditioner\.embedders\.0\.model\.": "the SDXL refiner",
+    r"^edm_": "an EDM model, such as Playground 2.5 or CosXL",
+    r"\.time_stack\.": "a video model",
+    r"^embedder\.model\.visual\.": "an unCLIP model",
+}
 _STRANGERS = {
     r"^lora_|\.lora[._]": "a LoRA, which goes after --lora",
     r"double_blocks\.0\.|single_transformer_blocks\.0\.": "a Flux model",
     r"joint_blocks\.0\.|^context_embedder\.": "an SD 3 model",
     r"clip_txt_mapper\.|effnet_mapper\.": "a Stable Cascade model",
-    r"^conditioner\.embedders\.0\.model\.": "the SDXL refiner",
-    r"^edm_": "an EDM model, such as Playground 2.5 or CosXL",
-    r"\.time_stack\.": "a video model",
-    r"^embedder\.model\.visual\.": "an unCLIP model",
     r"input_hint_block\.|^controlnet_": "a ControlNet",
     r"^decoder\.conv_in\.": "a VAE, which goes after --vae",
     r"^(emb_params|clip_[lg])$": "a concept, which goes after --concept",
     r"^down_blocks\.0\.": "one part of a diffusers folder, which must be named as a whole",
 }
-"""What a file is, by a key that only its kind has."""
 
 
 class Checkpoint:
@@ -59,7 +62,8 @@ class Checkpoint:
         self.configs = template.configs if template else released_configs(self.family, prediction)
         self._check_configs()
         scheduler = with_prediction(template.scheduler if template else released_scheduler(self.family), prediction)
-        self.scheduler = with_zero_terminal_snr(scheduler) if "ztsnr" in self.header.shapes else scheduler
+        ends_in_noise = "ztsnr" in self.header.shapes and prediction == VELOCITY
+        self.scheduler = with_zero_terminal_snr(scheduler) if ends_in_noise else scheduler
         profile = path.with_suffix(f".{PROFILE_FILE}")
         self.profile = Profile.read(profile) if profile.is_file() else Profile()
 
@@ -78,16 +82,16 @@ class Checkpoint:
         return loaded
 
     def _family(self) -> Family:
-        for pattern, what in _STRANGERS.items():
-            if self.header.find(pattern) is not None:
-                raise unsupported(str(self.path), what)
-        shapes = self.header.shapes
-        first, projection = (
-            shapes.get(f"{_UNET}{key}.weight", ()) for key in ("input_blocks.0.0", "middle_block.1.proj_in")
-        )
+        name, shapes = str(self.path), self.header.shapes
+        first = shapes.get(f"{_UNET}input_blocks.0.0.weight", ())
+        projection = shapes.get(f"{_UNET}middle_block.1.proj_in.weight", ())
         if len(first) != 4 or not projection:
-            raise unsupported(str(self.path), "not a checkpoint with a Stable Diffusion U-Net")
-        check_inputs(str(self.path), first[1])
+            raise unsupported(
+                name, self.header.recognise(_STRANGERS) or "not a checkpoint with a Stable Diffusion U-Net"
+            )
+        if relative := self.header.recognise(_RELATIVES):
+            raise unsupported(name, relative)
+        check_inputs(name, first[1])
         if f"{_UNET}label_emb.0.0.weight" in shapes:
             return SDXL
         return SD2 if len(projection) == 2 else SD1
@@ -103,8 +107,8 @@ class Checkpoint:
 
     def _check_configs(self) -> None:
         if self.template and self.template.family is not self.family:
-            titles = self.family.title, self.template.family.title
-            raise StratypeError(f"{self.path} is an {titles[0]} model, and --config names an {titles[1]} one.")
+            own, other = self.family.title, self.template.family.title
+            raise StratypeError(f"{self.path} is an {own} model, and --config names an {other} one.")
         context = self.header.find(rf"^{_UNET}.*attn2\.to_k\.weight") or (0,)
         if context[-1] != (expected := self.configs["unet"].get("cross_attention_dim")):
             raise StratypeError(
@@ -121,8 +125,6 @@ class Checkpoint:
 
 def rename(tensors: dict[str, Tensor], prefix: str, model: Any, what: str) -> dict[str, Tensor]:
     """The tensors under `prefix`, from their original keys to those of `model`."""
-    from diffusers.loaders import single_file_utils as ldm  # Takes seconds, which folders need not pay.
-
     own = {key.removeprefix(prefix): tensor for key, tensor in tensors.items() if key.startswith(prefix)}
     renamed: dict[str, Tensor]
     try:

@@ -36,9 +36,8 @@ class Lora:
         """Check `FILE[:WEIGHT]` from the file's header alone."""
         name, weight = split_weight(text)
         header = Header.read(path := locate_file(name, "LoRA"))
-        for pattern, what in _UNSUPPORTED.items():
-            if header.find(pattern) is not None:
-                raise StratypeError(f"{path} is {what}. Stratype merges plain LoRAs for SD 1, SD 2 and SDXL.")
+        if what := header.recognise(_UNSUPPORTED):
+            raise StratypeError(f"{path} is {what}. Stratype merges plain LoRAs for SD 1, SD 2 and SDXL.")
         if not header.find(_DOWN):
             raise StratypeError(f"{path} is not a LoRA: it holds no low-rank matrices.")
         return cls(path, weight, header)

@@ -23,7 +23,9 @@ _SPELLINGS = {"eps": EPSILON, "epsilon": EPSILON, "v": VELOCITY, "v_prediction":
 def declared_prediction(path: Path, header: Header) -> str | None:
     """What a checkpoint says of itself. Tools write `epsilon` by default, so any sign of velocity outweighs it."""
     claims = [header.metadata.get(key) for key in ("modelspec.prediction_type", "modelspec.predict_key")]
-    if "v_pred" in header.shapes or header.metadata.get("modelspec.architecture", "").endswith("768-v"):
+    if header.shapes.keys() & {"v_pred", "ztsnr"} or header.metadata.get("modelspec.architecture", "").endswith(
+        "768-v"
+    ):
         claims.append("v")
     if (yaml := path.with_suffix(".yaml")).is_file():
         match = re.search(r"^[ \t]*parameterization:[ \t\"']*(\w+)", _read_text(yaml), re.MULTILINE)
@@ -39,7 +41,7 @@ def with_prediction(scheduler: Any, prediction: str) -> Any:
 
 
 def with_zero_terminal_snr(scheduler: Any) -> Any:
-    """Lin et al. 2023, sections 3.1 and 3.3: end at pure noise, and start sampling there. PNDM can do neither."""
+    """Zero terminal SNR (Lin et al. 2023): the last timestep is pure noise, and sampling starts there."""
     return diffusers.EulerDiscreteScheduler.from_config(
         scheduler.config, rescale_betas_zero_snr=True, timestep_spacing="trailing"
     )

@@ -4,7 +4,7 @@ from typing import Any
 
 import diffusers
 
-from stratype.model.families import SD1, SD2, Family
+from stratype.model.families import SD1, SD2, SDXL, Family
 from stratype.model.sources import Config
 
 _END = "<|endoftext|>"
@@ -59,7 +59,7 @@ def released_scheduler(family: Family) -> Any:
     name = {"sd1": "PNDMScheduler", "sd2": "DDIMScheduler", "sdxl": "EulerDiscreteScheduler"}[family.name]
     betas = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear"}
     steps = {"steps_offset": 1, "skip_prk_steps": True, "set_alpha_to_one": False, "clip_sample": False}
-    spacing = {} if family in (SD1, SD2) else {"timestep_spacing": "leading"}
+    spacing = {"timestep_spacing": "leading"} if family is SDXL else {}
     return getattr(diffusers, name).from_config(betas | steps | spacing)
 
 

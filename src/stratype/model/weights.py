@@ -47,6 +47,10 @@ class Header:
         """The shape of the first tensor whose key holds a match for the regular expression."""
         return next((shape for key, shape in self.shapes.items() if re.search(pattern, key)), None)
 
+    def recognise(self, kinds: Mapping[str, str]) -> str | None:
+        """The first of `kinds` whose regular expression is found in a key."""
+        return next((kind for pattern, kind in kinds.items() if self.find(pattern) is not None), None)
+
 
 def weight_files(folder: Folder, part: str, dtype: torch.dtype) -> list[str]:
     """The files to load a part from. Its fp16 variant serves if it is all there is, or saves a download at no loss."""
