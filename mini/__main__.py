@@ -1,0 +1,53 @@
+"""`python -m mini train RUN` makes the model, and `python -m mini measure RUN` holds it to its targets."""
+
+import logging
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import torch
+import typer
+
+from mini import recipe
+from mini.training import Machine
+from stratype.errors import StratypeError
+from stratype.model.devices import choose_device
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+Run = Annotated[Path, typer.Argument(help="The folder that holds the run's checkpoints and its model.")]
+Device = Annotated[Literal["cpu", "cuda"], typer.Option(help="Where to compute.")]
+_BEST: Literal["cpu", "cuda"] = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+@app.command()
+def train(
+    run: Run,
+    plan: Annotated[Literal["cpu", "gpu"], typer.Option(help="How much the denoiser trains.")] = "cpu",
+    until: Annotated[int | None, typer.Option(min=0, help="Pause at this denoiser step, and export a draft.")] = None,
+    device: Device = _BEST,
+    workers: Annotated[int, typer.Option(min=0, help="Processes that draw pictures. A GPU needs a dozen.")] = 0,
+) -> None:
+    """Train the model, or go on from where RUN stopped, and export it to RUN/model."""
+    print(recipe.make(recipe.PLANS[plan], run, Machine(choose_device(device).type, workers), until))
+
+
+@app.command()
+def measure(
+    run: Run,
+    count: Annotated[int, typer.Option(min=1, help="Pictures a figure. The judge is tried on ten times more.")] = 200,
+    device: Device = _BEST,
+) -> None:
+    """Measure RUN's judge and model against their targets."""
+    for figure in recipe.measure(run, device, count):
+        print(figure, flush=True)
+
+
+if __name__ == "__main__":
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%X")
+    logging.getLogger("mini").setLevel(logging.INFO)
+    torch.set_flush_denormal(True)  # Gradients that fade into denormals slow a CPU down.
+    try:
+        app(prog_name="python -m mini")
+    except StratypeError as error:
+        sys.exit(f"Error: {error}")

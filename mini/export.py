@@ -1,0 +1,73 @@
+"""Writes the model as a stock diffusers folder, with the defaults that Stratype reads beside it."""
+
+import json
+import logging
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import torch
+
+from mini.judge import Judge
+from mini.trials import Trial, draw, mixed_trials, share_right, verdicts
+from mini.vocabulary import WORDS
+from stratype.generation.sheets import Cell, Row, draw_sheet
+from stratype.model.profile import PROFILE_FILE, Profile
+
+log = logging.getLogger(__name__)
+
+STEPS, GUIDANCE = 20, 3.0
+
+SPLITS = (
+    "IN08-OUT03",
+    "IN07-OUT05",
+    "IN07-OUT06",
+    "IN07-OUT07",
+    "IN07-OUT08",
+    "IN04-OUT06",
+    "IN04-OUT08",
+    "IN04-OUT09",
+)
+"""Candidates for the `shape` group, growing outwards from the P+ paper's own."""
+
+SHOWCASE = (
+    "a red striped cat on the beach", "a rocket in space", "a pink dotted elephant in a meadow",
+    "a yellow fish under the sea", "a blue checkered house in the snow", "a green cactus in the desert",
+    "a purple outlined butterfly on a table", "a white ghost in the city", "an orange car in a studio",
+    "a thing on a table", 'a blue sign that says "A" in a meadow', 'a red sign that says "OPEN" on the beach',
+)  # fmt: skip
+
+
+def export(pipe: Any, folder: Path) -> None:
+    """Weights are stored in fp16, which is how `pipe` is left."""
+    for part in (pipe.vae, pipe.text_encoder, pipe.unet):
+        part.to("cpu", torch.float16, memory_format=torch.contiguous_format)
+    pipe.save_pretrained(folder)
+    write_profile(folder, groups={})
+    card = Path(__file__).with_name("card.md").read_text(encoding="utf-8")
+    (folder / "README.md").write_text(card.format(words=", ".join(WORDS)), encoding="utf-8")
+
+
+def write_profile(folder: Path, groups: Mapping[str, str]) -> None:
+    captions = {"subject": ["a {}", "a photo of a {}", "{}"], "style": ["a {} thing", "a photo of a {} thing"]}
+    profile = Profile(STEPS, GUIDANCE, groups=groups, learning_rate=0.02, learning_steps=150, captions=captions)
+    (folder / PROFILE_FILE).write_text(json.dumps(asdict(profile), indent=2) + "\n", encoding="utf-8")
+
+
+def find_shape_layers(pipe: Any, judge: Judge, pairs: int) -> str:
+    """The split that most often takes the object from one prompt, and the colour and texture from the other."""
+    trials = list(mixed_trials(Random("split"), pairs))
+    expected, scores = [trial.expected for trial in trials], {}
+    for split in SPLITS:
+        seen = verdicts(judge, draw(pipe, trials, seed=10_000, shape=split))
+        parts = {key: share_right(expected, seen, key) for key in ("object", "colour", "texture")}
+        scores[split] = share_right(expected, seen, *parts), sum(parts.values())
+        log.info("shape = %s: %s", split, ", ".join(f"{key} {share:.0%}" for key, share in parts.items()))
+    return max(scores, key=scores.__getitem__)
+
+
+def write_showcase(pipe: Any, path: Path) -> None:
+    cells = list(map(Cell, draw(pipe, [Trial(prompt) for prompt in SHOWCASE], seed=0), SHOWCASE))
+    draw_sheet("mini", [Row("", "", cells[start : start + 6]) for start in range(0, len(cells), 6)]).save(path)

@@ -1,0 +1,129 @@
+"""The one training loop. A step draws from the seed and its own number, so a resumed run equals an unbroken one."""
+
+import io
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from random import Random
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+
+from mini.muon import Muon
+from mini.world.canvas import Array
+from stratype.errors import StratypeError
+from stratype.storage import write_file
+
+log = logging.getLogger(__name__)
+
+SAVE_EVERY = 100
+_OUTER_LAYERS = ("conv_in", "conv_out", "quant_conv", "embeddings", "head")
+
+Batch = tuple[Tensor, ...]
+Lesson = Callable[[Random, int, float], Batch]
+"""Draws a batch, given a generator, the batch's size and the run's progress from 0 to 1."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    batch: int
+    rate: float
+    seed: int = 0
+
+    def rate_at(self, step: int) -> float:
+        """Warm up, hold, then fall to nothing over the second half, which makes an average of weights needless."""
+        return self.rate * min((step + 1) / 40, 1, 2 * (1 - step / self.steps))
+
+
+@dataclass(frozen=True)
+class Machine:
+    device: str = "cpu"
+    workers: int = 0
+    """Processes that draw pictures ahead of the training one. They never change the result."""
+
+    def autocast(self) -> torch.autocast:
+        """bf16 where the hardware has it. Emulated, it is far slower than fp32."""
+        if self.device == "cpu":
+            return torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported())
+        return torch.autocast("cuda", torch.bfloat16, enabled=torch.cuda.is_bf16_supported(including_emulation=False))
+
+
+def pixels(pictures: Sequence[Array]) -> Tensor:
+    """Pictures as the models take them: `[n, 3, h, w]` in [-1, 1]."""
+    return torch.from_numpy(np.stack(pictures)).float().permute(0, 3, 1, 2) * 2 - 1
+
+
+def train(
+    model: nn.Module, lesson: Lesson, schedule: Schedule, path: Path, machine: Machine, until: int | None = None
+) -> int:
+    """Bring `model` from the checkpoint at `path` to the last step, or to step `until`, and return the steps done.
+
+    The model's `forward` takes a batch and gives its loss. It is left frozen.
+    """
+    model.to(machine.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    optimisers = _optimisers(model)
+    done = _restore(path, schedule, model, optimisers)
+    steps = range(done, schedule.steps if until is None else min(until, schedule.steps))
+    draw = partial(_draw, lesson, schedule)
+    batches = DataLoader(steps, batch_size=None, collate_fn=draw, num_workers=machine.workers)  # type: ignore[arg-type, var-annotated]
+    losses, clock = [], time.process_time()
+    for step, batch in zip(steps, batches, strict=True):
+        torch.manual_seed(Random(f"noise {schedule.seed} {step}").getrandbits(32))
+        with machine.autocast():
+            loss = model(*(tensor.to(machine.device) for tensor in batch))
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0, error_if_nonfinite=True)
+        for optimiser in optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = schedule.rate_at(step)
+            with machine.autocast():  # For Muon's matrix products. The weights and all state stay in fp32.
+                optimiser.step()
+            optimiser.zero_grad()
+        losses.append(loss.item())
+        if (done := step + 1) % SAVE_EVERY == 0 or done == steps.stop:
+            _save(path, schedule, done, model, optimisers)
+            pace = (time.process_time() - clock) / len(losses)
+            log.info("%s %d/%d: loss %.4f, %.2f CPU s a step", path.stem, done, schedule.steps, np.mean(losses), pace)
+            losses, clock = [], time.process_time()
+    model.eval().requires_grad_(False)
+    return done
+
+
+def _draw(lesson: Lesson, schedule: Schedule, step: int) -> Batch:
+    return lesson(Random(f"lesson {schedule.seed} {step}"), schedule.batch, step / schedule.steps)
+
+
+def _optimisers(model: nn.Module) -> list[torch.optim.Optimizer]:
+    hidden: list[Tensor] = []
+    others: list[Tensor] = []
+    for name, weight in model.named_parameters():
+        if weight.requires_grad:
+            is_hidden = weight.ndim > 1 and not any(layer in name for layer in _OUTER_LAYERS)
+            (hidden if is_hidden else others).append(weight)
+    return [Muon(hidden), torch.optim.Adam(others, betas=(0.9, 0.99))]
+
+
+def _save(path: Path, schedule: Schedule, done: int, model: nn.Module, optimisers: list[torch.optim.Optimizer]) -> None:
+    states = [optimiser.state_dict() for optimiser in optimisers]
+    buffer = io.BytesIO()
+    torch.save({"schedule": asdict(schedule), "done": done, "model": model.state_dict(), "optimisers": states}, buffer)
+    write_file(path, buffer.getvalue(), overwrite=True)
+
+
+def _restore(path: Path, schedule: Schedule, model: nn.Module, optimisers: list[torch.optim.Optimizer]) -> int:
+    """Load the checkpoint, if there is one, and return the number of steps that it has done."""
+    if not path.exists():
+        return 0
+    checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    if (begun := Schedule(**checkpoint["schedule"])) != schedule:
+        raise StratypeError(f"{path} was begun with {begun}, not {schedule}. Use its plan, or move the file away.")
+    model.load_state_dict(checkpoint["model"])
+    for optimiser, state in zip(optimisers, checkpoint["optimisers"], strict=True):
+        optimiser.load_state_dict(state)
+    return int(checkpoint["done"])

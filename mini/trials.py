@@ -1,0 +1,76 @@
+"""Pictures drawn through Stratype's own interface, each beside what the judge should see in it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any
+
+import torch
+from PIL import Image
+
+import stratype
+from mini.judge import ANSWERS, Judge, Labels
+from mini.training import pixels
+from mini.world.canvas import to_array
+from mini.world.places import PLACES
+from mini.world.subjects import OBJECTS
+from stratype.model.model import Model
+
+BATCH = 8
+
+
+@dataclass(frozen=True)
+class Trial:
+    prompt: str
+    expected: Labels = field(default_factory=dict)
+    look: str | None = None
+    """The prompt for the `look` layers, if they have one of their own."""
+
+
+def plain_trials(rng: Random, count: int) -> Iterator[Trial]:
+    """Prompts that name an object, a colour, a texture and a place."""
+    for _ in range(count):
+        labels = {key: rng.choice(list(OBJECTS if key == "object" else answers)) for key, answers in ANSWERS.items()}
+        yield Trial(_prompt(labels), labels)
+
+
+def mixed_trials(rng: Random, count: int) -> Iterator[Trial]:
+    """One prompt's object with another's look. The two share their place, and differ in all else."""
+    for _ in range(count):
+        place = rng.choice(list(PLACES))
+        nouns, colours, textures = (
+            rng.sample(list(each), 2) for each in (OBJECTS, ANSWERS["colour"], ANSWERS["texture"])
+        )
+        shape, look = ({"object": nouns[i], "colour": colours[i], "texture": textures[i]} for i in range(2))
+        yield Trial(_prompt(shape | {"place": place}), look | {"object": nouns[0]}, _prompt(look | {"place": place}))
+
+
+def draw(
+    pipe: Any, trials: Sequence[Trial], seed: int, shape: str = "shape", concepts: Sequence[stratype.Concept] = ()
+) -> list[Image.Image]:
+    """Picture i has the seed `seed + i`. Where a trial has two prompts, `shape` selects the layers of its first."""
+    model, images = Model(pipe), []
+    look = ",".join(name for name in model.layers.names if name not in model.layers.select(shape))
+    for start in range(0, len(trials), BATCH):
+        batch = trials[start : start + BATCH]
+        prompts, looks = [trial.prompt for trial in batch], [trial.look or trial.prompt for trial in batch]
+        used = [concept for concept in concepts if f"<{concept.name}>" in " ".join(prompts + looks)]
+        generators = [torch.Generator().manual_seed(seed + start + i) for i in range(len(batch))]
+        with stratype.steer(pipe, prompts, layers={look: looks} if looks != prompts else {}, concepts=used) as inputs:
+            options = {"num_inference_steps": model.steps, "guidance_scale": model.guidance}
+            images += pipe(**inputs, **options, generator=generators).images
+    return images
+
+
+def verdicts(judge: Judge, images: Sequence[Image.Image], objects: Sequence[str] = ANSWERS["object"]) -> list[Labels]:
+    return judge.read(pixels([to_array(image) for image in images]), objects)
+
+
+def share_right(expected: Sequence[Labels], seen: Sequence[Labels], *keys: str) -> float:
+    """Of the pictures that have a label for each of `keys`, the share in which the judge saw them all."""
+    pairs = [(want, got) for want, got in zip(expected, seen, strict=True) if all(want[key] for key in keys)]
+    return sum(all(want[key] == got[key] for key in keys) for want, got in pairs) / len(pairs)
+
+
+def _prompt(labels: Mapping[str, str]) -> str:
+    return "a {colour} {texture} {object} ".format_map(labels) + PLACES[labels["place"]].phrase

@@ -1,0 +1,92 @@
+"""The whole recipe, with a narrow U-Net and two steps a stage."""
+
+from random import Random
+
+import pytest
+import torch
+from diffusers import StableDiffusionPipeline
+
+from mini import export, recipe
+from mini.autoencoder import AutoencoderLoss
+from mini.denoiser import DenoiserLoss, train_denoiser
+from mini.judge import load_judge
+from mini.targets import Figure, measure_judge, measure_mixing, measure_prompts, measure_subjects
+from mini.training import Machine, Schedule
+from mini.trials import mixed_trials, share_right
+from stratype.errors import StratypeError
+from stratype.model.model import Model
+
+BRIEF = Schedule(steps=2, batch=2, rate=1e-3)
+TINY = recipe.Plan(BRIEF, BRIEF, BRIEF, channels=(8, 8, 8, 8), split_pairs=1)
+
+
+@pytest.fixture(scope="module")
+def run(fonts, tmp_path_factory):
+    run = tmp_path_factory.mktemp("run")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(export, "STEPS", 1)
+        patch.setattr(export, "SPLITS", export.SPLITS[1:3])
+        patch.setattr(export, "SHOWCASE", export.SHOWCASE[:1])
+        recipe.make(TINY, run, Machine())
+    return run
+
+
+@pytest.fixture(scope="module")
+def pipe(run):
+    return StableDiffusionPipeline.from_pretrained(run / "model", dtype=torch.float32)
+
+
+def test_the_export_is_a_stock_pipeline_that_runs_any_prompt(pipe):
+    assert pipe("ein Einhorn 🦄 " * 20, num_inference_steps=1).images[0].size == (96, 96)
+
+
+def test_it_has_sixteen_layers_on_four_levels_and_a_measured_shape_group(pipe):
+    model = Model(pipe)
+    assert len(model.layers.blocks) == 16
+    assert {layer.level for layer in model.layers.blocks} == {0, 1, 2, 3}
+    assert model.profile.groups["shape"] in export.SPLITS
+
+
+def test_the_full_size_model_fits_in_25_megabytes(fonts):
+    model = DenoiserLoss(AutoencoderLoss().vae, recipe.PLANS["cpu"].channels)
+    assert 2 * sum(weight.numel() for weight in model.parameters()) < 24e6
+
+
+def test_a_paused_denoiser_resumes_to_the_weights_of_an_unbroken_one(run, tmp_path):
+    vae = recipe.train_autoencoder(BRIEF, run, Machine())
+    for until in (1, None):
+        train_denoiser(vae, TINY.channels, BRIEF, tmp_path, Machine(), until)
+    resumed, unbroken = (torch.load(folder / "denoiser.pt")["model"] for folder in (tmp_path, run))
+    torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
+
+
+def test_an_untrained_model_and_judge_miss_their_targets(run, pipe):
+    judge = load_judge(run)
+    results = [
+        *measure_judge(judge, 20),
+        *measure_prompts(pipe, judge, 4),
+        *measure_mixing(pipe, judge, 2),
+        *measure_subjects(pipe, judge, 2, steps=1, batch_size=1),
+    ]
+    shares = [result for result in results if isinstance(result, Figure) and not result.in_seconds]
+    assert len(shares) == 11
+    assert all(str(share).endswith("MISSED") for share in shares)
+
+
+def test_a_mixed_trial_cannot_be_passed_by_either_prompt_alone():
+    for trial in mixed_trials(Random(0), 50):
+        shape, look, want = set(trial.prompt.split()), set(trial.look.split()), trial.expected
+        assert want["object"] in shape - look
+        assert {want["colour"], want["texture"]} <= look - shape
+
+
+def test_a_share_needs_every_key_right_and_skips_pictures_with_no_label():
+    expected = [{"object": "cat", "colour": colour} for colour in ("red", "blue", None)]
+    seen = [{"object": "cat", "colour": "red"}] * 3
+    assert share_right(expected, seen, "object") == 1
+    assert share_right(expected, seen, "object", "colour") == 0.5
+
+
+def test_measuring_before_training_says_what_to_run(tmp_path):
+    with pytest.raises(StratypeError, match="python -m mini train"):
+        load_judge(tmp_path)
