@@ -1,7 +1,6 @@
 import hypothesis
 import pytest
 
-
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 

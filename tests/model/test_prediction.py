@@ -1,5 +1,7 @@
+from contextlib import nullcontext
 from pathlib import Path
 
+import diffusers
 import pytest
 import torch
 
@@ -43,7 +45,7 @@ def test_any_other_prediction_is_refused():
 
 @pytest.mark.parametrize("actual", ["epsilon", "v_prediction"])
 @pytest.mark.parametrize("taken", ["epsilon", "v_prediction"])
-def test_a_trained_u_net_gives_away_what_it_predicts(actual, taken, caplog):
+def test_a_trained_u_net_gives_away_what_it_predicts(actual, taken):
     pipe = load_pipeline("mini", device="cpu")
     own = NoiseLevel.at(pipe.scheduler, torch.tensor(999))
     twin = NoiseLevel(own.signal, own.noise, predicts_velocity=actual == "v_prediction")
@@ -54,11 +56,16 @@ def test_a_trained_u_net_gives_away_what_it_predicts(actual, taken, caplog):
 
     pipe.unet.register_forward_hook(restate)
     pipe.scheduler = with_prediction(pipe.scheduler, taken)
-    check_prediction(Model(pipe), "mini")
-    assert (f"pass --prediction {actual}" in caplog.text) == (taken != actual)
+    with nullcontext() if taken == actual else pytest.raises(StratypeError, match=f"Pass --prediction {actual}"):
+        check_prediction(Model(pipe), "mini")
 
 
-def test_loading_a_single_file_checks_its_behaviour(sd15, saved, tmp_path, caplog):
-    path = save(checkpoint_tensors(sd15), tmp_path / "untrained.safetensors")
-    load_pipeline(path, config=str(saved("sd15")), device="cpu")
-    assert "is loaded as epsilon, and does not behave so" in caplog.text
+def test_a_v_prediction_file_that_does_not_say_so_is_caught_by_its_behaviour(mini, sd15, tmp_path):
+    mini = diffusers.StableDiffusionPipeline(**mini.components | {"vae": sd15.vae})  # One with SD's four levels.
+    mini.save_pretrained(config := tmp_path / "config")
+    with_prediction(mini.scheduler, "epsilon").save_pretrained(config / "scheduler")
+    path = save(checkpoint_tensors(mini), tmp_path / "unmarked.safetensors")
+    with pytest.raises(StratypeError, match="Pass --prediction v_prediction"):
+        load_pipeline(path, config=str(config), device="cpu")
+    pipe = load_pipeline(path, config=str(config), device="cpu", prediction="v_prediction")
+    assert pipe.scheduler.config.prediction_type == "v_prediction"

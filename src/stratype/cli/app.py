@@ -1,6 +1,7 @@
 """The `stratype` command. Results go to standard output, and messages and progress to standard error."""
 
 import logging
+import os
 import signal
 import sys
 from importlib.metadata import version
@@ -15,6 +16,8 @@ from stratype.cli.layers import layers
 from stratype.cli.learn import learn
 from stratype.cli.mix import mix
 from stratype.errors import StratypeError
+
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")  # torch's words, by device.
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -52,6 +55,8 @@ def main() -> None:
     logger.addHandler(_Messages())
     logger.setLevel(logging.INFO)
     logger.propagate = False
+    for library in ("DIFFUSERS", "TRANSFORMERS"):  # Their warnings are advice to programmers.
+        os.environ.setdefault(f"{library}_VERBOSITY", "error")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Unwind, so that checkpoints are saved.
     try:
         app(prog_name="stratype")
@@ -63,6 +68,3 @@ def main() -> None:
         if not isinstance(error, MemoryError) and not any(sign in str(error) for sign in _OUT_OF_MEMORY):
             raise
         sys.exit("Error: Out of memory. Try a smaller picture or --batch-size, or --pass-size 1 when learning.")
-
-
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")  # torch's words, by device.

@@ -32,7 +32,8 @@ def generate(
         list[str] | None, typer.Option(metavar="[NAME=]FILE[:STRENGTH]", help="A concept or embedding to load.")
     ] = None,
     text: Annotated[
-        list[str] | None, typer.Option(help=r"Words to letter, instead of those in the prompt. \n starts a new line.")
+        list[str] | None,
+        typer.Option(metavar="WORDS", help=r"Words to letter, instead of those in the prompt. \n starts a new line."),
     ] = None,
     no_text: Annotated[bool, typer.Option("--no-text", help="Letter nothing.")] = False,
     verify: Annotated[bool, typer.Option("--verify", help="Read the text back, and retry if it is wrong.")] = False,
@@ -59,7 +60,7 @@ def generate(
     if image or mask:
         from stratype.pixels import open_mask, open_picture
 
-        picture, stencil = image and open_picture(image), mask and open_mask(mask)
+        picture, stencil = open_picture(image) if image else None, open_mask(mask) if mask else None
     request = Request(
         prompts=read_prompts(prompts) if prompts else [prompt or ""],
         layers=[read_layer(argument) for argument in layer or ()],

@@ -51,8 +51,13 @@ def typed(context: typer.Context, name: str, settings: Settings) -> dict[str, An
 def _option(group: str, field: dataclasses.Field[Any]) -> inspect.Parameter:
     kind, default = (list[str] | None, None) if get_origin(field.type) is tuple else (field.type, field.default)
     flags = field.metadata["flag"].split() or [f"--{field.name.replace('_', '-')}"]
+    metavar = "TEXT" if get_origin(field.type) is tuple else None
     option = typer.Option(
-        *flags, help=field.metadata["help"], envvar=_VARIABLES.get(field.name), show_default=bool(default)
+        *flags,
+        help=field.metadata["help"],
+        envvar=_VARIABLES.get(field.name),
+        show_default=bool(default),
+        metavar=metavar,
     )
     annotation = Annotated[kind, option]  # type: ignore[valid-type]
     return inspect.Parameter(

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 import typer
@@ -22,7 +23,7 @@ from stratype.model.devices import choose_device
 from stratype.model.loading import describe, identify, load_pipeline
 from stratype.model.model import Model
 from stratype.model.settings import Loading
-from stratype.storage import claimed, prepare_file
+from stratype.storage import claimed, prepare_file, prepare_folder
 
 _PREVIEWS_A_RUN, _PREVIEW_GAP, _PREVIEW_STEPS = 10, 25, 20
 
@@ -47,6 +48,8 @@ def run_training(
     prepare_file(out, overwrite=overwrite)
     if out.suffix != ".safetensors":
         raise StratypeError(f"A concept is a .safetensors file, not {out}. `stratype convert` writes other formats.")
+    if previews:
+        prepare_folder(out.with_suffix(".previews"))
     weights = identify(loading)
     parts = [weights.model, weights.vae, *(lora for lora, _ in weights.loras)]
     checkpoint = lesson.checkpoint(out.with_suffix(".checkpoint"), "+".join(part.hash for part in parts if part))
@@ -97,7 +100,7 @@ class _Display:
     def _preview(self, folder: Path, progress: Progress) -> None:
         prompt, size = self.lesson.captions[0][0].source, self.lesson.size
         steps = min(self.model.steps, _PREVIEW_STEPS)
-        options = {"seed": 0, "count": 2, "steps": steps, "width": size, "height": size, "plain": True}
+        options: dict[str, Any] = {"seed": 0, "count": 2, "steps": steps, "width": size, "height": size, "plain": True}
         pictures = generate(self.model.pipe, prompt, concepts=[progress.concept], text=None, **options)
         row = Row(
             f"Step {progress.step}",

@@ -36,7 +36,7 @@ class Density:
         self.table = torch.stack(columns, dim=1) - (len(words) * bandwidth * math.sqrt(2 * math.pi)).log()
 
     def log_density(self, vectors: Tensor) -> Tensor:
-        """`log p` of each element of `[..., width]`. Beyond the table its last slope goes on, so the pull never stops."""
+        """`log p` of each element of `[..., width]`. Past the table its last slope goes on, so the pull stays."""
         cell, fraction = self._locate(vectors.reshape(-1, vectors.shape[-1]))
         return torch.lerp(self.table.gather(0, cell), self.table.gather(0, cell + 1), fraction).view_as(vectors)
 

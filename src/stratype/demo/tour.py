@@ -14,7 +14,7 @@ from stratype.demo.subjects import hourglass, mushroom, photograph
 from stratype.generation.drawing import generate
 from stratype.generation.mixing import mix
 from stratype.generation.sheets import Cell, Row, draw_sheet
-from stratype.inversion.learning import learn
+from stratype.inversion.learning import Progress, learn
 from stratype.model.loading import load_pipeline
 from stratype.model.model import Pipeline
 from stratype.model.settings import MINI
@@ -31,8 +31,8 @@ def draw_tour() -> Image.Image:
     return draw_sheet(
         "Stratype steers a frozen diffusion model from the inside",
         rows,
-        "The model is mini, a 64-pixel miniature of Stable Diffusion that knows a few flat shapes, colours and capitals. "
-        "Its weights never change. Every picture here was made in this run.",
+        "The model is mini, a 64-pixel miniature of Stable Diffusion that knows a few flat shapes, colours and "
+        "capitals. Its weights never change. Every picture here was made in this run.",
     )
 
 
@@ -53,14 +53,14 @@ def _layers(pipe: Pipeline) -> Row:
 def _learning(pipe: Pipeline, name: str, outline: Image.Image, colour: tuple[int, int, int]) -> tuple[Concept, Row]:
     with tempfile.TemporaryDirectory() as scratch, tqdm(desc=f"Learning <{name}>", unit="step") as bar:
 
-        def show(progress: Any) -> None:
+        def show(progress: Progress) -> None:
             bar.total = progress.steps
             bar.update(progress.step - bar.n)
 
         photos = photograph(outline, colour, folder := Path(scratch) / name)
         concept = learn(pipe, folder, name=name, like="*", on_progress=show)
     cells = [Cell(photo, "given: one of five photos") for photo in photos[:2]]
-    cells += _cells(pipe, [f"a {name} on white"], label="before learning: ")
+    cells += _cells(pipe, ["a * on white"], label="before learning, from its word for any subject: ")
     cells += _cells(pipe, [f"a <{name}> on {ground}" for ground in ("orange", "purple", "white")], concepts=[concept])
     note = (
         "The model has never seen one. We learn a word for it in each layer (XTI), then use that word in new prompts."
@@ -88,7 +88,7 @@ def _mixing(pipe: Pipeline, first: Concept, second: Concept) -> Row:
 def _lettering(pipe: Pipeline, concept: Concept) -> list[Row]:
     logger.info("Lettering.")
     prompts = ["the red letter 7 on white", "the white letter & on blue", "the black letter 4 on yellow"]
-    prompts += ["the yellow word SUN on purple", "the white word OK on green"]
+    prompts += ["the yellow word SUN on purple", "the white word BOX on green"]
     rows = []
     for text, heading, note in (
         (None, "Text, unaided", "The model garbles words, and has never seen a digit or a symbol."),

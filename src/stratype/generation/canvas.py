@@ -9,9 +9,8 @@ from PIL import Image, ImageOps
 
 from stratype.errors import StratypeError
 from stratype.generation.request import Request
+from stratype.lettering.outlines import Box
 from stratype.settings import MAX_SIDE
-
-Box = tuple[float, float, float, float]
 
 logger = logging.getLogger(__name__)
 

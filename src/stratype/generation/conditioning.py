@@ -28,8 +28,8 @@ class Conditioning:
         self.model, self.scripts = model, scripts
         self._selectors = [Selector.parse(selector) for selector, _ in scripts[0].layers]
         self._claims = [model.layers.resolve(selector) for selector in self._selectors]
-        self._negatives = [script.negative or _EMPTY for script in scripts]
-        self._zero_negative = scripts[0].negative is None and model.pipe.config.get("force_zeros_for_empty_prompt")
+        zeroed = scripts[0].negative is None and model.pipe.config.get("force_zeros_for_empty_prompt")  # As SDXL does.
+        self._negatives = [] if zeroed else [script.negative or _EMPTY for script in scripts]
         self._vectors = {concept.name: vectors_of(model, concept) for concept in concepts}
         self._prompts = [prompt for script in scripts for prompt in script.prompts] + self._negatives
         self._encoded = encode(model, self._prompts, self._vectors, clip_skip)
@@ -44,9 +44,9 @@ class Conditioning:
             inputs[f"negative_{keys[layer]}"] = self._negative(layer)
         return inputs
 
-    def contexts(self, timestep_progress: float, copies: int, guided: bool) -> dict[str, Tensor]:
+    def contexts(self, progress: float, copies: int, guided: bool) -> dict[str, Tensor]:
         """By layer, the context of a U-Net batch of `copies` pictures a script, after their negatives if `guided`."""
-        active = tuple(timestep_progress in selector.window for selector in self._selectors)
+        active = tuple(progress in selector.window for selector in self._selectors)
         if (key := (active, copies, guided)) not in self._cache:
             contexts = {}
             for layer in self.model.layers.names:
@@ -80,8 +80,9 @@ class Conditioning:
         return [script.layers[claims[-1]][1] if claims else script.prompt for script in self.scripts]
 
     def _negative(self, layer: str) -> Tensor:
-        context = self._encoded.at(layer, self._negatives)
-        return torch.zeros_like(context) if self._zero_negative else context
+        if self._negatives:
+            return self._encoded.at(layer, self._negatives)
+        return torch.zeros_like(self._encoded.at(layer, [script.prompt for script in self.scripts]))
 
 
 def _positions(wanted: list[int], ids: list[int]) -> list[int]:

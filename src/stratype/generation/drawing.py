@@ -19,9 +19,9 @@ from stratype.generation.recipes import write_recipe
 from stratype.generation.request import Request
 from stratype.generation.scripts import AUTO, Layers, Prompts, Script, Text
 from stratype.generation.settings import Sampling
-from stratype.generation.steering import Steering, steering
-from stratype.lettering.edges import edge_map
-from stratype.lettering.letterer import check_fit, check_texts
+from stratype.generation.steering import steering
+from stratype.lettering.edges import edge_boxes, edge_map
+from stratype.lettering.letterer import Lettered, check_fit
 from stratype.lettering.reading import misread, require_reader
 from stratype.lettering.settings import Lettering
 from stratype.model.loading import load_controlnet
@@ -73,9 +73,11 @@ class Drawing:
         self.model, self.canvas, sampling = model, Canvas.of(request, model.size), request.sampling
         self.seed = secrets.randbelow(2**32) if sampling.seed is None else sampling.seed
         self.steps = sampling.steps or model.steps
-        self.guidance = model.guidance if sampling.guidance is None else sampling.guidance
-        settled = {"width": self.canvas.width, "height": self.canvas.height, "strength": self.canvas.strength}
-        self.request = replace(request, sampling=replace(sampling, steps=self.steps, guidance=self.guidance, **settled))
+        guidance = model.guidance if sampling.guidance is None else sampling.guidance
+        width, height, strength = self.canvas.width, self.canvas.height, self.canvas.strength
+        settled = replace(sampling, steps=self.steps, guidance=guidance, width=width, height=height, strength=strength)
+        self.request = replace(request, sampling=settled)
+        self._layout = request.lettering, width, height, self.canvas.region
         if self.canvas.strength and self.steps * self.canvas.strength < 1:
             raise StratypeError(f"A strength of {self.canvas.strength} leaves none of the {self.steps} steps.")
         if model.unet.config.in_channels != model.unet.config.out_channels and request.mask is None:
@@ -119,7 +121,7 @@ class Drawing:
         controlnet = self._controlnet if scripts[0].texts else None
         arguments = canvas.arguments(len(seeds))
         if controlnet is not None:
-            edges = [edge_map(script.texts, request.lettering, canvas.width, canvas.height) for script in scripts]
+            edges = [edge_map(script.texts, *self._layout) for script in scripts]
             arguments["control_image" if canvas.task else "image"] = edges
         pipe = make_pipeline(self.model, canvas.task, self._scheduler, controlnet)
         mentioned = {name for script in scripts for name in script.mentions}
@@ -130,29 +132,23 @@ class Drawing:
                 **run.inputs,
                 **arguments,
                 num_inference_steps=self.steps,
-                guidance_scale=self.guidance,
+                guidance_scale=request.sampling.guidance,
                 generator=[torch.Generator().manual_seed(seed) for seed in seeds],
             )
+        lettered = run.letterer.results if run.letterer else [self._edged(script.texts) for script in scripts]
         blanked = output.get("nsfw_content_detected") or [False] * len(seeds)
-        return [
-            self._picture(run, index, scripts[index], seeds[index], image, bool(blanked[index]))
-            for index, image in enumerate(output.images)
-        ]
+        return list(map(self._picture, scripts, seeds, output.images, lettered, blanked))
 
-    def _picture(
-        self, run: Steering, index: int, script: Script, seed: int, image: Image.Image, blanked: bool
-    ) -> Picture:
-        result = run.letterer and run.letterer.results[index]
-        texts, boxes = (result.texts, result.boxes) if result else (script.texts, None)
-        image = image if blanked else self.canvas.finish(image)
-        return Picture(
-            image,
-            write_recipe(self.request, script, seed, self._scheduler),
-            texts=tuple(texts),
-            blanked=blanked,
-            misread=tuple(misread(image, texts, boxes)) if self.request.verify and texts and not blanked else (),
-            trace=result.trace if result and not blanked else None,
-        )
+    def _edged(self, texts: tuple[str, ...]) -> Lettered:
+        return Lettered(texts, edge_boxes(texts, *self._layout)) if texts else Lettered()
+
+    def _picture(self, script: Script, seed: int, drawn: Image.Image, lettered: Lettered, blanked: bool) -> Picture:
+        recipe = write_recipe(self.request, script, seed, self._scheduler)
+        if blanked:
+            return Picture(drawn, recipe, blanked=True)
+        image = self.canvas.finish(drawn)
+        wrong = misread(image, lettered.texts, lettered.boxes) if self.request.verify else []
+        return Picture(image, recipe, texts=lettered.texts, misread=tuple(wrong), trace=lettered.trace)
 
     def _retry(self, script: Script, first: Picture) -> Picture:
         """The first picture of other seeds that reads right, or else the picture that was asked for."""
@@ -168,12 +164,11 @@ class Drawing:
         return first
 
     def _letterable(self, script: Script) -> Script:
-        """Text that cannot be drawn is an error if it was asked for. If we only inferred it, it is left to the model."""
+        """Text that cannot be drawn is an error if it was asked for, and is left to the model if we inferred it."""
         if not script.texts:
             return script
         try:
-            check_texts(script.texts, self.request.lettering)
-            check_fit(self.model, script.texts, self.request.lettering, self.canvas.width, self.canvas.height)
+            check_fit(self.model, script.texts, *self._layout)
         except StratypeError as error:
             if script.texts_required:
                 raise

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 from PIL.PngImagePlugin import PngInfo
 
 from stratype.errors import StratypeError
@@ -65,7 +65,7 @@ def read_recipe(path: Path) -> Recipe:
         with Image.open(path, formats=["PNG"]) as image:
             recipe: Recipe = json.loads(image.info[_CHUNK])
         version = recipe["version"]
-    except (Image.UnidentifiedImageError, Image.DecompressionBombError, KeyError, TypeError, ValueError) as error:
+    except (UnidentifiedImageError, Image.DecompressionBombError, KeyError, TypeError, ValueError) as error:
         raise StratypeError(
             f"{path} carries no Stratype recipe. Only our own PNGs do, and most editors and websites strip it."
         ) from error

@@ -5,6 +5,7 @@ from typing import Any
 
 import diffusers
 
+from stratype.errors import StratypeError
 from stratype.generation.settings import SchedulerName
 from stratype.model.families import SDXL
 from stratype.model.model import Model, Pipeline
@@ -23,7 +24,10 @@ _SCHEDULERS: dict[SchedulerName, tuple[str, dict[str, Any]]] = {
 def make_scheduler(model: Model, name: SchedulerName | None) -> Any:
     own = model.pipe.scheduler
     kind, options = _SCHEDULERS[name] if name else (type(own).__name__, {})
-    return getattr(diffusers, kind).from_config(own.config, **options)
+    made = getattr(diffusers, kind).from_config(own.config, **options)
+    if own.config.get("rescale_betas_zero_snr") and made.alphas_cumprod[-1] > 1e-4:
+        raise StratypeError(f"This model has zero terminal SNR, which {name} lacks. Try --scheduler euler.")
+    return made
 
 
 def make_pipeline(model: Model, task: str, scheduler: Any, controlnet: Any = None) -> Pipeline:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from stratype.errors import StratypeError
 from stratype.generation.pictures import read_recipe
@@ -42,7 +43,9 @@ def _request(recipe: Recipe, given: Request) -> Request:
         replace(concepts[own["digest"]], name=own["name"], strength=own["strength"]) for own in recipe["concepts"]
     ]
     recorded = {concept.digest for concept in wanted}
-    lettering = {key: tuple(own) if isinstance(own, list) else own for key, own in recipe.get("lettering", {}).items()}
+    lettering: dict[str, Any] = {
+        key: tuple(own) if isinstance(own, list) else own for key, own in recipe.get("lettering", {}).items()
+    }
     return replace(
         given,
         prompts=[recipe["prompt"]],
@@ -50,7 +53,7 @@ def _request(recipe: Recipe, given: Request) -> Request:
         concepts=wanted + [concept for concept in given.concepts if concept.digest not in recorded],
         text=recipe["text"] if given.text == AUTO else given.text,
         sampling=Sampling(**recipe["sampling"]),
-        lettering=Lettering(**lettering | {"font": given.lettering.font}),
+        lettering=replace(Lettering(**lettering), font=given.lettering.font),
     )
 
 

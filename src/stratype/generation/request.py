@@ -33,7 +33,7 @@ class Request:
     """White where `image` is to be redrawn."""
 
     def scripts(self, tokens: Collection[str] = ()) -> list[Script]:
-        """Check the request, and give a script for each prompt. `tokens` are any that were added to the model's tokenizer."""
+        """Check the request, and give a script for each prompt. `tokens` are as in `write_scripts`."""
         if self.image is None and (self.mask is not None or self.sampling.strength):
             raise StratypeError("--mask and --strength say how to redraw a picture. Give it with --image.")
         if self.controlnet and self.lettering.method != "edges":

@@ -70,7 +70,7 @@ def write_scripts(
             prompt=(base := read(with_texts(source, given))),
             negative=None if negatives is None else read(negatives[index]),
             layers=tuple((selector, read(own[index])) for selector, own in columns),
-            texts=tuple(found.text for found in find_texts(base.source)) if text == AUTO else given,
+            texts=tuple(dict.fromkeys(found.text for found in find_texts(base.source))) if text == AUTO else given,
             texts_required=bool(given),
         )
         for index, source in enumerate(prompts)

@@ -14,13 +14,12 @@ from stratype.generation.conditioning import Conditioning
 from stratype.generation.scripts import Layers, Prompts, Script, Text, write_scripts
 from stratype.generation.settings import Sampling
 from stratype.lettering.letterer import Letterer
+from stratype.lettering.outlines import Box
 from stratype.lettering.settings import Lettering
 from stratype.model.editing import Editing, Step
 from stratype.model.model import Model, Pipeline
 from stratype.model.noise import progress_at
 from stratype.model.routing import Arguments, routing, with_contexts
-
-Box = tuple[float, float, float, float]
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import torch
 from stratype.model.model import Model
 
 _SAVED_PER_FEATURE = 60
-"""Values that a pass keeps for the backward pass, for each feature that enters a transformer layer. See docs/learning.md."""
+"""Values that a pass keeps for the backward pass, for each feature that enters a transformer layer."""
 _HOST_BUDGET = 6 * 2**30
 
 

@@ -46,8 +46,10 @@ def with_texts(prompt: str, texts: Iterable[str]) -> str:
 
 
 def _mentions(prompt: str, words: str) -> bool:
+    if any(f" {_folded(words)} " in f" {_folded(found.text)} " for found in find_texts(prompt)):
+        return True
     if words.lower() in ("a", "i"):  # Words in their own right: "a sign" does not mention the letter A.
-        return any(words.lower() in found.text.lower().split() for found in find_texts(prompt))
+        return False
     prose = re.sub(rf"{_CONCEPT.pattern}|:\s*[\d.]+\s*\)", "|", " ".join(prompt.split()))
     whole = rf"(?<!\w)(?<!\w['’]){re.escape(_folded(words))}(?!['’]?\w)"
     return re.search(whole, _folded(prose)) is not None

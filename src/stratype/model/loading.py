@@ -71,7 +71,7 @@ def load_pipeline(model: str | Path | Loading = DEFAULT_MODEL, **options: Any) -
         if isinstance(part, torch.nn.Module):
             part.eval().requires_grad_(False)
     PROFILES[pipe.unet] = origin.profile
-    if isinstance(origin, Checkpoint):
+    if isinstance(origin, Checkpoint) and not loading.prediction:
         check_prediction(Model(pipe), loading.model)
     return pipe
 

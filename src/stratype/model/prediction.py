@@ -1,6 +1,5 @@
 """Whether a U-Net predicts noise or velocity. The weights have the same shapes, and a wrong guess draws noise."""
 
-import logging
 import re
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,6 @@ from stratype.errors import StratypeError
 from stratype.model.families import SDXL
 from stratype.model.model import Model
 from stratype.model.weights import Header
-
-logger = logging.getLogger(__name__)
 
 EPSILON, VELOCITY = "epsilon", "v_prediction"
 
@@ -48,19 +45,15 @@ def with_zero_terminal_snr(scheduler: Any) -> Any:
 
 
 @torch.no_grad()
-def measure_echo(model: Model) -> float:
-    """The slope of the U-Net's output against its input, at the last timestep.
-
-    The input is then almost all noise. So a U-Net that predicts noise hands it back, with a slope near 1, and one that
-    predicts velocity answers with minus a picture, and a slope near 0.
-    """
+def measure_echo(model: Model, timestep: int) -> float:
+    """The slope of the U-Net's output against an input of pure noise."""
     unet, side = model.unet, min(model.unet.config.sample_size, 32)
     noise = torch.randn(1, unet.config.in_channels, side, side, generator=torch.Generator().manual_seed(0))
     inputs = noise.to(model.device, unet.dtype)
     conditions = {"text_embeds": inputs.new_zeros(1, model.widths[-1]), "time_ids": inputs.new_zeros(1, 6)}
     output = unet(
         inputs,
-        model.pipe.scheduler.config.num_train_timesteps - 1,
+        timestep,
         inputs.new_zeros(1, 1, sum(model.widths)),
         added_cond_kwargs=conditions if model.family is SDXL else None,
     ).sample
@@ -68,11 +61,22 @@ def measure_echo(model: Model) -> float:
 
 
 def check_prediction(model: Model, name: str) -> None:
-    """Warn if the U-Net behaves otherwise than it was taken to."""
-    taken, seen = model.pipe.scheduler.config.prediction_type, EPSILON if measure_echo(model) > 0.5 else VELOCITY
-    if seen != taken:
-        logger.warning(
-            "%s is loaded as %s, and does not behave so. If it draws noise, pass --prediction %s.", name, taken, seen
+    """Refuse a U-Net that behaves as the other kind than it was taken for.
+
+    At the last timestep, one that predicts noise hands its input back, and one that predicts velocity answers with
+    minus a picture. At a low timestep both hand it back, which tells them from an untrained U-Net.
+    """
+    config = model.pipe.scheduler.config
+    if measure_echo(model, config.num_train_timesteps - 1) > 0.5:
+        seen = EPSILON
+    elif measure_echo(model, config.num_train_timesteps // 4) > 0.3:
+        seen = VELOCITY
+    else:
+        return
+    if seen != config.prediction_type:
+        raise StratypeError(
+            f"{name} was taken for {config.prediction_type}, but behaves as {seen}, so it would draw noise. "
+            f"Pass --prediction {seen}."
         )
 
 

@@ -29,7 +29,7 @@ def token_ids(tokenizer: Any, text: str) -> list[int]:
 
 
 def chunks_of(prompt: Prompt, tokenizer: Any, counts: Mapping[str, int]) -> list[list[Token]]:
-    """Split as A1111 does: at each `BREAK`, and where a chunk is full, but never within a concept's `counts` vectors."""
+    """Split as A1111 does: at each `BREAK` and where a chunk is full, but never within a concept's vectors."""
     room = tokenizer.model_max_length - 2
     chunks: list[list[Token]] = []
     for section in prompt.sections:

@@ -1,0 +1,147 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+
+from stratype import generate, save_concept
+from stratype.lettering.glyphs import BUNDLED_FONT
+from tests.probes import random_concept
+
+
+def same(first, second):
+    return Image.open(first).tobytes() == Image.open(second).tobytes()
+
+
+@pytest.fixture
+def toy(mini, tmp_path):
+    save_concept(concept := random_concept(mini), tmp_path / "toy.safetensors")
+    return concept
+
+
+def test_a_saved_concept_draws_the_same_picture_in_a_new_process(mini, toy, tmp_path):
+    command = [sys.executable, "-m", "stratype", "generate", "a <toy> on white", "--concept", "toy.safetensors"]
+    done = subprocess.run(
+        [*command, "--model", "mini", "--device", "cpu", "--seed", "2"], cwd=tmp_path, capture_output=True, text=True
+    )
+    [expected] = generate(mini, "a <toy> on white", concepts=[toy], seed=2)
+    assert Image.open(tmp_path / done.stdout.strip()).tobytes() == expected.image.tobytes()
+    assert "on cpu in float32" in done.stderr
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["learn", "--help"], ["generate", "the letter A", "--dry-run"]])
+def test_help_and_dry_runs_import_no_torch(arguments):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "stratype", *arguments], capture_output=True, text=True
+    )
+    assert (done.returncode, "stratype.cli.app" in done.stderr) == (0, True)
+    assert "torch" not in done.stderr
+
+
+def test_a_dry_run_prints_a_line_a_prompt_and_writes_nothing(stratype):
+    Path("list.txt").write_text('a sign that says "OPEN"\r\n\r\na kid\'s bedroom\r\n', encoding="utf-8-sig")
+    lines = [json.loads(line) for line in stratype("generate --prompts list.txt --dry-run").out.splitlines()]
+    assert [(line["prompt"], line["texts"]) for line in lines] == [
+        ('a sign that says "OPEN"', ["OPEN"]),
+        ("a kid's bedroom", []),
+    ]
+    assert not Path("outputs").exists()
+
+
+def test_names_sort_by_prompt_then_seed_and_a_second_run_replaces_nothing(stratype):
+    Path("list.txt").write_text("zebra\napple\n")
+    runs = [stratype("generate --prompts list.txt --count 2 --seed 8 --steps 1").files for _ in range(2)]
+    pictures = sorted(Path("outputs").glob("*.png"))
+    assert pictures == runs[0][:4] + runs[1][:4]
+    assert [path.stem[6:] for path in pictures] == ["8-zebra", "9-zebra", "10-apple", "11-apple"] * 2
+    assert sorted(Path("outputs/sheets").iterdir()) == [runs[0][4], runs[1][4]]
+
+
+def test_a_picture_is_redrawn_exactly_or_what_is_missing_is_named(stratype, toy, tmp_path, monkeypatch):
+    Image.new("RGB", (64, 64), "white").save("start.png")
+    files = f"--image {tmp_path / 'start.png'} --font {BUNDLED_FONT}"
+    options = '--layer "look@0.2-1=(a <pet>:1.2)" --negative blue --scheduler euler-a --steps 8 --clip-skip 2 --text 7'
+    [first] = stratype(
+        f'generate "red on white" {options} --box .2,.2,.8,.8 --concept pet=toy.safetensors:0.7 {files}'
+    ).files
+    text = "".join(Image.open(first).text.values())
+    assert str(tmp_path) not in text
+    assert str(BUNDLED_FONT.parent) not in text
+
+    monkeypatch.delenv("STRATYPE_MODEL")
+    missing = stratype(f"generate --from {first}").code
+    assert all(need in missing for need in ("<pet>", toy.digest, "--image", BUNDLED_FONT.name))
+    [again] = stratype(f"generate --from {first} --concept toy.safetensors {files}").files
+    [changed] = stratype(f"generate --from {first} --concept toy.safetensors {files} --guidance 5").files
+    assert same(first, again)
+    assert not same(first, changed)
+
+
+def test_redrawing_needs_the_same_weights(stratype, sd15, tmp_path):
+    sd15.save_pretrained(folder := tmp_path / "private" / "mine")
+    [first] = stratype(f'generate "a cat" --steps 2 --model {folder}').files
+    assert "private" not in "".join(Image.open(first).text.values())
+    assert "--model with mine (hash" in stratype(f"generate --from {first}").code
+    assert same(first, *stratype(f"generate --from {first} --model {folder}").files)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "cause"),
+    [
+        (None, "no Stratype recipe"),
+        ("[", "no Stratype recipe"),
+        ('{"version": 1}', "damaged"),
+        ('{"version": 9}', "Upgrade"),
+    ],
+)
+def test_a_picture_without_a_sound_recipe_is_named(stratype, recipe, cause):
+    chunks = PngInfo()
+    chunks.add_text("stratype" if recipe else "other", recipe or "")
+    Image.new("RGB", (8, 8)).save("a.png", pnginfo=chunks)
+    assert cause in stratype("generate --from a.png").code
+
+
+def test_a_trace_is_saved_beside_the_picture(stratype):
+    run = stratype('generate "the red letter 7 on white" --text-method textit --text-trace --steps 6')
+    assert [path.parent.name for path in run.files] == ["outputs", "traces"]
+    assert "Lettering '7'" in run.err
+
+
+def test_a_sweep_writes_its_pictures_and_one_sheet(stratype, toy):
+    *pictures, sheet = stratype('mix "a {} on white" --shape toy.safetensors --look "red star" --sweep --steps 1').files
+    assert (len(pictures), sheet.parent.name) == (9, "sheets")
+
+
+def test_layers_lists_every_name_of_every_layer(stratype):
+    lines = stratype("layers").out.splitlines()
+    assert len(lines) == 17
+    assert lines[6].split() == ["IN08", "16.down.1", "down_blocks.2.attentions.1", "4x4", "shape,", "coarse"]
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("generate", "Give a prompt"),
+        ("generate a --layer IN03=b", "IN01, IN02"),
+        ("generate a --layer shape", "SELECTOR=PROMPT"),
+        ("generate 'a <mug>'", "no such concept"),
+        ("generate a --concept toy.safetensors", "no prompt uses it"),
+        ("generate '<xl>' --concept xl.safetensors", "SDXL, and this model is SD 1"),
+        ("generate a --concept lost.safetensors", "lost.safetensors"),
+        ("generate --prompts lost.txt", "lost.txt"),
+        ("generate a --text 漢", "漢"),
+        ("generate a --text A --no-text", "contradict"),
+        ("generate a --count 0", "count"),
+        ("generate a --out toy.safetensors/pictures", "Cannot write"),
+        ("mix --shape tyo.safetensors --look star", "tyo.safetensors"),
+        ("mix --shape a --look b --shape-layers inner", "IN01, IN02"),
+    ],
+)
+def test_a_mistake_is_one_message_before_any_weights_load(stratype, toy, sdxl, command, cause):
+    save_concept(random_concept(sdxl, "xl"), "xl.safetensors")
+    run = stratype(command)
+    assert cause in run.code
+    assert (run.out, run.err) == ("", "")

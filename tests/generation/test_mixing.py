@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+
+from stratype import StratypeError, generate, mix
+from stratype.generation.mixing import Mix
+from stratype.generation.settings import Sampling
+from stratype.model.model import Model
+from tests.probes import pixels, random_concept
+
+STAR, HEART = "a red star on white", "a blue heart on white"
+
+
+def figure(picture):
+    return pixels(picture.image).min(axis=-1) < 140
+
+
+def overlap(first, second):
+    return (figure(first) & figure(second)).sum() / (figure(first) | figure(second)).sum()
+
+
+def test_a_mix_has_the_one_shape_and_the_other_colour(mini):
+    [mixed], [star], [heart] = (
+        mix(mini, shape=STAR, look=HEART, seed=0),
+        *(generate(mini, own, seed=0) for own in (STAR, HEART)),
+    )
+    assert overlap(mixed, star) > overlap(mixed, heart) + 0.1
+    red, _, blue = np.median(pixels(mixed.image)[figure(mixed)], axis=0)
+    assert blue > red + 100
+
+
+def test_a_sweep_runs_from_the_look_alone_to_the_shape_alone_on_one_seed(mini):
+    rows = list(Mix(STAR, HEART).sweep(Model(mini), Sampling(steps=2)))
+    assert [selector for selector, _ in rows[:2]] == ["none", "MID"]
+    [seed] = {picture.seed for _, [picture] in rows}
+    for (_, [picture]), prompt in ((rows[0], HEART), (rows[-1], STAR)):
+        assert np.abs(pixels(picture.image) - pixels(generate(mini, prompt, steps=2, seed=seed)[0].image)).max() <= 1
+
+
+@pytest.mark.parametrize("prompt", ["a {} on white", "a <toy> on white"])
+def test_each_side_takes_the_subjects_place(mini, prompt):
+    request = Mix(random_concept(mini), "red star", prompt).request("MID", Sampling())
+    assert (request.prompts, request.layers) == (["a red star on white"], [("MID", "a <toy> on white")])
+
+
+def test_two_concepts_of_one_name_are_kept_apart(mini):
+    [picture] = mix(mini, shape=random_concept(mini, seed=1), look=random_concept(mini, seed=2), steps=1)
+    assert len({concept["digest"] for concept in picture.recipe["concepts"]}) == 2
+
+
+def test_a_prompt_with_no_place_for_the_subject_is_refused(mini):
+    with pytest.raises(StratypeError, match="where the subject goes"):
+        mix(mini, "on white", shape="star", look="heart")

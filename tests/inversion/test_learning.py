@@ -1,0 +1,113 @@
+import pytest
+import torch
+
+from stratype import StratypeError, generate, learn
+from stratype.inversion.lesson import Lesson
+from stratype.inversion.objective import vocabulary_densities
+from stratype.inversion.settings import Learning
+from stratype.model.model import Model
+from stratype.model.profile import Profile
+from tests import architectures
+from tests.probes import condition, pixels, write_photos
+
+QUICK = {"name": "toy", "like": "cat", "batch_size": 2}
+
+
+@pytest.fixture
+def photos(tmp_path):
+    return write_photos(tmp_path / "photos")
+
+
+def test_a_learned_subject_appears_in_a_new_setting_and_the_regulariser_does_not_stop_it(mini, photos):
+    [density], likelihoods = vocabulary_densities(Model(mini)), []
+    for for_mixing in (False, True):
+        seen = []
+        options = {"steps": 30, "batch_size": 4, "for_mixing": for_mixing, "on_progress": seen.append}
+        concept = learn(mini, photos, name="tri", like="*", **options)
+        assert seen[-1].probe_loss < seen[0].probe_loss
+        drawn = pixels(generate(mini, "a <tri> on orange", concepts=[concept], seed=0)[0].image)
+        assert drawn[40, 32, 2] > drawn[40, 32, 0] + 100
+        assert drawn[3, 3, 0] > drawn[3, 3, 2] + 100
+        likelihoods.append(density.log_density(concept.vectors[0]).mean())
+    assert likelihoods[1] > likelihoods[0]
+
+
+@pytest.mark.parametrize("method", ["xti", "ti"])
+def test_every_family_learns_a_concept_that_it_can_draw(any_pipe, photos, method):
+    concept = learn(any_pipe, photos, steps=1, method=method, vectors=2, kind="style", for_mixing=True, **QUICK)
+    model = Model(any_pipe)
+    assert (concept.widths, concept.count) == (model.widths, 2)
+    assert concept.layers == (model.layers.names if method == "xti" else ())
+    assert pixels(generate(any_pipe, "<toy>", concepts=[concept], steps=1)[0].image).std() > 0
+
+
+def test_only_our_vectors_learn_and_each_photo_is_encoded_once(photos):
+    pipe, encoded = architectures.build("sd15"), []
+    for part in (pipe.unet, pipe.text_encoder):
+        part.requires_grad_(True)
+    before = condition(pipe)
+    with pipe.vae.encoder.register_forward_hook(lambda _, args, __: encoded.append(len(args[0]))):
+        learn(pipe, photos, steps=3, **QUICK)
+    assert sum(encoded) == 3
+    assert condition(pipe) == before
+
+
+@pytest.mark.parametrize(
+    ("method", "count", "steps", "rate"), [("xti", 3, 500, 0.005), ("ti", 3, 5000, 0.005), ("xti", 1, 500, 0.001)]
+)
+def test_the_paper_preset_overrides_a_models_own_settings(photos, method, count, steps, rate):
+    settings, profile = Learning(preset="paper", method=method), Profile(learning_rate=0.02, learning_steps=7)
+    lesson = Lesson(sorted(photos.iterdir())[:count], "toy", "cat", settings, profile, 512)
+    assert (lesson.steps, lesson.rate, settings.batch_size, lesson.density_weight) == (steps, rate, 8, 0)
+
+
+def test_for_mixing_turns_on_the_papers_lambda(photos):
+    assert Lesson([photos], "toy", "cat", Learning(for_mixing=True), Profile(), 512).density_weight == 0.002
+
+
+@pytest.mark.parametrize("caption", ["a <toy> (red)", "a {} (red)", "a Toy (red)"])
+def test_a_photos_own_caption_is_used_as_plain_text(photos, caption):
+    (photos / "1.txt").write_text(caption)
+    captions = Lesson([photos], "toy", "cat", Learning(), Profile(), 512).captions
+    assert [own.source for own in captions[1]] == ["a <toy> (red)"]
+    assert {piece.weight for piece in captions[1][0].sections[0]} == {1}
+    assert len(captions[0]) > 1
+
+
+def test_a_caption_without_the_concept_is_refused_before_training(photos):
+    (photos / "1.txt").write_text("a toyshop")
+    with pytest.raises(StratypeError, match=r"1\.png does not mention <toy>"):
+        Lesson([photos], "toy", "cat", Learning(), Profile(), 512)
+
+
+@pytest.mark.parametrize("trouble", ["nan", "memory"])
+def test_trouble_keeps_the_last_good_step_and_resuming_equals_an_unbroken_run(sdxl, photos, tmp_path, trouble):
+    def sabotage(attempt):
+        if attempt.step == 2 and trouble == "memory":
+            torch.empty(2**60)
+        return attempt.vectors[0].sum() * (torch.nan if attempt.step == 2 else 0)
+
+    options, seen = {"steps": 4, "checkpoint": tmp_path / "run.checkpoint", **QUICK}, []
+    with pytest.raises((StratypeError, RuntimeError), match=r"not finite at step 3|allocate"):
+        learn(sdxl, photos, losses=[sabotage], **options)
+    resumed = learn(sdxl, photos, on_progress=seen.append, **options)
+    assert [progress.step for progress in seen] == [2, 3, 4]
+    assert resumed.digest == learn(sdxl, photos, steps=4, **QUICK).digest
+
+
+def test_resuming_with_fewer_steps_keeps_what_was_learned(sd15, photos, tmp_path):
+    options = {"checkpoint": tmp_path / "run.checkpoint", **QUICK}
+    learned, kept = learn(sd15, photos, steps=2, **options), learn(sd15, photos, steps=1, **options)
+    assert (kept.digest, kept.settings["steps"]) == (learned.digest, 2)
+
+
+def test_a_checkpoint_of_another_run_is_refused_and_kept(sd15, photos, tmp_path):
+    options = {"steps": 1, "checkpoint": (path := tmp_path / "run.checkpoint"), **QUICK}
+    learn(sd15, photos, **options)
+    saved = path.read_bytes()
+    with pytest.raises(StratypeError, match="its seed was 0"):
+        learn(sd15, photos, seed=1, **options)
+    (photos / "0.txt").write_text("a <toy>")
+    with pytest.raises(StratypeError, match="photos and captions"):
+        learn(sd15, photos, **options)
+    assert path.read_bytes() == saved

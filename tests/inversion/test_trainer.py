@@ -1,0 +1,152 @@
+from dataclasses import replace
+
+import diffusers
+import pytest
+import torch
+from diffusers.models.attention_processor import AttnProcessor2_0
+from torch.testing import assert_close
+
+from stratype.concepts.density import Density
+from stratype.inversion.batches import Dataset
+from stratype.inversion.learning import make_trainer
+from stratype.inversion.lesson import Lesson
+from stratype.inversion.objective import Attempt, density_penalty, vocabulary_densities
+from stratype.inversion.settings import Learning
+from stratype.model.model import Model
+from tests import architectures
+from tests.probes import SD_PATHS, seeded, write_photos
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    return write_photos(tmp_path_factory.mktemp("trainer") / "photos")
+
+
+def prepared(pipe, photos, losses=(), **settings):
+    model = Model(pipe)
+    lesson = Lesson([photos], "toy", "cat", Learning(**settings), model.profile, model.size)
+    dataset = Dataset(model, lesson.files, lesson.captions, lesson.size, seed=0)
+    return make_trainer(model, lesson, losses), dataset.batch(0, 3, caption_each=True)
+
+
+def scatter(trainer):
+    for vectors in trainer.vectors:
+        vectors.data += 0.02 * torch.randn(vectors.shape, generator=seeded(0))
+
+
+class OwnContext(AttnProcessor2_0):
+    def __init__(self, context):
+        self.context = context
+
+    def __call__(self, attention, states, encoder_hidden_states=None, **_):
+        return super().__call__(attention, states, self.context)
+
+
+def naive_xti(pipe, vectors, batch):
+    """Section 3.2 as written: 16 new tokens in the table, and a call of the encoder for each layer."""
+    tokens = [[f"<t{layer}-{index}>" for index in range(vectors.shape[1])] for layer in range(16)]
+    pipe.tokenizer.add_tokens([token for own in tokens for token in own])
+    table = pipe.text_encoder.resize_token_embeddings(len(pipe.tokenizer), mean_resizing=False).weight
+    rows = torch.tensor([pipe.tokenizer.convert_tokens_to_ids(own) for own in tokens])
+    table.requires_grad_().data[rows] = vectors
+    for path, own in zip(SD_PATHS, tokens, strict=True):
+        captions = [caption.source.replace("<toy>", " ".join(own)) for caption in batch.captions]
+        context = pipe.text_encoder(pipe.tokenizer(captions, padding="max_length", return_tensors="pt").input_ids)[0]
+        pipe.unet.get_submodule(path).transformer_blocks[0].attn2.set_processor(OwnContext(context))
+    scheduler, noising = (
+        diffusers.DDPMScheduler.from_config(pipe.scheduler.config),
+        (batch.latents, batch.noise, batch.timesteps),
+    )
+    target = batch.noise if scheduler.config.prediction_type == "epsilon" else scheduler.get_velocity(*noising)
+    loss = torch.nn.functional.mse_loss(
+        pipe.unet(scheduler.add_noise(*noising), batch.timesteps, context).sample, target
+    )
+    return loss, torch.autograd.grad(loss, table)[0][rows]
+
+
+def assert_gradients_agree(ours, theirs):
+    assert theirs.abs().max() > 0
+    assert_close(ours, theirs, rtol=1e-3, atol=1e-4 * theirs.abs().max().item())
+
+
+@pytest.mark.parametrize(("family", "vectors", "pass_size"), [("sd15", 1, 3), ("sd21", 2, 2), ("sd15", 1, 0)])
+def test_loss_and_gradients_equal_a_naive_transcription_of_the_paper(photos, family, vectors, pass_size):
+    """For epsilon and v-prediction, in one pass, in uneven passes, and with gradient checkpointing."""
+    pipe = architectures.build(family)
+    trainer, batch = prepared(pipe, photos, vectors=vectors)
+    trainer.pass_size = pass_size
+    scatter(trainer)
+    loss = trainer.accumulate(batch)
+    naive_loss, naive_gradient = naive_xti(pipe, trainer.vectors[0].detach(), batch)
+    assert len(set(batch.captions)) > 1
+    assert_close(loss, naive_loss.detach())
+    for ours, theirs in zip(trainer.vectors[0].grad, naive_gradient, strict=True):
+        assert_gradients_agree(ours, theirs)
+
+
+def test_xti_with_tied_vectors_is_ti(any_pipe, photos):
+    (xti, batch), (ti, _) = prepared(any_pipe, photos), prepared(any_pipe, photos, method="ti")
+    assert_close(xti.accumulate(batch), ti.accumulate(batch))
+    for tied, single in zip(xti.vectors, ti.vectors, strict=True):
+        assert_gradients_agree(tied.grad.sum(0, keepdim=True), single.grad)
+
+
+def test_both_of_sdxls_encoders_learn_in_every_block_and_the_second_in_pooling(sdxl, photos):
+    trainer, batch = prepared(sdxl, photos)
+    trainer.accumulate(batch)
+    first, second = (vectors.grad.flatten(1).any(1).tolist() for vectors in trainer.vectors)
+    assert (first, second) == ([True] * 11 + [False], [True] * 12)
+
+
+def test_sdxl_is_told_each_photos_true_size_and_crop(sdxl, photos):
+    trainer, batch = prepared(sdxl, photos, size=144)
+    seen = []
+    with sdxl.unet.register_forward_pre_hook(lambda _, __, kwargs: seen.append(kwargs), with_kwargs=True):
+        trainer.measure(batch.split(1)[0])
+    assert seen[0]["added_cond_kwargs"]["time_ids"].tolist() == [[72, 80, 0, 8, 144, 144]]
+
+
+def test_a_researchers_term_is_added_once_however_the_batch_is_split(sd15, photos):
+    plain, batch = prepared(sd15, photos, pass_size=3)
+    pulled, _ = prepared(sd15, photos, [lambda attempt: 0.5 * attempt.vectors[0].square().sum()], pass_size=2)
+    plain.accumulate(batch)
+    pulled.accumulate(batch)
+    assert_gradients_agree(pulled.vectors[0].grad - plain.vectors[0].grad, plain.vectors[0].detach())
+
+
+def test_what_a_mask_leaves_out_does_not_count(sd15, photos):
+    attempts = []
+    trainer, batch = prepared(sd15, photos, [lambda attempt: attempts.append(attempt) or torch.zeros(())], pass_size=3)
+    weights = torch.zeros_like(batch.weights)
+    weights[..., : (half := weights.shape[-1] // 2)] = 2
+    loss = trainer.accumulate(replace(batch, weights=weights))
+    assert_close(loss, (attempts[0].prediction - attempts[0].target)[..., :half].square().mean().detach())
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_in_half_precision_the_vectors_stay_in_fp32_and_the_gradient_holds(photos, dtype):
+    pipe = architectures.build("sd15")
+    full, batch = prepared(pipe, photos, size=32)
+    full.accumulate(batch)
+    half, _ = prepared(pipe.to(dtype), photos, size=32)
+    half.step(batch)
+    assert half.vectors[0].dtype == torch.float32
+    assert torch.cosine_similarity(half.vectors[0].grad.flatten(), full.vectors[0].grad.flatten(), dim=0) > 0.95
+
+
+def test_the_density_penalty_weighs_one_sum_against_the_other(sd15):
+    [density], vectors = (
+        vocabulary_densities(Model(sd15)),
+        0.02 * torch.randn(16, 2, *Model(sd15).widths, generator=seeded(0)),
+    )
+    latents = torch.zeros(8, 4, 64, 64)
+    penalty = density_penalty([density], 0.002)(Attempt(0, (vectors,), None, latents, latents))
+    assert_close(penalty * 4 * 64 * 64, -0.002 * density.log_density(vectors).sum())
+
+
+def test_at_clips_width_and_scale_the_pull_leaves_room_to_learn():
+    """Doubling the norm of all 16 vectors costs about 0.003 in mean squared error; undivided, it would cost 50."""
+    vocabulary, latents = 0.014 * torch.randn(49_408, 768, generator=seeded(0)), torch.zeros(1, 4, 64, 64)
+    penalty = density_penalty([Density(vocabulary)], 0.002)
+    word, doubled = (penalty(Attempt(0, (scale * vocabulary[:16, None],), None, latents, latents)) for scale in (1, 2))
+    assert 0.002 < doubled - word < 0.004
