@@ -4,12 +4,13 @@ Section numbers are those of the paper's supplement. What it leaves open is mark
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 from torch.utils._pytree import tree_map_only
 
 from stratype.lettering import boxes
@@ -18,25 +19,27 @@ from stratype.lettering.outlines import Box, Outline
 from stratype.lettering.placement import Site
 from stratype.model.editing import Grid, Step
 from stratype.model.layers import Layer
-from stratype.model.taps import Attention, grid_of, read_attention, up_layers
+from stratype.model.taps import Attention, read_attention, up_layers
 
 Loss = Literal["attention", "points"]
 
-UPDATES = 4
-RATE = 0.07
-SIDES: dict[Loss, int] = {"attention": 16, "points": 64}  # Section 1.4.
+UPDATES = 2
+RATE = 0.14
+_SIDES: dict[Loss, int] = {"attention": 16, "points": 64}  # Section 1.4.
 WEIGHTS: dict[Loss, float] = {"attention": 1.0, "points": 1.0}
 _FEWEST_CELLS = 4  # Maps on which a character spans fewer cannot show its shape, so finer ones are used.
 _LOSS_SCALES = (2.0**12, 2.0**4, 2.0**-4)  # In half precision, the first whose gradient does not overflow.
 PAD = 0.25
+ITER = 32
+SHARP = 4
 
 
 @dataclass(frozen=True)
 class Goal:
-    """One loss on one character, which is read from `layers` within `box`."""
+    """One loss on one character, which is read from `layer` within `box`."""
 
     loss: Loss
-    layers: list[Layer]
+    layer: Layer
     box: Box
     outline: Outline
     """All of the text that may reach into the box."""
@@ -44,32 +47,38 @@ class Goal:
 
 @dataclass(frozen=True)
 class Reading:
-    """What a goal's layers showed."""
+    """What a goal's layer showed."""
 
     goal: Goal
     component: Tensor
     value: Tensor
 
 
-def first_component(attention: Attention, glyph: Tensor, iterations: int = 24) -> Tensor:
-    """`A_t` of section 1.4: each position's score on the maps' first principal component, from 0 to 1.
+def first_component(attention: Attention, glyph: Tensor) -> Tensor:
+    """`A_t` of section 1.4: each position's score on the first principal component of `QKᵀ`, summed over heads.
 
-    The axis is found by power iteration and held constant, since an eigensolver's gradient is NaN where eigenvalues
-    repeat. Its sign is the one that agrees with `glyph`.
+    `QKᵀ` is never formed: at r=64 it would take 512 MiB a layer. Power iteration needs only its two factors. The axis
+    is held constant, since an eigensolver's gradient is NaN where eigenvalues repeat, and points the way of `glyph`.
     """
-    maps = attention.maps().flatten(0, 1)
-    maps -= maps.mean(0)
-    target = (glyph - glyph.mean()).flatten()
-    axis = target @ maps
-    for _ in range(iterations):
-        axis = maps @ torch.nn.functional.normalize(axis, dim=0) @ maps
-    scores = attention.project(torch.nn.functional.normalize(axis, dim=0) * (target @ maps @ axis).sign())
-    return (scores - scores.min()) / (scores.max() - scores.min()).clamp(min=1e-12)
+    queries, keys = (x.movedim(0, -2).flatten(-2).flatten(0, -2) for x in (attention.queries, attention.keys))
+    queries, keys = queries - queries.mean(0), keys - keys.mean(0)  # The softmax is blind to the keys' mean.
+    with torch.no_grad():
+        axis = towards_glyph = keys @ (glyph.flatten() @ queries)
+        for _ in range(ITER):
+            axis = normalize(keys @ (queries @ (axis @ keys) @ queries), dim=0)
+        axis *= (axis @ towards_glyph).sign()
+    return (queries @ (axis @ keys)).view_as(glyph)
 
 
-def focal_loss(component: Tensor, glyph: Tensor, gamma: float = 2) -> Tensor:
+def as_probability(component: Tensor, glyph: Tensor) -> Tensor:
+    """How likely each position is to be ink, once the component has been given the glyph's mean and spread."""
+    matched = (component - component.mean()) / (component.var() + 1e-12).sqrt() * glyph.std() + glyph.mean()
+    return torch.sigmoid(SHARP * (matched - 0.5))
+
+
+def focal_loss(ink: Tensor, glyph: Tensor, gamma: float = 2) -> Tensor:
     """Equation 1, `-(1 - p)^γ log p`. A cell that the glyph partly covers belongs partly to each class."""
-    p = component.clamp(0.02, 0.98)
+    p = ink.clamp(1e-4, 1 - 1e-4)
     return -(glyph * (1 - p) ** gamma * p.log() + (1 - glyph) * p**gamma * (1 - p).log()).mean()
 
 
@@ -87,12 +96,12 @@ def goals_for(step: Step, sites: Sequence[Site], single: Sequence[Loss], word: S
                 margin = max(1, PAD * max(spans))
                 box = boxes.padded(box, margin / columns, margin / rows)
                 for loss in single if alone else word:
-                    goals.append(Goal(loss, up_layers(step, max(SIDES[loss], enough)), box, glyphs.outline))
+                    goals.append(Goal(loss, up_layers(step, max(_SIDES[loss], enough))[-1], box, glyphs.outline))
     return goals
 
 
 def align(step: Step, goals: Sequence[Sequence[Goal]], masks: Tensor) -> tuple[Tensor, list[list[Reading]]]:
-    """The step's latents after a few gradient steps within `masks`, and what each picture's maps showed before the last.
+    """The step's latents after a few gradient steps within `masks`, and what the maps showed before the last.
 
     Each gradient is normalised and scaled by the noise level, so that one rate serves every model.
     """
@@ -111,12 +120,9 @@ def _gradient(step: Step, goals: Sequence[Sequence[Goal]]) -> tuple[Tensor, list
     # Tensors that were made in inference mode cannot take part in a gradient, but their copies can.
     step = Step(step.model, *tree_map_only(Tensor, Tensor.clone, (step.inputs, step.timestep, step.arguments)))
     latents = step.latents.detach().requires_grad_()
-    layers = {layer for picture in goals for goal in picture for layer in goal.layers}
+    layers = {goal.layer for picture in goals for goal in picture}
     found = read_attention(step.with_latents(latents), layers, "self")
-    readings = [
-        [reading for goal in picture for reading in _read(goal, [found[layer][i] for layer in goal.layers])]
-        for i, picture in enumerate(goals)
-    ]
+    readings = [[_read(goal, found[goal.layer][i]) for goal in picture] for i, picture in enumerate(goals)]
     total = torch.stack([WEIGHTS[r.goal.loss] * r.value for picture in readings for r in picture]).sum()
     for scale in _LOSS_SCALES:
         (gradient,) = torch.autograd.grad(total * scale, latents, retain_graph=True)
@@ -127,21 +133,19 @@ def _gradient(step: Step, goals: Sequence[Sequence[Goal]]) -> tuple[Tensor, list
     ]
 
 
-def _read(goal: Goal, layers: Sequence[Attention]) -> Iterator[Reading]:
-    rows, columns = grid = layers[0].grid
+def _read(goal: Goal, attention: Attention) -> Reading:
+    rows, columns = attention.grid
     crop = boxes.cells(goal.box, rows, columns)
-    glyph = torch.from_numpy(goal.outline.coverage(columns, rows)[crop]).to(layers[0].keys)
-    for attention in layers:
-        component = first_component(attention.within(*crop), glyph)
-        if goal.loss == "attention":
-            yield Reading(goal, component, focal_loss(component, glyph))
-        else:
-            yield Reading(goal, component, control_point_loss(component, _curves_within(goal.outline, grid, crop)))
+    glyph = torch.from_numpy(goal.outline.coverage(columns, rows)[crop]).to(attention.keys)
+    ink = as_probability(first_component(attention.within(*crop), glyph), glyph)
+    if goal.loss == "attention":
+        return Reading(goal, ink, focal_loss(ink, glyph))
+    return Reading(goal, ink, control_point_loss(ink, _curves_within(goal.outline, attention.grid, crop)))
 
 
 def _curves_within(outline: Outline, grid: Grid, crop: tuple[slice, slice]) -> Tensor:
     """The outline's curves whose control points lie in a crop of the grid, in fractions of that crop."""
     rows, columns = crop
     start, stop = torch.tensor([[columns.start, rows.start], [columns.stop, rows.stop]])
-    curves = (torch.from_numpy(outline.curves) * torch.tensor(grid[::-1]) - start) / (stop - start)
+    curves: Tensor = (torch.from_numpy(outline.curves) * torch.tensor(grid[::-1]) - start) / (stop - start)
     return curves[((curves[:, 1] >= 0) & (curves[:, 1] <= 1)).all(1)].float()

@@ -28,7 +28,8 @@ class Hand:
 def find_ink(pixels: Tensor) -> Tensor:
     """Which of `[3, h, w]` pixels are lettering: the marks that stand out from the commonest colour, and lie within it.
 
-    A patch that runs along the edge of the crop is taken for the surroundings of a sign, and a speck for its texture.
+    A patch that runs along the edge of the crop is taken for the surroundings of a sign, one that goes round several
+    others for its rim, and a speck for its texture.
     """
     distance = _distance(pixels, _commonest_colour(pixels))
     marks = distance > max(_otsu_threshold(distance), _FAINTEST)
@@ -39,7 +40,10 @@ def find_ink(pixels: Tensor) -> Tensor:
 
     border = pad(torch.zeros_like(marks[1:-1, 1:-1]), (1, 1, 1, 1), value=True)
     area = count(marks) * (count(border) < 0.2 * count(border | dilate(~marks, 1)))
-    return (area > 0.03 * area.max())[labels]
+    ink = (area > 0.03 * area.max())[labels]
+    largest = labels == area.argmax()
+    surrounded = ink & ~largest & _between(largest, 0) & _between(largest, 1)
+    return surrounded if len(labels[surrounded].unique()) > 1 else ink
 
 
 def measure_hand(ink: Tensor) -> Hand:
@@ -88,6 +92,12 @@ def label_patches(mask: Tensor) -> Tensor:
         if torch.equal(grown, labels):
             return labels
         labels = grown
+
+
+def _between(mask: Tensor, dim: int) -> Tensor:
+    """Where there is some of `mask` on both sides, along `dim`."""
+    passed = mask.cumsum(dim)
+    return (passed > 0) & (passed < mask.sum(dim, keepdim=True))
 
 
 def _distance(pixels: Tensor, colour: Tensor | float) -> Tensor:

@@ -29,7 +29,7 @@ _SMALLEST_CELLS = 3  # Latent cells to the em.
 _FEWEST_STEPS = 3
 _BATCH_CELLS = 64 * 64  # Our own passes take small pictures together, and those of 512 pixels one at a time.
 _PRIOR_START = 0.2  # FreeText's.
-PULL = 1.0
+_FIRST_HALF = Window(0, 0.5)  # Attend-and-Excite's.
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class _Plan:
     """The losses for a character that stands alone."""
     word: tuple[Loss, ...] = ()
     """The losses for each character of a longer text."""
-    guided: Window = Window(0, 0.5)  # Attend-and-Excite's.
+    guided: Window = _FIRST_HALF
 
 
 _PLANS: dict[Method, _Plan] = {
@@ -97,6 +97,7 @@ class _Picture:
     goals: list[Goal] = field(default_factory=list)
     mask: Tensor = field(init=False)
     prior: Tensor = field(init=False)
+    noise: Tensor = field(init=False)
 
 
 class Letterer:
@@ -155,19 +156,23 @@ class Letterer:
 
     @torch.no_grad()
     def edit_latents(self, step: Step) -> Tensor | None:
-        guides, latents = self._guides(step.progress), step.latents.clone()
-        if not self._pictures or not (guides or self._holds(step.progress)):
+        guides, holds, latents = self._guides(step.progress), self._holds(step.progress), step.latents.clone()
+        if not self._pictures or not (guides or holds):
             return None
         for rows, pictures in self._batches(step):
             if not pictures[0].sites:
                 self._place(step.rows(rows), pictures)
+            masks = torch.stack([picture.mask for picture in pictures])
+            if holds:
+                noised = torch.cat([step.level.noised(picture.prior, picture.noise) for picture in pictures])
+                latents[rows] = latents[rows].lerp(noised, masks)
             if guides:
-                masks = torch.stack([picture.mask for picture in pictures])
-                latents[rows], readings = align(step.rows(rows), [picture.goals for picture in pictures], masks)
+                goals = [picture.goals for picture in pictures]
+                latents[rows], readings = align(step.with_latents(latents).rows(rows), goals, masks)
                 for picture, own in zip(pictures, readings, strict=True):
                     if picture.trace:
                         picture.trace.add_readings(step.progress, own)
-        return latents if guides else None
+        return latents
 
     @torch.no_grad()
     def edit_estimate(self, step: Step, clean: Tensor) -> Tensor | None:
@@ -176,7 +181,7 @@ class Letterer:
         holds, wanted = self._holds(step.progress), clean.clone()
         for row, picture in self._pictures.items():
             if holds:
-                wanted[row] += PULL * picture.mask * (picture.prior - clean[row])
+                wanted[row] = clean[row].lerp(picture.prior, picture.mask)
             if picture.trace:
                 picture.trace.add_picture("estimate", step.progress, self._model.decode(clean[row, None])[0])
             if holds and picture.trace:
@@ -209,7 +214,7 @@ class Letterer:
                 picture.trace.add_picture("draft", step.progress, draft.pixels)
             if self._plan.prior:
                 pixels = corrected(draft.pixels, picture.sites, picture.page)
-                picture.prior = self._model.encode(pixels[None])[0][0]
+                picture.prior, picture.noise = self._model.encode(pixels[None])[0][0], draft.noise
                 if picture.trace:
                     picture.trace.add_picture("prior", step.progress, pixels)
 
@@ -218,6 +223,5 @@ class Letterer:
             return Lettered()
         bounds = {index: glyphs.outline.bounds for site in picture.sites for index, glyphs in site.texts.items()}
         texts = tuple(self._texts[picture.prompt])
-        return Lettered(
-            texts, tuple(bounds[index] for index in range(len(texts))), picture.trace and picture.trace.draw()
-        )
+        trace = picture.trace.draw() if picture.trace else None
+        return Lettered(texts, tuple(bounds[index] for index in range(len(texts))), trace)

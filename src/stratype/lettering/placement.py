@@ -29,6 +29,8 @@ class Draft:
 
     pixels: Tensor
     """`[3, height, width]`"""
+    noise: Tensor
+    """What the step's latent holds besides this picture."""
     attention: Tensor
     """`[rows, columns, tokens]`"""
 
@@ -53,26 +55,28 @@ class Site:
 
 def draft_pictures(step: Step) -> list[Draft]:
     """Finishes the step's pictures in a few unguided DDIM strides, and reads the cross-attention half-way there."""
-    timesteps = [step.timestep * (1 - i / _DRAFT_STEPS) for i in range(_DRAFT_STEPS)]
     path, clean = [step], step.level.clean(step.latents, step.predict())
-    for timestep in timesteps[1:]:
-        epsilon = (step.latents - step.level.signal * clean) / step.level.noise
-        step = replace(step, timestep=timestep)
-        path.append(step := step.with_latents(step.level.noised(clean, epsilon)))
-        clean = step.level.clean(step.latents, step.predict())
+    for stride in range(1, _DRAFT_STEPS):
+        later = replace(step, timestep=step.timestep * (1 - stride / _DRAFT_STEPS))
+        later = later.with_latents(later.level.noised(clean, _noise_in(path[-1], clean)))
+        path.append(later)
+        clean = later.level.clean(later.latents, later.predict())
     layers = read_attention(path[_DRAFT_STEPS // 2], up_layers(step, _SEMANTIC_SIDE), "cross").values()
-    return [
-        Draft(
-            step.model.decode(latents[None])[0].cpu(), torch.stack([layer[i].maps() for layer in layers]).mean(0).cpu()
-        )
-        for i, latents in enumerate(clean)
+    maps = [
+        torch.stack([attention.maps() for attention in picture]).mean(0).cpu() for picture in zip(*layers, strict=True)
     ]
+    pixels = [step.model.decode(latents[None])[0].cpu() for latents in clean]
+    return list(map(Draft, pixels, _noise_in(step, clean), maps))
+
+
+def _noise_in(step: Step, clean: Tensor) -> Tensor:
+    return (step.latents - step.level.signal * clean) / step.level.noise
 
 
 def find_sites(
     draft: Draft, page: Page, texts: Sequence[str], tokens: Sequence[Sequence[int]], given: Sequence[Box], cell: int
 ) -> list[Site]:
-    """Sets each text in its `given` box, or else over the model's own attempt. Texts that would collide share a site."""
+    """Sets each text in its `given` box, or else over the model's own attempt. Texts that collide share a site."""
     windows = [_attended_window(draft.attention, positions, page.bounds) for positions in tokens]
     for i, box in enumerate(given):  # The model's attempt is rubbed out only if it is in the way.
         margin = boxes.padded(box, cell / page.width, cell / page.height)

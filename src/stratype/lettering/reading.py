@@ -45,7 +45,7 @@ def read_line(picture: Image.Image) -> str:
     pixels = np.asarray(picture.convert("RGB"))[..., ::-1]  # rapidocr takes arrays in BGR.
     y, x = picture.height // 16, picture.height // 5
     found = _reader()(np.pad(pixels, ((y, y), (x, x), (0, 0)), "edge"), use_det=False, use_cls=False)
-    return "".join(found.txts or ()).strip()
+    return unicodedata.normalize("NFKC", "".join(found.txts or ())).strip()  # It often gives full-width signs.
 
 
 def _read_lines(picture: Image.Image) -> str:
@@ -70,7 +70,7 @@ def _reader() -> Any:
     require_reader()
     from rapidocr import RapidOCR
 
-    return RapidOCR(params={"Global.log_level": "error"})
+    return RapidOCR(params={"Global.log_level": "error", "EngineConfig.onnxruntime.intra_op_num_threads": 1})
 
 
 @functools.cache

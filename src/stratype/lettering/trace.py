@@ -39,15 +39,14 @@ class Trace:
             own = [reading for reading in readings if reading.goal.loss == loss]
             self.add_loss(loss, progress, sum(float(reading.value) for reading in own) / len(own))
             tile = self._tiles[f"{loss} map"][progress] = Image.new("RGB", self._size)
-            shown = {id(reading.goal): reading for reading in own}.values()  # The last layer of each goal.
-            frames = [self._paste_map(tile, reading) for reading in shown]
-            for reading, (corner, extent) in zip(shown, frames, strict=True):
+            frames = [self._paste_map(tile, reading) for reading in own]
+            for reading, (corner, extent) in zip(own, frames, strict=True):
                 self._draw_outline(tile, reading.goal.outline)
                 if loss == "points":
                     _draw_curves(tile, corner + extent * vectorise(reading.component).cpu(), _FITTED)
 
     def draw(self) -> Image.Image:
-        steps = sorted({progress for row in (*self._tiles.values(), *self._losses.values()) for progress in row})
+        steps = sorted(set[float]().union(*self._tiles.values(), *self._losses.values()))
         columns = sorted({*steps[:: 1 + len(steps) // _MOST_COLUMNS], *(min(row) for row in self._tiles.values())})
         pitch, top = self._size[1] + _GAP, _HEADER
         height = top + pitch * len(self._tiles) + (_CHART + _HEADER) * len(self._losses)
@@ -76,7 +75,7 @@ class Trace:
 
     def _paste_map(self, tile: Image.Image, reading: Reading) -> tuple[Tensor, Tensor]:
         """Returns the corner and the size of the map on the tile."""
-        grid = grid_of(reading.goal.layers[-1], self._grid)
+        grid = grid_of(reading.goal.layer, self._grid)
         rows, columns = boxes.cells(reading.goal.box, *grid)
         scale = torch.tensor(self._size) / torch.tensor(grid[::-1])
         start, stop = (torch.tensor([[columns.start, rows.start], [columns.stop, rows.stop]]) * scale).round().long()

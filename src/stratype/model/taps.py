@@ -12,7 +12,6 @@ from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
 from stratype.model.editing import Grid, Step
 from stratype.model.layers import Layer
@@ -35,19 +34,9 @@ class Attention:
         """The attention paid by a part of the picture, to all of the keys."""
         return type(self)(self.queries[:, rows, columns], self.keys)
 
-    @torch.no_grad()
     def maps(self) -> Tensor:
-        """`[rows, columns, keys]`: the mean over heads of `softmax(QKᵀ/√d)`, built a head at a time to save memory."""
-        total = self.queries.new_zeros(*self.grid, self.keys.shape[1])
-        for queries, keys in zip(self.queries, self.keys, strict=True):
-            total += (queries @ (keys.T * keys.shape[1] ** -0.5)).softmax(-1)
-        return total / len(self.keys)
-
-    def project(self, axis: Tensor) -> Tensor:
-        """`maps() @ axis`, with gradients. That is attention with `axis` for its values, so no map is ever stored."""
-        values = axis[:, None].expand_as(self.keys).contiguous()  # The fast kernels want values as wide as the keys.
-        attended = scaled_dot_product_attention(self.queries.flatten(1, 2)[None], self.keys[None], values[None])
-        return attended[0, :, :, 0].mean(0).unflatten(0, self.grid)
+        """`[rows, columns, keys]`: the mean over heads of `softmax(QKᵀ/√d)`."""
+        return (self.queries @ self.keys[:, None].mT / math.sqrt(self.keys.shape[2])).softmax(-1).mean(0)
 
 
 def grid_of(layer: Layer, latent: Grid) -> Grid:
@@ -90,7 +79,7 @@ def read_attention(
 
     with ExitStack() as undo, suppress(_Finished):
         undo.enter_context(torch.compiler.set_stance("force_eager"))  # Compiled blocks would not notice new hooks.
-        if unet.is_gradient_checkpointing:  # It would replay the blocks after the hooks have gone.
+        if unet.mid_block.gradient_checkpointing:  # It would replay the blocks after the hooks have gone.
             unet.disable_gradient_checkpointing()
             undo.callback(unet.enable_gradient_checkpointing)
         for module in modules:
@@ -105,4 +94,4 @@ def read_attention(
 
 
 def _split_heads(states: Tensor, heads: int) -> Tensor:
-    return states.float().unflatten(-1, (heads, -1)).transpose(1, 2)
+    return torch.unflatten(states.float(), -1, (heads, -1)).transpose(1, 2)

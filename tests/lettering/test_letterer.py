@@ -1,0 +1,134 @@
+import numpy as np
+import pytest
+import torch
+
+import stratype
+from stratype.errors import StratypeError
+from stratype.generation.pipelines import make_pipeline
+from stratype.generation.scripts import write_scripts
+from stratype.generation.steering import steering
+from stratype.lettering import boxes
+from stratype.lettering.letterer import Lettered, check_texts
+from stratype.lettering.reading import read_line
+from stratype.lettering.settings import Lettering
+from stratype.model.model import Model
+from tests import architectures
+
+SEVEN = "the red letter 7 on white"
+
+
+def draw(pipe, prompts, text="auto", *, seeds=(0,), region=None, call=(), **settings):
+    """The pictures, and what was lettered in them."""
+    scripts, generators = write_scripts(prompts, text=text), [torch.Generator().manual_seed(seed) for seed in seeds]
+    pipe.set_progress_bar_config(disable=True)
+    with steering(Model(pipe), scripts, (), 1, Lettering(**settings), region) as run:
+        call = {"num_inference_steps": 12, "guidance_scale": 3, **dict(call)}
+        return pipe(**run.inputs, generator=generators, **call).images, run.letterer and run.letterer.results
+
+
+def difference(first, second):
+    return np.abs(np.asarray(first, float) - np.asarray(second, float)).mean(2)
+
+
+@pytest.fixture(scope="module")
+def base(mini):
+    return draw(mini, SEVEN, None)[0][0]
+
+
+@pytest.mark.parametrize("scheduler", ["ddim", "pndm", "euler", "euler-a", "dpm++"])
+def test_the_model_draws_a_character_that_it_never_saw(mini, scheduler):
+    (picture,), _ = draw(make_pipeline(Model(mini), "", scheduler), SEVEN)
+    assert read_line(picture) == "7"
+
+
+def test_the_lettering_stands_where_the_model_was_writing_and_the_rest_is_kept(mini, base):
+    (picture,), (result,) = draw(mini, SEVEN)
+    assert read_line(base) != "7"
+    assert result.texts == ("7",)
+    ink = np.argwhere(np.asarray(base)[..., 1] < 128) / base.height
+    assert boxes.centre(result.boxes[0]) == pytest.approx((ink.min(0) + ink.max(0))[::-1] / 2, abs=0.06)
+    assert difference(picture, base)[[0, 1, -2, -1]].mean() < 10
+
+
+def test_textit_spells_it_too_and_its_trace_shows_both_losses(mini):
+    with torch.inference_mode():
+        (picture,), (result,) = draw(mini, SEVEN, method="textit", trace=True)
+    assert read_line(picture) == "7"
+    colours = {colour for _, colour in result.trace.getcolors(1 << 20)}
+    assert {(0xFF, 0x55, 0x33), (0x33, 0xBB, 0xFF)} <= colours
+
+
+def test_a_box_moves_the_text(mini):
+    (picture,), _ = draw(mini, SEVEN, boxes=("0.5,0.2,1,0.8",))
+    assert read_line(picture) == "7"
+    assert np.asarray(picture)[:, :28, 1].min() > 128
+
+
+def test_pictures_in_a_batch_keep_to_themselves(mini):
+    prompts, call = ["a red star on white", SEVEN], {"num_images_per_prompt": 2, "guidance_scale": 1}
+    plain, _ = draw(mini, prompts, None, seeds=range(4), call=call)
+    pictures, results = draw(mini, prompts, seeds=range(4), call=call)
+    (alone,), _ = draw(mini, SEVEN, seeds=[3], call={"guidance_scale": 1})
+    assert [result.texts for result in results] == [(), (), ("7",), ("7",)]
+    assert pictures[:2] == plain[:2]
+    assert difference(pictures[3], alone).max() <= 1
+
+
+def test_img2img_mends_a_picture_from_part_way(mini, base):
+    call = {"image": base, "strength": 0.5, "num_inference_steps": 20}
+    (picture,), _ = draw(make_pipeline(Model(mini), "Img2Img", None), SEVEN, call=call)
+    assert read_line(picture) == "7"
+
+
+def test_a_region_confines_the_text(mini):
+    region = (0.0, 0.0, 0.6, 0.6)
+    _, (result,) = draw(mini, SEVEN, region=region, call={"num_inference_steps": 5})
+    assert boxes.clipped(result.boxes[0], region) == result.boxes[0]
+
+
+def test_every_family_is_lettered_in_an_oblong_picture(any_pipe):
+    call = {"num_inference_steps": 4, "width": 136, "height": 72, "output_type": "latent"}
+    plain, _ = draw(any_pipe, 'a sign that says "OK"', None, call=call)
+    latents, (result,) = draw(any_pipe, 'a sign that says "OK"', method="prior+attention", call=call)
+    assert result.texts == ("OK",)
+    assert latents.isfinite().all()
+    assert not torch.allclose(latents, plain, atol=0.01)
+
+
+def test_half_precision_gives_a_gradient_and_no_parameter_keeps_one():
+    pipe = architectures.build("sd15").to(torch.float16)
+    pipe.unet.requires_grad_(True)
+    call = {"num_inference_steps": 1, "output_type": "latent"}
+    plain, _ = draw(pipe, "the letter A", None, call=call)
+    latents, _ = draw(pipe, "the letter A", method="textit", call=call)
+    assert latents.isfinite().all()
+    assert not torch.allclose(latents, plain, atol=0.01)
+    assert all(parameter.grad is None for parameter in pipe.unet.parameters())
+
+
+@pytest.mark.parametrize(("text", "cause"), [("字", "lacks '字'"), ("Unquestionably", "too small")])
+def test_a_text_that_cannot_be_drawn_is_an_error_if_asked_for_and_a_warning_if_inferred(mini, caplog, text, cause):
+    prompt, call = f'the word "{text}"', {"num_inference_steps": 4}
+    with pytest.raises(StratypeError, match=cause):
+        draw(mini, prompt, text, call=call)
+    assert draw(mini, prompt, call=call) == (draw(mini, prompt, None, call=call)[0], [Lettered()])
+    assert cause in caplog.text
+
+
+def test_too_few_steps_are_reported(mini, caplog):
+    _, results = draw(mini, SEVEN, call={"num_inference_steps": 2})
+    assert "Too few steps" in caplog.text
+    assert results == [Lettered()]
+
+
+def test_one_block_serves_several_runs_alike(sd15):
+    with stratype.steer(sd15, "the letter A", text="auto") as inputs:
+        first, second = (
+            sd15(**inputs, num_inference_steps=4, generator=torch.Generator().manual_seed(0)).images for _ in "12"
+        )
+    assert first == second
+
+
+def test_each_text_needs_its_own_box():
+    with pytest.raises(StratypeError, match="one box for each text"):
+        check_texts(["A", "B"], Lettering(boxes=("0,0,1,1",)))
