@@ -39,9 +39,8 @@ def export_concept(
         write_file(each, _serialise(entries, each), overwrite=overwrite)
     if lossy:
         logger.warning(
-            "%s has no per-layer vectors, so this is the mean of <%s>'s layers, and loses some of its likeness. "
-            "A concept learned with --method ti exports whole.",
-            tool,
+            "This format has no layers, so it holds the mean of <%s>'s, which loses much of the likeness: on the "
+            "built-in model, all but a rough outline and colour. For a faithful export, learn with --method ti.",
             concept.name,
         )
     logger.info("%s", usage)
@@ -49,7 +48,7 @@ def export_concept(
 
 
 def single_vector(concept: Concept) -> Concept:
-    """A plain TI concept from an XTI one."""
+    """The plain TI concept nearest to an XTI one. benchmarks/export.py finds no better way without the model."""
     return replace(concept, vectors=tuple(vectors.mean(0, keepdim=True) for vectors in concept.vectors), layers=())
 
 
