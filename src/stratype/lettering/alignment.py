@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from torch.utils._pytree import tree_map_only
 
+from stratype.errors import StratypeError
 from stratype.lettering import boxes
 from stratype.lettering.curves import control_point_loss
 from stratype.lettering.outlines import Box, Outline
@@ -23,15 +24,14 @@ from stratype.model.taps import Attention, read_attention, up_layers
 
 Loss = Literal["attention", "points"]
 
-UPDATES = 2
-RATE = 0.14
 _SIDES: dict[Loss, int] = {"attention": 16, "points": 64}  # Section 1.4.
-WEIGHTS: dict[Loss, float] = {"attention": 1.0, "points": 1.0}
+_WEIGHTS: dict[Loss, float] = {"attention": 1.0, "points": 0.3}  # At equal weights, fewer characters read.
 _FEWEST_CELLS = 4  # Maps on which a character spans fewer cannot show its shape, so finer ones are used.
+_MARGIN = 0.25  # Of a character's size: the ground round it that its loss also sees.
+_UPDATES, _RATE = 2, 0.14  # For each sampling step. More, or larger, spoil the colours.
+_POWER_ITERATIONS = 32
+_SHARPNESS = 4  # The sigmoid then has a slope of 1 where ink meets ground.
 _LOSS_SCALES = (2.0**12, 2.0**4, 2.0**-4)  # In half precision, the first whose gradient does not overflow.
-PAD = 0.25
-ITER = 32
-SHARP = 4
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,9 @@ class Reading:
     component: Tensor
     value: Tensor
 
+    def detached(self) -> "Reading":
+        return Reading(self.goal, self.component.detach(), self.value.detach())
+
 
 def first_component(attention: Attention, glyph: Tensor) -> Tensor:
     """`A_t` of section 1.4: each position's score on the first principal component of `QKᵀ`, summed over heads.
@@ -64,7 +67,7 @@ def first_component(attention: Attention, glyph: Tensor) -> Tensor:
     queries, keys = queries - queries.mean(0), keys - keys.mean(0)  # The softmax is blind to the keys' mean.
     with torch.no_grad():
         axis = towards_glyph = keys @ (glyph.flatten() @ queries)
-        for _ in range(ITER):
+        for _ in range(_POWER_ITERATIONS):
             axis = normalize(keys @ (queries @ (axis @ keys) @ queries), dim=0)
         axis *= (axis @ towards_glyph).sign()
     return (queries @ (axis @ keys)).view_as(glyph)
@@ -73,7 +76,7 @@ def first_component(attention: Attention, glyph: Tensor) -> Tensor:
 def as_probability(component: Tensor, glyph: Tensor) -> Tensor:
     """How likely each position is to be ink, once the component has been given the glyph's mean and spread."""
     matched = (component - component.mean()) / (component.var() + 1e-12).sqrt() * glyph.std() + glyph.mean()
-    return torch.sigmoid(SHARP * (matched - 0.5))
+    return torch.sigmoid(_SHARPNESS * (matched - 0.5))
 
 
 def focal_loss(ink: Tensor, glyph: Tensor, gamma: float = 2) -> Tensor:
@@ -93,7 +96,7 @@ def goals_for(step: Step, sites: Sequence[Site], single: Sequence[Loss], word: S
             enough = _FEWEST_CELLS * math.sqrt(rows * columns) / max(spans)
             for outline in glyphs.outlines:
                 box = site.region if alone and len(site.texts) == 1 else outline.bounds
-                margin = max(1, PAD * max(spans))
+                margin = max(1, _MARGIN * max(spans))
                 box = boxes.padded(box, margin / columns, margin / rows)
                 for loss in single if alone else word:
                     goals.append(Goal(loss, up_layers(step, max(_SIDES[loss], enough))[-1], box, glyphs.outline))
@@ -106,11 +109,11 @@ def align(step: Step, goals: Sequence[Sequence[Goal]], masks: Tensor) -> tuple[T
     Each gradient is normalised and scaled by the noise level, so that one rate serves every model.
     """
     latents = step.latents
-    for _ in range(UPDATES):
+    for _ in range(_UPDATES):
         gradient, readings = _gradient(step.with_latents(latents), goals)
         gradient *= masks
         size = (gradient.square().sum((1, 2, 3), keepdim=True) / masks.expand_as(gradient).sum((1, 2, 3), True)).sqrt()
-        latents = latents - RATE * step.level.noise * gradient / size.clamp(min=1e-20)
+        latents = latents - _RATE * step.level.noise * gradient / size.clamp(min=1e-20)
     return latents, readings
 
 
@@ -123,14 +126,12 @@ def _gradient(step: Step, goals: Sequence[Sequence[Goal]]) -> tuple[Tensor, list
     layers = {goal.layer for picture in goals for goal in picture}
     found = read_attention(step.with_latents(latents), layers, "self")
     readings = [[_read(goal, found[goal.layer][i]) for goal in picture] for i, picture in enumerate(goals)]
-    total = torch.stack([WEIGHTS[r.goal.loss] * r.value for picture in readings for r in picture]).sum()
+    total = torch.stack([_WEIGHTS[own.goal.loss] * own.value for picture in readings for own in picture]).sum()
     for scale in _LOSS_SCALES:
         (gradient,) = torch.autograd.grad(total * scale, latents, retain_graph=True)
         if gradient.isfinite().all():
-            break
-    return gradient.nan_to_num(0, 0, 0), [
-        [Reading(r.goal, r.component.detach(), r.value.detach()) for r in p] for p in readings
-    ]
+            return gradient, [[reading.detached() for reading in picture] for picture in readings]
+    raise StratypeError("The lettering's gradient is not finite. Try --dtype float32, or --text-method prior.")
 
 
 def _read(goal: Goal, attention: Attention) -> Reading:
