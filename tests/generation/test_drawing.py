@@ -9,9 +9,11 @@ from PIL import Image
 from transformers import CLIPConfig, CLIPImageProcessorPil
 
 from stratype import Lettering, StratypeError, generate
-from stratype.generation.drawing import RETRIES
-from stratype.generation.settings import SchedulerName
+from stratype.generation.drawing import RETRIES, Drawing
+from stratype.generation.request import Request
+from stratype.generation.settings import Sampling, SchedulerName
 from stratype.lettering.edges import edge_map
+from stratype.model.model import Model
 from stratype.model.prediction import with_zero_terminal_snr
 from tests.probes import condition, pixels, random_concept, seeded
 
@@ -174,3 +176,18 @@ def test_lettering_works_with_concepts_and_layers_and_leaves_the_model_as_it_was
 def test_a_wrong_request_is_named(mini, options, cause):
     with pytest.raises(StratypeError, match=cause):
         generate(mini, STAR, **options)
+
+
+def test_a_drawing_reports_its_steps_and_can_be_abandoned(mini):
+    def abandon(share):
+        if share > 0.5:
+            raise KeyboardInterrupt
+
+    request = Request(prompts=["the red letter 7 on white"], sampling=Sampling(seed=0, steps=4, scheduler="ddim"))
+    shares, before = [], condition(mini)
+    [picture] = Drawing(Model(mini), request, shares.append)
+    assert shares == [0.25, 0.5, 0.75, 1]
+    assert len(picture.boxes) == 1
+    with pytest.raises(KeyboardInterrupt):
+        list(Drawing(Model(mini), request, abandon))
+    assert condition(mini) == before

@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby, islice
 from typing import Any
@@ -31,6 +31,9 @@ from stratype.settings import MAX_SEED
 
 RETRIES = 3
 _RETRY_STRIDE = 1_000_003  # Far from the seeds of the run's other pictures.
+
+OnStep = Callable[[float], object]
+"""Hears what share of a batch's steps is done. It may raise to abandon the drawing, which leaves the model clean."""
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +71,7 @@ def generate(
 class Drawing:
     """Checks a whole request when it is made, and yields each picture as it is finished."""
 
-    def __init__(self, model: Model, request: Request) -> None:
+    def __init__(self, model: Model, request: Request, on_step: OnStep = lambda _: None) -> None:
         scripts = request.scripts(model.pipe.tokenizer.get_added_vocab())
         self.model, self.canvas, sampling = model, Canvas.of(request, model.size), request.sampling
         self.seed = secrets.randbelow(2**32) if sampling.seed is None else sampling.seed
@@ -90,6 +93,7 @@ class Drawing:
             require_reader()
         self._controlnet = self._load_controlnet() if lettered and request.lettering.method == "edges" else None
         self._scheduler = make_scheduler(model, sampling.scheduler)
+        self._on_step = on_step
 
     def __len__(self) -> int:
         return len(self.scripts) * self.request.sampling.count
@@ -134,10 +138,15 @@ class Drawing:
                 num_inference_steps=self.steps,
                 guidance_scale=request.sampling.guidance,
                 generator=[torch.Generator().manual_seed(seed) for seed in seeds],
+                callback_on_step_end=self._after_step,
             )
         lettered = run.letterer.results if run.letterer else [self._edged(script.texts) for script in scripts]
         blanked = output.get("nsfw_content_detected") or [False] * len(seeds)
         return list(map(self._picture, scripts, seeds, output.images, lettered, blanked))
+
+    def _after_step(self, pipe: Pipeline, step: int, _timestep: Any, _tensors: Any) -> dict[str, Any]:
+        self._on_step((step + 1) / pipe.num_timesteps)
+        return {}
 
     def _edged(self, texts: tuple[str, ...]) -> Lettered:
         return Lettered(texts, edge_boxes(texts, *self._layout)) if texts else Lettered()
@@ -148,7 +157,7 @@ class Drawing:
             return Picture(drawn, recipe, blanked=True)
         image = self.canvas.finish(drawn)
         wrong = misread(image, lettered.texts, lettered.boxes) if self.request.verify else []
-        return Picture(image, recipe, texts=lettered.texts, misread=tuple(wrong), trace=lettered.trace)
+        return Picture(image, recipe, lettered.texts, lettered.boxes, misread=tuple(wrong), trace=lettered.trace)
 
     def _retry(self, script: Script, first: Picture) -> Picture:
         """The first picture of other seeds that reads right, or else the picture that was asked for."""

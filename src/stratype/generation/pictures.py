@@ -12,6 +12,7 @@ from PIL.PngImagePlugin import PngInfo
 from stratype.errors import StratypeError
 from stratype.generation.parameters import parameters_text
 from stratype.generation.recipes import VERSION, Recipe
+from stratype.lettering.outlines import Box
 from stratype.storage import prepare_file, write_file
 
 _CHUNK = "stratype"
@@ -23,6 +24,8 @@ class Picture:
     recipe: Recipe
     texts: tuple[str, ...] = ()
     """What was lettered."""
+    boxes: tuple[Box, ...] = ()
+    """Where each text went, as left, top, right and bottom in fractions of the picture."""
     blanked: bool = False
     """Whether the model's safety checker replaced the picture with black."""
     misread: tuple[tuple[str, str], ...] = ()
