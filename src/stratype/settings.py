@@ -15,6 +15,11 @@ def setting(default: Any, help: str, *, low: float = -math.inf, high: float = ma
     return dataclasses.field(default=default, metadata={"help": help, "low": low, "high": high, "flag": flag})
 
 
+def flags(field: dataclasses.Field[Any]) -> list[str]:
+    """A setting's spellings on the command line."""
+    return field.metadata["flag"].split() or [f"--{field.name.replace('_', '-')}"]
+
+
 def side(help: str) -> Any:
     """A setting for one side of a picture."""
     return setting(None, f"{help} In pixels, a multiple of 8. The default is the model's own.", low=32, high=MAX_SIDE)

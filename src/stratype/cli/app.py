@@ -15,9 +15,7 @@ from stratype.cli.generate import generate
 from stratype.cli.layers import layers
 from stratype.cli.learn import learn
 from stratype.cli.mix import mix
-from stratype.errors import StratypeError
-
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")  # torch's words, by device.
+from stratype.errors import explain
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -60,11 +58,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Unwind, so that checkpoints are saved.
     try:
         app(prog_name="stratype")
-    except StratypeError as error:
-        sys.exit(f"Error: {error}")
-    except OSError as error:
-        sys.exit(f"Error: {error.strerror or error}{f': {error.filename}' if error.filename else ''}.")
-    except (MemoryError, RuntimeError) as error:
-        if not isinstance(error, MemoryError) and not any(sign in str(error) for sign in _OUT_OF_MEMORY):
+    except Exception as error:
+        if (sentence := explain(error)) is None:
             raise
-        sys.exit("Error: Out of memory. Try a smaller picture or --batch-size, or --pass-size 1 when learning.")
+        sys.exit(f"Error: {sentence}")

@@ -9,7 +9,7 @@ from typing import Annotated, Any, get_origin
 
 import typer
 
-from stratype.settings import Settings
+from stratype.settings import Settings, flags
 
 OutFolder = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder to write into.")]
 OUTPUTS = Path("outputs")
@@ -50,10 +50,9 @@ def typed(context: typer.Context, name: str, settings: Settings) -> dict[str, An
 
 def _option(group: str, field: dataclasses.Field[Any]) -> inspect.Parameter:
     kind, default = (list[str] | None, None) if get_origin(field.type) is tuple else (field.type, field.default)
-    flags = field.metadata["flag"].split() or [f"--{field.name.replace('_', '-')}"]
     metavar = "TEXT" if get_origin(field.type) is tuple else None
     option = typer.Option(
-        *flags,
+        *flags(field),
         help=field.metadata["help"],
         envvar=_VARIABLES.get(field.name),
         show_default=bool(default),

@@ -1,16 +1,15 @@
 """What the drawing commands share: checking a request before the weights load, and writing what it gives."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 
 import typer
 from PIL import Image
 
 from stratype.concepts.concept import check_fits
+from stratype.generation.album import Album
 from stratype.generation.canvas import Canvas
 from stratype.generation.pictures import Picture, png_bytes
-from stratype.generation.recipes import record_weights
 from stratype.generation.request import Request
 from stratype.generation.sheets import Cell, Row, draw_sheet, thumbnail
 from stratype.lettering.letterer import check_texts
@@ -19,7 +18,7 @@ from stratype.model.loading import describe, load_pipeline
 from stratype.model.model import Model
 from stratype.model.selectors import Selector
 from stratype.model.settings import Loading
-from stratype.storage import next_number, prepare_folder, write_file, write_numbered
+from stratype.storage import next_number, prepare_folder, write_numbered
 
 _SHEET_COLUMNS, _SHEET_PICTURES = 6, 60
 
@@ -41,22 +40,14 @@ def load_for(request: Request, loading: Loading, out: Path) -> Model:
     return Model(load_pipeline(loading))
 
 
-class Output:
-    """Numbers files on from those already in the folder, and prints the path of each."""
-
-    def __init__(self, folder: Path, model: Model, loading: Loading) -> None:
-        self.folder, self._weights, self._number = folder, record_weights(model, loading), next_number(folder)
+class Output(Album):
+    """Prints the path of each file that it writes."""
 
     def picture(self, picture: Picture) -> Path:
-        signed = replace(picture, recipe={**picture.recipe, "weights": self._weights})
-        path = write_numbered(self.folder, picture.file_name, signed.png(), self._number)
-        self._number += 1
-        typer.echo(path)
-        if picture.trace:
-            prepare_folder(traces := self.folder / "traces")
-            write_file(traces / path.name, png_bytes(picture.trace))
-            typer.echo(traces / path.name)
-        return path
+        paths = self.add(picture)
+        for path in paths:
+            typer.echo(path)
+        return paths[0]
 
     def pictures(self, pictures: Iterable[Picture]) -> None:
         """Write each picture as it comes, and contact sheets if there are several."""

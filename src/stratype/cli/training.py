@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import torch
 import typer
@@ -14,7 +13,7 @@ from tqdm import tqdm
 from stratype.cli.output import write_image
 from stratype.concepts.files import save_concept
 from stratype.errors import StratypeError
-from stratype.generation.drawing import generate
+from stratype.generation.previews import draw_previews, preview_due
 from stratype.generation.sheets import Cell, Row, draw_sheet
 from stratype.inversion.learning import Progress, train
 from stratype.inversion.lesson import Lesson
@@ -24,8 +23,6 @@ from stratype.model.loading import describe, identify, load_pipeline
 from stratype.model.model import Model
 from stratype.model.settings import Loading
 from stratype.storage import claimed, prepare_file, prepare_folder
-
-_PREVIEWS_A_RUN, _PREVIEW_GAP, _PREVIEW_STEPS = 10, 25, 20
 
 logger = logging.getLogger(__name__)
 
@@ -89,8 +86,7 @@ class _Display:
         self.bar.set_postfix_str(f"probe loss {progress.probe_loss:.4f}", refresh=False)
         if self.losses:
             self.bar.update()
-            every = max(_PREVIEW_GAP, progress.steps // _PREVIEWS_A_RUN)
-            if self.previews and (progress.step % every == 0 or progress.step == progress.steps):
+            if self.previews and preview_due(progress):
                 self._preview(self.previews, progress)
         else:  # Setting up, and the steps of an earlier run, do not count towards the rate.
             self.bar.reset()
@@ -98,13 +94,10 @@ class _Display:
         self.losses = [*self.losses[:1], progress.probe_loss]
 
     def _preview(self, folder: Path, progress: Progress) -> None:
-        prompt, size = self.lesson.captions[0][0].source, self.lesson.size
-        steps = min(self.model.steps, _PREVIEW_STEPS)
-        options: dict[str, Any] = {"seed": 0, "count": 2, "steps": steps, "width": size, "height": size, "plain": True}
-        pictures = generate(self.model.pipe, prompt, concepts=[progress.concept], text=None, **options)
+        pictures = draw_previews(self.model, self.lesson, progress)
         row = Row(
             f"Step {progress.step}",
-            f"{prompt}\nprobe loss {progress.probe_loss:.4f}",
+            f"{pictures[0].prompt}\nprobe loss {progress.probe_loss:.4f}",
             [Cell(own.image) for own in pictures],
         )
         with tqdm.external_write_mode():

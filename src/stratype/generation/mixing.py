@@ -46,8 +46,7 @@ class Mix:
         if sampling.seed is None:
             sampling = replace(sampling, seed=secrets.randbelow(2**32))
         yield "none", list(Drawing(model, self.request(None, sampling)))
-        ranges = {model.layers.groups["shape"]: "shape"} | {model.layers.select(own): own for own in model.family.sweep}
-        for _, selector in sorted(ranges.items(), key=lambda item: len(item[0])):
+        for selector in shape_ranges(model):
             yield selector, list(Drawing(model, self.request(selector, sampling)))
 
     def sheet(self, model: Model, sweep: list[tuple[str, list[Picture]]]) -> Image.Image:
@@ -67,6 +66,12 @@ class Mix:
         if not found:
             raise StratypeError('Put {} where the subject goes in the prompt, as in "a {} on a beach".')
         return prompt
+
+
+def shape_ranges(model: Model) -> list[str]:
+    """Selectors for ever more layers, from the middle outwards. The model's own `shape` is among them."""
+    ranges = {model.layers.groups["shape"]: "shape"} | {model.layers.select(own): own for own in model.family.sweep}
+    return [ranges[layers] for layers in sorted(ranges, key=len)]
 
 
 def mix(

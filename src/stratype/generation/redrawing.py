@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ logger = logging.getLogger(__name__)
 def redraw(picture: Path, given: Request, loading: Loading, model_given: bool) -> tuple[Request, Loading]:
     """A recipe names files by their digests alone, so they come from `given` and `loading`."""
     recipe = read_recipe(picture)
-    try:
+    with damage_reported(picture):
         weights = recipe.get("weights")
         loading = _with_named_weights(weights, loading, model_given) if weights else loading
         if missing := [*_missing_weights(weights, loading, model_given), *_missing_files(recipe, given)]:
@@ -31,6 +32,13 @@ def redraw(picture: Path, given: Request, loading: Loading, model_given: bool) -
         request = _request(recipe, given)
         request.scripts()
         return request, _with_recorded_weights(weights, loading) if weights else loading
+
+
+@contextmanager
+def damage_reported(picture: Path) -> Iterator[None]:
+    """For a block that reads the picture's recipe, any part of which may be missing or of the wrong type."""
+    try:
+        yield
     except StratypeError:
         raise
     except (AttributeError, KeyError, TypeError, ValueError) as error:
