@@ -15,6 +15,7 @@ from stratype.cli.generate import generate
 from stratype.cli.layers import layers
 from stratype.cli.learn import learn
 from stratype.cli.mix import mix
+from stratype.cli.studio import studio
 from stratype.errors import explain
 
 app = typer.Typer(
@@ -24,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for command in (demo, generate, learn, mix, layers, inspect, convert):
+for command in (demo, generate, learn, mix, layers, inspect, convert, studio):
     app.command()(command)
 
 
