@@ -24,7 +24,8 @@ class MixTab(Tab):
                 label, hint = f"The {side} of", "Words, or a <concept>"
                 self.add(side, gr.Textbox("", label=label, placeholder=hint, max_lines=1))
         self.add("prompt", gr.Textbox("", label="Scene", info="Optional. `{}` is where the subject goes."))
-        usual, hint = self._ranges.index("shape") + 1, "How far the shape spreads from the middle layers outwards."
+        usual = 1 + [*map(self.model.layers.select, self._ranges)].index(self.model.layers.groups["shape"])
+        hint = "How far the shape spreads from the middle layers outwards."
         self.add("reach", gr.Slider(1, len(self._ranges), usual, step=1, precision=0, label="Range", info=hint))
         self.actions({"Mix": self._mix, "Sweep": self._sweep})
         self.sampling_settings()
