@@ -9,8 +9,10 @@ from typing import Annotated
 
 import typer
 
+from stratype.cli.analyze import analyze
 from stratype.cli.concepts import convert, inspect
 from stratype.cli.demo import demo
+from stratype.cli.evaluate import evaluate
 from stratype.cli.generate import generate
 from stratype.cli.layers import layers
 from stratype.cli.learn import learn
@@ -27,6 +29,8 @@ app = typer.Typer(
 )
 for command in (demo, generate, learn, mix, layers, inspect, convert, studio):
     app.command()(command)
+app.add_typer(analyze, name="analyze")
+app.add_typer(evaluate, name="evaluate")
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,0 +1,172 @@
+"""What the studies share: a model with its protocol and judges, and work that is never done twice.
+
+Each picture and concept is kept under a hash of all that decides it. So a repeated command resumes, another row or a
+larger protocol adds only what is new, and two studies with one cache share their concepts.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
+from importlib.metadata import version
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+from tqdm import tqdm
+
+from stratype.concepts.concept import Concept
+from stratype.concepts.files import load_concept, save_concept
+from stratype.generation.drawing import Drawing
+from stratype.generation.recipes import hardware
+from stratype.generation.request import Request
+from stratype.generation.settings import Sampling
+from stratype.inversion.learning import learn
+from stratype.inversion.photos import PhotoFile
+from stratype.lettering.settings import Lettering
+from stratype.model.devices import choose_device, choose_dtype
+from stratype.model.loading import describe, identify, load_pipeline
+from stratype.model.model import Model
+from stratype.model.profile import Profile
+from stratype.model.settings import Loading
+from stratype.model.sources import Folder, locate_model
+from stratype.pixels import open_picture
+from stratype.storage import prepare_folder, write_file
+from stratype.studies.judges import Judge
+from stratype.studies.protocol import PROTOCOL_FILE, Protocol
+from stratype.studies.settings import SUBJECT_JUDGE, TEXT_JUDGE, Studying
+
+
+class Bench:
+    """Loads no weights until something must be drawn or learned."""
+
+    def __init__(self, loading: Loading, settings: Studying, cache: Path) -> None:
+        self.loading, self.settings, self.cache = loading, settings, cache
+        self.blueprint, self.device = describe(loading), choose_device(loading.device)
+        self.hardware = hardware(self.device, choose_dtype(loading.dtype, self.device))
+        self.protocol = self._protocol()
+        self.judges: dict[str, Judge] = {}
+        self.blanked: dict[Path, bool] = {}
+        self._loaded: dict[Loading, Model] = {}
+
+    def carried(self, name: str) -> Path | None:
+        """A file or folder that the model has beside its weights. The paper's preset ignores them."""
+        folder = locate_model(self.loading.model)
+        if self.settings.preset or not isinstance(folder, Folder):
+            return None
+        folder.fetch(file for file in folder.files() if file.partition("/")[0] == name)
+        return path if (path := folder.path / name).exists() else None
+
+    def judge(self, role: str) -> Judge:
+        """The `text` or the `subject` judge."""
+        named, usual = getattr(self.settings, f"{role}_judge"), {"text": TEXT_JUDGE, "subject": SUBJECT_JUDGE}[role]
+        self.judges[role] = Judge(named or str(self.carried(f"{role}_judge") or usual), role, self.device)
+        return self.judges[role]
+
+    def model(self, loading: Loading | None = None) -> Model:
+        """Only one is in memory at a time."""
+        if (loading := loading or self.loading) not in self._loaded:
+            self._loaded.clear()
+            self._loaded[loading] = Model(load_pipeline(loading))
+            self._loaded[loading].pipe.set_progress_bar_config(disable=True)
+        return self._loaded[loading]
+
+    @property
+    def sampling(self) -> Sampling:
+        """The model's own, or that of P+ section 8."""
+        own, family = self.blueprint.profile, self.blueprint.family
+        sampling = Sampling(seed=self.settings.seed, plain=True, batch_size=self.settings.batch_size)
+        if self.settings.preset:
+            return replace(sampling, scheduler="pndm", steps=50, guidance=7.5)
+        guidance = family.guidance if own.guidance is None else own.guidance
+        return replace(sampling, steps=own.steps or family.steps, guidance=guidance)
+
+    def draw(
+        self, prompts: Sequence[str], count: int, loading: Loading | None = None, **request: Any
+    ) -> list[dict[int, Image.Image]]:
+        """For each prompt, its pictures by seed, less any that were blanked. `request` is as in `Request`."""
+
+        def pngs(drawing: Drawing) -> Iterator[bytes]:
+            return (b"" if picture.blanked else picture.png() for picture in drawing)
+
+        made = self.make("pictures", ".png", pngs, prompts, count, loading, **request)
+        return [{seed: open_picture(path) for seed, path in own.items()} for own in made]
+
+    def make(
+        self,
+        folder: str,
+        suffix: str,
+        files_of: Callable[[Drawing], Iterable[bytes]],
+        prompts: Sequence[str],
+        count: int,
+        loading: Loading | None = None,
+        *,
+        layers: Mapping[str, Sequence[str]] = {},
+        concepts: Sequence[Concept] = (),
+        lettering: Lettering | None = None,
+        controlnet: str | None = None,
+    ) -> list[dict[int, Path]]:
+        """As `draw`, for any file that is made from each picture. An empty one stands for a blanked picture."""
+        sampling, first = self.sampling, self.settings.seed
+        each = {seed: (seed - first) // count for seed in range(first, first + len(prompts) * count)}
+        shared = [self._weights(loading), [own.digest for own in concepts], lettering, controlnet]
+        paths = {}
+        for seed, index in each.items():
+            told = prompts[index], {selector: own[index] for selector, own in layers.items()}
+            key = _key(shared, told, replace(sampling, seed=seed, batch_size=1))
+            paths[seed] = self.cache / folder / f"{key}{suffix}"
+        prepare_folder(self.cache / folder)
+
+        for seeds in [list(run) for done, run in groupby(paths, lambda seed: paths[seed].exists()) if not done]:
+            request = Request(
+                prompts=[prompts[each[seed]] for seed in seeds],
+                layers=[(selector, [own[each[seed]] for seed in seeds]) for selector, own in layers.items()],
+                concepts=concepts,
+                text="auto" if lettering else None,
+                sampling=replace(sampling, seed=seeds[0]),
+                lettering=lettering or Lettering(),
+                controlnet=controlnet,
+            )
+            files = files_of(Drawing(self.model(loading), request))
+            for seed, data in zip(tqdm(seeds, "Drawing", leave=False, unit="picture"), files, strict=True):
+                write_file(paths[seed], data, overwrite=True)
+
+        made: list[dict[int, Path]] = [{} for _ in prompts]
+        for seed, path in paths.items():
+            self.blanked[path] = not path.stat().st_size
+            if not self.blanked[path]:
+                made[each[seed]][seed] = path
+        return made
+
+    def learn(self, name: str, like: str, photos: Sequence[PhotoFile], **learning: Any) -> Concept:
+        """`learning` is as in `Learning`."""
+        settings = self.settings
+        learning |= {"preset": settings.preset, "seed": settings.seed, "batch_size": self.protocol.learning_batch_size}
+        profile = self.blueprint.profile
+        habits = Profile(learning_rate=profile.learning_rate, captions=profile.captions)
+        key = _key(self._weights(), habits, like, [photo.digest for photo in photos], sorted(learning.items()))
+        path = self.cache / "concepts" / f"{name}-{learning['method']}-{key}.safetensors"
+        if not path.exists():
+            pipe, checkpoint = self.model().pipe, path.with_suffix(".checkpoint")
+            with tqdm(desc=f"Learning <{name}>", total=learning["steps"], leave=False, unit="step") as bar:
+                learning |= {"checkpoint": checkpoint, "on_progress": lambda now: bar.update(now.step - bar.n)}
+                concept = learn(pipe, [photo.path for photo in photos], name=name, like=like, **learning)
+            save_concept(concept, path, overwrite=True)
+            checkpoint.unlink(missing_ok=True)
+        return load_concept(path)
+
+    def _weights(self, loading: Loading | None = None) -> object:
+        loading = loading or self.loading
+        return asdict(identify(loading)), loading.prediction, self.hardware, version("stratype")
+
+    def _protocol(self) -> Protocol:
+        protocol, settings = Protocol(), self.settings
+        for path in filter(None, (self.carried(PROTOCOL_FILE), settings.protocol)):
+            protocol = protocol.updated(path)
+        protocol = protocol.quickened() if settings.quick else protocol
+        return protocol.counted(settings.count) if settings.count else protocol
+
+
+def _key(*causes: object) -> str:
+    return hashlib.sha256(json.dumps(causes, default=asdict).encode()).hexdigest()[:20]

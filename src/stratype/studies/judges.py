@@ -1,0 +1,70 @@
+"""The models that score pictures: CLIP against words, and DINO against other pictures (P+ section 4.2.2)."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from PIL import Image
+from torch import Tensor
+from torch.nn.functional import normalize
+from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
+from stratype.errors import StratypeError
+from stratype.model.folders import load_tokenizer
+from stratype.model.sources import Folder, locate
+from stratype.model.weights import quiet_libraries
+
+_KINDS = {"text": {"clip": "CLIPModel"}, "subject": {"vit": "ViTModel", "dinov2": "Dinov2Model"}}
+_WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # Older judges have only the second, read as tensors alone.
+_BATCH = 32
+
+
+class Judge:
+    """Gives unit vectors, so a dot product is a cosine similarity. A `text` judge reads words too."""
+
+    @quiet_libraries()
+    def __init__(self, name: str, role: str, device: torch.device) -> None:
+        folder = locate(name, f"{role} judge", f"Name another with --{role}-judge.")
+        if not isinstance(folder, Folder):
+            raise StratypeError(f"The {role} judge must be a Hub name or a transformers folder, and {name} is a file.")
+        config, kinds = folder.config("config.json"), _KINDS[role]
+        if str(config.get("model_type")) not in kinds:
+            raise StratypeError(f"A {role} judge is a {' or '.join(kinds)} model, and {name} is not.")
+        kind = getattr(transformers, kinds[config["model_type"]])
+        weights = folder.file(next((file for file in _WEIGHTS if file in folder.files()), _WEIGHTS[0]))
+        folder.file("preprocessor_config.json")
+        try:
+            self._processor = AutoImageProcessor.from_pretrained(folder.path, backend="pil", trust_remote_code=False)
+            model, report = kind.from_pretrained(
+                folder.path, config=kind.config_class.from_dict(config), dtype=torch.float32, output_loading_info=True
+            )
+        except Exception as error:  # Each reader of weights has errors of its own.
+            raise StratypeError(f"The {role} judge {name} cannot be loaded: {error}") from error
+        if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
+            raise StratypeError(f"The {role} judge {name} is incomplete: it has no {missing[0]}.")
+        self._model, self._tokenizer = model.to(device), load_tokenizer(folder, "") if role == "text" else None
+        with weights.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()[:10]
+        self.record = {"name": Path(name).resolve().name if Path(name).is_dir() else name, "hash": digest}
+
+    @torch.no_grad()
+    def pictures(self, pictures: Sequence[Image.Image]) -> Tensor:
+        vectors = []
+        for start in range(0, len(pictures), _BATCH):
+            batch = [picture.convert("RGB") for picture in pictures[start : start + _BATCH]]
+            pixels = self._processor(batch, return_tensors="pt").pixel_values.to(self._model.device)
+            if self._tokenizer:
+                vectors.append(self._model.get_image_features(pixels).pooler_output)
+            else:
+                vectors.append(self._model(pixels).last_hidden_state[:, 0])
+        return normalize(torch.cat(vectors)).cpu()
+
+    @torch.no_grad()
+    def texts(self, texts: Sequence[str]) -> Tensor:
+        tokenizer: Any = self._tokenizer
+        room = self._model.config.text_config.max_position_embeddings
+        tokens = tokenizer(list(texts), padding=True, truncation=True, max_length=room, return_tensors="pt")
+        return normalize(self._model.get_text_features(**tokens.to(self._model.device)).pooler_output).cpu()
