@@ -11,11 +11,8 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
+    container: python:3.11-bookworm  # Debian, for its chromium package.
     timeout-minutes: 20
     steps:
       - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with:
-          python-version: "3.11"
-          cache: pip
       - run: .ci/run

@@ -9,7 +9,6 @@ from stratype.cli.arguments import read_concept
 from stratype.cli.options import OUTPUTS, OutFolder, with_settings
 from stratype.errors import StratypeError
 from stratype.model.settings import Loading
-from stratype.storage import prepare_folder
 
 
 @with_settings
@@ -25,7 +24,6 @@ def studio(
     """Serve a local web page for seeing the layers, and steering them by hand."""
     if not importlib.util.find_spec("gradio"):
         raise StratypeError("The studio needs the studio extra: pip install 'stratype[studio]'.")
-    prepare_folder(out)
     concepts = [read_concept(argument) for argument in concept or ()]
 
     from stratype.studio.server import listen, serve

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from stratype.concepts.concept import Concept
-from stratype.concepts.files import load_concept
 from stratype.generation.mixing import Mix, Side
 from stratype.generation.request import Request
 from stratype.generation.scripts import AUTO
@@ -49,12 +48,11 @@ class Commands:
         return _line("convert", str(self._library.path_of(concept)), ["--to", tool, "--out", f"{tool}/{name}"])
 
     def _side(self, side: Side) -> str:
-        """Words as they are, and a concept as `[NAME=]FILE[:STRENGTH]`."""
+        """Words as they are, and a concept as `FILE[:STRENGTH]`."""
         if isinstance(side, str):
             return side
-        path = str(self._library.path_of(side))
-        name = f"{side.name}=" * (side.name != load_concept(path).name)
-        return name + path + f":{np.format_float_positional(side.strength, trim='-')}" * (side.strength != 1)
+        strength = f":{np.format_float_positional(side.strength, trim='-')}"
+        return f"{self._library.path_of(side)}{strength * (side.strength != 1)}"
 
 
 def _options(settings: Settings) -> Iterator[str]:

@@ -8,7 +8,6 @@ from stratype.studio.fields import Form
 
 _HOURGLASS = {"photos": (hourglass, (40, 80, 220)), "name": "hourglass"}
 _MUSHROOM = {"photos": (mushroom, (220, 40, 40)), "name": "mushroom"}
-_BOX = "0.1,0.08,0.9,0.48"
 
 _FOR_MINI: Mapping[str, Mapping[str, Form]] = {
     "Layers": {
@@ -21,9 +20,9 @@ _FOR_MINI: Mapping[str, Mapping[str, Form]] = {
         "Tree and heart": {"shape": "green tree", "look": "pink heart", "prompt": "a {} on black"},
     },
     "Lettering": {
+        "A digit": {"prompt": "the red letter 7 on white", "method": "prior+attention"},
         "A word": {"prompt": "the yellow word SUN on purple"},
-        "In a box": {"prompt": "the white word BOX on green", "places": _BOX},
-        "With attention": {"prompt": "the red letter 7 on white", "method": "prior+attention"},
+        "In a box": {"prompt": "the white letter & on blue", "places": "0.35,0.05,0.95,0.7"},
     },
 }
 _FOR_OTHERS: Mapping[str, Mapping[str, Form]] = {
@@ -37,9 +36,9 @@ _FOR_OTHERS: Mapping[str, Mapping[str, Form]] = {
         "Rabbit and gold": {"shape": "rabbit", "look": "golden statue", "prompt": "a photo of a {}"},
     },
     "Lettering": {
+        "A letter": {"prompt": 'the letter "R" made of flowers', "method": "prior+attention"},
         "A word": {"prompt": 'a shop sign that says "OPEN"'},
-        "In a box": {"prompt": 'a poster of the sea with the title "SAIL"', "places": _BOX},
-        "With attention": {"prompt": 'the letter "R" made of flowers', "method": "prior+attention"},
+        "In a box": {"prompt": 'a poster of the sea with the title "SAIL"', "places": "0.1,0.08,0.9,0.35"},
     },
 }
 

@@ -10,7 +10,7 @@ from stratype.studio import markup
 from stratype.studio.fields import Form
 from stratype.studio.jobs import Job
 from stratype.studio.layer_prompts import ROWS, add_layer_prompts, read_layers
-from stratype.studio.tab import QUIET, Tab
+from stratype.studio.tab import QUIET, Tab, reseeded
 from stratype.studio.unet import draw_unet
 
 _PLAIN, _STEERED = "One prompt in every layer", "With the layer prompts"
@@ -25,7 +25,7 @@ class LayersTab(Tab):
             self.add("prompt", gr.Textbox("", label="Prompt", placeholder="What to draw"))
         add_layer_prompts(self)
         self.add("brush", gr.Number(1, precision=0, visible="hidden"))  # The row last clicked, which a drag paints.
-        self.actions({"Draw": self._draw})
+        self.actions({"Draw": self._draw, "New seed": reseeded(self._draw)})
         self.sampling_settings()
 
     def results(self) -> None:
@@ -51,7 +51,7 @@ class LayersTab(Tab):
         return {self.fields[f"layers{brush}"]: f"{drag.layers}{at}{window}"}
 
     def _draw(self, job: Job, form: Form) -> None:
-        library, rows, sampling = self.workshop.library, read_layers(form), self.sampling(form)
+        library, rows, sampling = self.workshop.library, read_layers(form), self.sampling(job, form)
         prompts = [form["prompt"], sampling.negative_prompt]
         plain = Request(prompts=prompts[:1], concepts=library.mentioned(prompts), text=None, sampling=sampling)
         concepts = library.mentioned([*prompts, *(prompt for _, prompt in rows.values())])

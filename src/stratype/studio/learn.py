@@ -55,10 +55,10 @@ class LearnTab(Tab):
     def results(self) -> None:
         self._curve, self._previews = self.view(_curve({}, 0)), self.view(_previews([]))
         self._command = self.view()
-        with gr.Row(equal_height=True):
+        with gr.Row(elem_classes="export"):
             self._concept = gr.Dropdown([], label="Concept", filterable=False, interactive=True)
             self._tool = gr.Dropdown([_OWN_FORMAT, *choices(Tool)], label="Format", filterable=False)
-            self._export = gr.Button("Export", min_width=80)
+            self._export = gr.Button("Export", scale=0, min_width=110)
         self._exported = self.view()
 
     def connect(self) -> None:

@@ -19,7 +19,7 @@ from stratype.studio import markup
 from stratype.studio.fields import Form, read
 from stratype.studio.jobs import Job
 from stratype.studio.layer_prompts import add_layer_prompts, read_layers
-from stratype.studio.tab import QUIET, Tab
+from stratype.studio.tab import QUIET, Tab, reseeded
 
 _BEFORE, _AFTER = "The model unaided", "Lettered"
 _BOX = Markup('<div class="placed" style="left:{:.1%};top:{:.1%};right:{:.1%};bottom:{:.1%}"></div>')
@@ -34,9 +34,9 @@ class LetteringTab(Tab):
     def controls(self) -> None:
         self.add("prompt", gr.Textbox("", label="Prompt", placeholder='a shop sign that says "OPEN"'))
         self._found = self.view(_found({"prompt": "", "words": ""}))
-        hint = "Drag on the left picture to place each text, or leave this empty and let the model choose."
+        hint = "Drag on the left picture to place each text. Empty lets the model choose."
         self.add("places", gr.Textbox("", label="Boxes", info=hint, placeholder="left,top,right,bottom"))
-        self.actions({"Draw": self._draw})
+        self.actions({"Draw": self._draw, "New seed": reseeded(self._draw)})
         with gr.Accordion("Font and method", open=False):
             self.add("font_file", gr.File(label="Font", file_types=[".ttf", ".otf", ".ttc"], elem_classes="drop"))
             self.settings(Lettering, "method", "hold")
@@ -62,7 +62,7 @@ class LetteringTab(Tab):
         self._pictures.select(_place, inputs, self.fields["places"], **QUIET)
 
     def _draw(self, job: Job, form: Form) -> None:
-        request = self._request(form)
+        request = self._request(job, form)
         [script] = request.scripts()
         if not script.texts:
             raise StratypeError('The prompt asks for no text. Put it in quotes, as in: a sign that says "OPEN".')
@@ -80,9 +80,9 @@ class LetteringTab(Tab):
             details.append(markup.box("trace", markup.figure(trace, "Step by step", caption)))
         job.shown[self._details] = markup.box("stack", details)
 
-    def _request(self, form: Form) -> Request:
+    def _request(self, job: Job, form: Form) -> Request:
         font = form["font_file"] and next(self.workshop.keep([form["font_file"]]).iterdir())
-        layers, sampling = list(read_layers(form).values()), self.sampling(form)
+        layers, sampling = list(read_layers(form).values()), self.sampling(job, form)
         prompts = [form["prompt"], sampling.negative_prompt, *(prompt for _, prompt in layers)]
         return Request(
             prompts=prompts[:1],

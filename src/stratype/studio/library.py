@@ -47,7 +47,9 @@ class Library:
         return path
 
     def path_of(self, concept: Concept) -> Path | None:
-        return next((path for own, path in self._kept if own.digest == concept.digest), None)
+        return next(
+            (path for own, path in self._kept if (own.name, own.digest) == (concept.name, concept.digest)), None
+        )
 
     def recall(self, name: str, digest: str, strength: float) -> None:
         """Let `name` stand again for the concept that a picture was drawn with, if we have it."""

@@ -45,11 +45,12 @@ def small(picture: Image.Image) -> Markup:
 
 
 def download(address: str, name: str) -> Markup:
-    return Markup('<a class="download" href="{0}" download="{1}">↓ {1}</a>').format(address, name)
+    return Markup('<a class="saved" href="{0}" download="{1}">↓ {1}</a>').format(address, name)
 
 
 def command(line: str) -> Markup:
-    return box("command", Markup('<code>{}</code><button class="copy">Copy</button>').format(line))
+    words = Markup(" ").join(map(Markup("<span>{}</span>").format, line.split(" ")))  # No break within --an-option.
+    return box("command", Markup('<code>{}</code><button class="copy">Copy</button>').format(words))
 
 
 def status(job: Job) -> Markup:

@@ -7,7 +7,7 @@ from stratype.generation.mixing import Mix, Side, shape_ranges
 from stratype.studio import markup
 from stratype.studio.fields import Form
 from stratype.studio.jobs import Job
-from stratype.studio.tab import Tab
+from stratype.studio.tab import Tab, reseeded
 from stratype.studio.unet import draw_unet
 
 _TITLES = ("The shape alone", "The mix", "The look alone")
@@ -27,7 +27,7 @@ class MixTab(Tab):
         usual = 1 + [*map(self.model.layers.select, self._ranges)].index(self.model.layers.groups["shape"])
         hint = "How far the shape spreads from the middle layers outwards."
         self.add("reach", gr.Slider(1, len(self._ranges), usual, step=1, precision=0, label="Range", info=hint))
-        self.actions({"Mix": self._mix, "Sweep": self._sweep})
+        self.actions({"Mix": self._mix, "Sweep": self._sweep, "New seed": reseeded(self._mix)})
         self.sampling_settings()
 
     def results(self) -> None:
@@ -43,7 +43,7 @@ class MixTab(Tab):
         return draw_unet(self.model, {2: "all", 1: selector}, *legend)
 
     def _mix(self, job: Job, form: Form) -> None:
-        mixed, sampling, selector = self._read(form), self.sampling(form), self._selector(form)
+        mixed, sampling, selector = self._read(form), self.sampling(job, form), self._selector(form)
         shape, look = markup.chip(form["shape"], 1), markup.chip(form["look"], 2)
         captions: list[list[str]] = [[shape], [shape, look, f"seed {sampling.seed}"], [look]]
         figures = []
@@ -54,7 +54,7 @@ class MixTab(Tab):
         job.shown[self._pictures] = markup.box("grid", figures) + markup.command(line)
 
     def _sweep(self, job: Job, form: Form) -> None:
-        mixed, sampling, figures = self._read(form), self.sampling(form), []
+        mixed, sampling, figures = self._read(form), self.sampling(job, form), []
         line = markup.command(self.workshop.commands.mix(mixed, None, sampling))
         for reach, selector in enumerate([None, *self._ranges]):
             stage = f"Drawing {reach + 1} of {len(self._ranges) + 1}"

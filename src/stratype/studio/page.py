@@ -23,8 +23,10 @@ from stratype.studio.restoring import restore
 from stratype.studio.tab import QUIET
 from stratype.studio.workshop import Workshop
 
+_FONT = gr.themes.LocalFont("IBM Plex Sans", weights=(400, 700))  # From Gradio's wheel, whose 600 lacks most letters.
+_THEME = gr.themes.Base(primary_hue="indigo", neutral_hue="stone", radius_size="lg", font=[_FONT, "sans-serif"])
 LOOK: dict[str, Any] = {
-    "theme": gr.themes.Base(primary_hue="indigo", neutral_hue="stone", radius_size="lg"),  # Its fonts are in the wheel.
+    "theme": _THEME.set(block_info_text_color="*neutral_500", block_title_text_color="*body_text_color"),
     "css": markup.asset("page.css"),
     "js": markup.asset("page.js"),
     "favicon_path": str(Path(__file__).parent / "static" / "icon.svg"),

@@ -27,7 +27,13 @@ QUIET: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private",
 _POLL_SECONDS = 0.2
 
 
+def reseeded(work: Work) -> Work:
+    return lambda job, form: work(job, {**form, "seed": ""})
+
+
 class Tab:
+    """A tab lays out its `controls` on the left and its `results` on the right."""
+
     title: ClassVar[str]
     pitch: ClassVar[str]
 
@@ -41,7 +47,7 @@ class Tab:
             with gr.Row(elem_classes="examples"):
                 gr.HTML(markup.box("pitch", self.pitch), js_on_load=None, scale=1)
                 examples = examples_for(self.title, workshop.model_name)
-                buttons = [gr.Button(f"▸ {label}", size="sm", scale=0, min_width=0) for label in examples]
+                buttons = [gr.Button(f"Try: {label}", size="sm", scale=0, min_width=0) for label in examples]
             with gr.Row():
                 with gr.Column(scale=2, min_width=340):
                     self.controls()
@@ -54,6 +60,9 @@ class Tab:
         for button, example in zip(buttons, examples.values(), strict=True):
             filled = button.click(partial(self.example, example), outputs=list(self.fields.values()), **QUIET)
             self._run_on(filled.success, self._actions[0][1])
+        if "prompt" in self.fields:
+            typed = [field.submit for field in self.fields.values() if isinstance(field, gr.Textbox)]
+            self._run_on(partial(gr.on, typed), self._actions[0][1])
         self.connect()
 
     def controls(self) -> None:
@@ -81,14 +90,15 @@ class Tab:
             self.settings(Sampling, seed="random", steps=model.steps, guidance=model.guidance)
             self.settings(Sampling, width=model.size, height=model.size)
             self.settings(Sampling, "negative_prompt", "scheduler", "clip_skip", "plain")
+        self.views.append(self.fields["seed"])
 
     def actions(self, works: Mapping[str, Work], stop: str = "Stop") -> None:
-        """A button for each, and below them the job's progress and messages. Examples run the first."""
-        with gr.Row():
+        """A button for each, and below them the job's progress and messages. Examples and Enter run the first."""
+        with gr.Row(elem_classes="actions"):
             for label, work in works.items():
-                button = gr.Button(label, variant="secondary" if self._actions else "primary", min_width=80)
+                button = gr.Button(label, variant="secondary" if self._actions else "primary", min_width=70)
                 self._actions.append((button, work))
-            self._stop = gr.Button(stop, interactive=False, min_width=80)
+            self._stop = gr.Button(stop, interactive=False, min_width=70)
         self.status = gr.HTML(js_on_load=None)
 
     def view(self, value: str = "", **options: Any) -> gr.HTML:
@@ -112,10 +122,13 @@ class Tab:
     def example(self, form: Form) -> dict[Any, Any]:
         return self.fill(form)
 
-    def sampling(self, form: Form) -> Sampling:
-        """With its seed settled, so that pictures can be compared and the command line can repeat them."""
+    def sampling(self, job: Job, form: Form) -> Sampling:
+        """A random seed is written into the form, so that the next picture differs only by what the user changes."""
         sampling = read(Sampling, form)
-        return dataclasses.replace(sampling, seed=secrets.randbelow(2**32)) if sampling.seed is None else sampling
+        if sampling.seed is None:
+            sampling = dataclasses.replace(sampling, seed=secrets.randbelow(2**32))
+            job.shown[self.fields["seed"]] = str(sampling.seed)
+        return sampling
 
     def draw(self, job: Job, stage: str, request: Request) -> tuple[Picture, list[str]]:
         """The picture, with the addresses of its file and of any trace."""

@@ -20,6 +20,7 @@ from stratype.studio.library import Library
 
 class Workshop:
     def __init__(self, loading: Loading, out: Path, concepts: Sequence[Concept] = ()) -> None:
+        prepare_folder(out)
         self.loading, self.out, self.model = loading, out, Model(load_pipeline(loading))
         self.model.pipe.set_progress_bar_config(disable=True)
         self.model_name = identify(loading).model.name

@@ -1,0 +1,53 @@
+import logging
+import threading
+
+from stratype import StratypeError
+from stratype.generation.drawing import Drawing
+from stratype.generation.request import Request
+from stratype.generation.settings import Sampling
+from stratype.model.model import Model
+from stratype.studio.jobs import Job, Jobs
+from tests.probes import condition
+
+
+def test_a_job_waits_its_turn_and_finds_the_model_clean_after_a_stopped_one(mini):
+    request = Request(prompts=["the red letter 7"], layers=[("look", "a blue star")], sampling=Sampling(steps=5))
+    hooked, resume, seen, clean = threading.Event(), threading.Event(), [], condition(mini)
+
+    def draw(job):
+        def pause(share):
+            hooked.set()
+            resume.wait()
+            job.advance(share)
+
+        seen.extend(Drawing(Model(mini), request, pause))
+
+    with Jobs() as jobs:
+        first, _ = jobs.start("one tab", draw)
+        second, finished = jobs.start("another", lambda _: seen.append(condition(mini)))
+        hooked.wait(120)
+        during, waiting = condition(mini), second.stage
+        jobs.stop("one tab")
+        resume.set()
+        finished.result()
+    assert (waiting, first.notes[-1]) == ("Waiting for the model", ("info", "Stopped."))
+    assert during != clean
+    assert seen == [clean]
+
+
+def test_a_job_hears_only_its_own_messages_and_ends_in_a_sentence():
+    def work(_):
+        logging.getLogger("stratype.model").warning("Mind %s.", "<this>")
+        raise StratypeError("No.")
+
+    with Jobs() as jobs:
+        job, finished = jobs.start("tab", work)
+        logging.getLogger("stratype").warning("Someone else's.")
+        finished.result()
+    assert (job.stage, job.notes) == (None, [("warning", "Mind <this>."), ("error", "No.")])
+
+
+def test_a_fault_of_ours_is_a_sentence_on_the_page_and_a_traceback_in_the_terminal(caplog):
+    (job := Job()).run(lambda _: 1 / 0)
+    assert "The terminal has the details" in job.notes[0][1]
+    assert "Traceback" in caplog.text
