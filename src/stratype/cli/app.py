@@ -62,7 +62,12 @@ def main() -> None:
         os.environ.setdefault(f"{library}_VERBOSITY", "error")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Unwind, so that checkpoints are saved.
     try:
-        app(prog_name="stratype")
+        if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ:  # As launchers set them.
+            from stratype.model.crew import run_launched
+
+            run_launched(lambda: app(prog_name="stratype"))
+        else:
+            app(prog_name="stratype")
     except Exception as error:
         if (sentence := explain(error)) is None:
             raise

@@ -4,7 +4,7 @@ import logging
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from typing import Any
 
 import torch
@@ -24,6 +24,7 @@ from stratype.lettering.edges import edge_boxes, edge_map
 from stratype.lettering.letterer import Lettered, check_fit
 from stratype.lettering.reading import misread, require_reader
 from stratype.lettering.settings import Lettering
+from stratype.model.crew import Crew
 from stratype.model.loading import load_controlnet
 from stratype.model.model import Model, Pipeline
 from stratype.prompts.encoding import tokenise
@@ -34,6 +35,9 @@ _RETRY_STRIDE = 1_000_003  # Far from the seeds of the run's other pictures.
 
 OnStep = Callable[[float], object]
 """Hears what share of a batch's steps is done. It may raise to abandon the drawing, which leaves the model clean."""
+
+_Batch = tuple[list[Script], list[int]]
+"""A script and a seed for each picture."""
 
 logger = logging.getLogger(__name__)
 
@@ -99,15 +103,23 @@ class Drawing:
         return len(self.scripts) * self.request.sampling.count
 
     def __iter__(self) -> Iterator[Picture]:
-        for scripts, seeds in self._batches():
-            for script, picture in zip(scripts, self._draw(scripts, seeds), strict=True):
-                if picture.misread:
-                    picture = self._retry(script, picture)
-                if picture.blanked:
-                    logger.warning("The model's safety checker blanked the picture of seed %d.", picture.seed)
-                yield picture
+        crew, batches = Crew(self, Drawing, self.model, self.request), self._batches()
+        while shares := list(islice(batches, crew.size)):
+            yield from chain.from_iterable(crew.map(Drawing._finish, shares))
 
-    def _batches(self) -> Iterator[tuple[list[Script], list[int]]]:
+    def here(self) -> Iterator[Picture]:
+        """The same pictures, all drawn in this process, for a caller that has hooks on the model."""
+        return chain.from_iterable(map(self._finish, self._batches()))
+
+    def _finish(self, batch: _Batch) -> list[Picture]:
+        drawn = zip(batch[0], self._draw(*batch), strict=True)
+        pictures = [self._retry(script, picture) if picture.misread else picture for script, picture in drawn]
+        for picture in pictures:
+            if picture.blanked:
+                logger.warning("The model's safety checker blanked the picture of seed %d.", picture.seed)
+        return pictures
+
+    def _batches(self) -> Iterator[_Batch]:
         """Only scripts that need the same padding and pipeline share a batch, so that batching changes no picture."""
         count, vectors = self.request.sampling.count, {own.name: own.vectors for own in self.request.concepts}
         seeds = ((self.seed + index) % (MAX_SEED + 1) for index in range(len(self)))

@@ -1,8 +1,8 @@
 """Photos as latent distributions, and the noised batches that are drawn from them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Self
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -27,6 +27,10 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.captions)
+
+    def to(self, device: torch.device | str) -> Self:
+        moved: dict[str, Any] = {key: own.to(device) for key, own in vars(self).items() if isinstance(own, Tensor)}
+        return replace(self, **moved)
 
     def split(self, size: int) -> list[Self]:
         columns = [getattr(self, field.name) for field in fields(self)]

@@ -15,6 +15,7 @@ from stratype.inversion.memory import samples_that_fit
 from stratype.inversion.objective import LossTerm, density_penalty, vocabulary_densities
 from stratype.inversion.settings import Learning
 from stratype.inversion.trainer import Trainer
+from stratype.model.crew import Crew
 from stratype.model.model import Model, Pipeline
 from stratype.prompts.encoding import word_vectors
 from stratype.prompts.tokens import token_ids
@@ -67,7 +68,7 @@ def train(
 ) -> Concept:
     settings, trainer = lesson.settings, make_trainer(model, lesson, losses)
     dataset = Dataset(model, lesson.files, lesson.captions, lesson.size, settings.seed)
-    probe = dataset.probe(min(settings.batch_size, 8))
+    probe, crew = dataset.probe(min(settings.batch_size, 8)), Crew(trainer, make_trainer, model, lesson, losses)
     if checkpoint and checkpoint.path.exists():
         trainer.restore(checkpoint.load())
         logger.info("Resuming after step %d.", trainer.steps)
@@ -78,7 +79,8 @@ def train(
     try:
         on_progress(Progress(trainer.steps, lesson.steps, loss, _concept(trainer, lesson)))
         while trainer.steps < lesson.steps:
-            trainer.step(dataset.batch(trainer.steps, settings.batch_size, caption_each=settings.preset == "paper"))
+            batch = dataset.batch(trainer.steps, settings.batch_size, caption_each=settings.preset == "paper")
+            trainer.step(batch, crew)
             if trainer.steps % PROBE_EVERY == 0 or trainer.steps == lesson.steps:
                 loss = trainer.measure(probe)
             good = trainer.state()

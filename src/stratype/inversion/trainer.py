@@ -1,5 +1,6 @@
 """The one trainer: XTI and plain TI, for every model family."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,6 +12,7 @@ from stratype.errors import StratypeError
 from stratype.inversion.batches import Batch
 from stratype.inversion.memory import frozen
 from stratype.inversion.objective import Attempt, LossTerm, denoise, reconstruction
+from stratype.model.crew import Crew
 from stratype.model.model import Model
 from stratype.model.routing import routing
 from stratype.prompts.encoding import encode
@@ -33,8 +35,8 @@ class Trainer:
         self.scaler = torch.amp.GradScaler(model.device.type, enabled=model.unet.dtype == torch.float16)
         self.steps = 0
 
-    def step(self, batch: Batch) -> None:
-        loss = self.accumulate(batch)
+    def step(self, batch: Batch, crew: Crew["Trainer"] | None = None) -> None:
+        loss = self._accumulate_across(crew, batch) if crew and crew.size > 1 else self.accumulate(batch)
         # Under loss scaling, a gradient that overflows only makes the scaler skip the step and try a smaller scale.
         checked = [loss] if self.scaler.is_enabled() else [loss, *(vectors.grad for vectors in self.vectors)]
         if not all(tensor is not None and tensor.isfinite().all() for tensor in checked):
@@ -67,6 +69,23 @@ class Trainer:
                 loss += share.detach()
             torch.autograd.backward(list(outputs.values()), [leaf.grad for leaf in leaves.values()])
         return loss
+
+    def _accumulate_across(self, crew: Crew["Trainer"], batch: Batch) -> Tensor:
+        """As `accumulate`, with a part of the batch for each process."""
+        state = {key: tensor.cpu() for key, tensor in self.state().items()}
+        parts = batch.to("cpu").split(math.ceil(len(batch) / crew.size))
+        results = crew.map(Trainer._gradients, [(state, part) for part in parts])
+        shares = [[own * len(part) / len(batch) for own in result] for result, part in zip(results, parts, strict=True)]
+        loss, *gradients = (torch.stack(column).sum(0) for column in zip(*shares, strict=True))
+        for vectors, gradient in zip(self.vectors, gradients, strict=True):
+            vectors.grad = gradient.to(vectors.device)
+        return loss
+
+    def _gradients(self, share: tuple[State, Batch]) -> list[Tensor]:
+        """A batch's loss at a state, then its gradient for each text encoder's vectors."""
+        self.restore(share[0])
+        loss = self.accumulate(share[1].to(self.model.device))
+        return [loss.cpu(), *(vectors.grad.cpu() for vectors in self.vectors if vectors.grad is not None)]
 
     @torch.no_grad()
     def measure(self, batch: Batch) -> float:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import weakref
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,9 @@ from stratype.model.weights import empty_model, quiet_libraries
 __all__ = ["Blueprint", "Fingerprint", "Identity", "describe", "identify", "load_controlnet", "load_pipeline"]
 
 logger = logging.getLogger(__name__)
+
+LOADINGS: weakref.WeakKeyDictionary[Any, Loading] = weakref.WeakKeyDictionary()
+"""How each U-Net was loaded, so that another process can load the same."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,7 @@ def load_pipeline(model: str | Path | Loading = DEFAULT_MODEL, **options: Any) -
     for part in pipe.components.values():
         if isinstance(part, torch.nn.Module):
             part.eval().requires_grad_(False)
-    PROFILES[pipe.unet] = origin.profile
+    PROFILES[pipe.unet], LOADINGS[pipe.unet] = origin.profile, loading
     if isinstance(origin, Checkpoint) and not loading.prediction:
         check_prediction(Model(pipe), loading.model)
     return pipe
