@@ -105,7 +105,7 @@ def attention_paid(drawing: Drawing) -> Iterator[Tensor | None]:
         steps.append(torch.stack([torch.stack([own.maps().mean((0, 1)) for own in row]) for row in found.values()], 1))
 
     with model.unet.register_forward_pre_hook(tap, with_kwargs=True):
-        for picture in drawing:
+        for picture in drawing.here():
             if not waiting:  # The first of a batch, whose other pictures are drawn too by now.
                 waiting += torch.stack(steps).mean(0).cpu()
                 steps.clear()

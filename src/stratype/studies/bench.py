@@ -4,6 +4,7 @@ Each picture and concept is kept under a hash of all that decides it. So a repea
 larger protocol adds only what is new, and two studies with one cache share their concepts.
 """
 
+import gc
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -68,6 +69,7 @@ class Bench:
         """Only one is in memory at a time."""
         if (loading := loading or self.loading) not in self._loaded:
             self._loaded.clear()
+            gc.collect()
             self._loaded[loading] = Model(load_pipeline(loading))
             self._loaded[loading].pipe.set_progress_bar_config(disable=True)
         return self._loaded[loading]

@@ -13,7 +13,6 @@ from torch.nn.functional import normalize
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from stratype.errors import StratypeError
-from stratype.model.folders import load_tokenizer
 from stratype.model.sources import Folder, locate
 from stratype.model.weights import quiet_libraries
 
@@ -35,8 +34,11 @@ class Judge:
             raise StratypeError(f"A {role} judge is a {' or '.join(kinds)} model, and {name} is not.")
         kind = getattr(transformers, kinds[config["model_type"]])
         weights = folder.file(next((file for file in _WEIGHTS if file in folder.files()), _WEIGHTS[0]))
-        folder.file("preprocessor_config.json")
+        vocabulary = ["tokenizer.json"] if "tokenizer.json" in folder.files() else ["vocab.json", "merges.txt"]
+        for file in ["preprocessor_config.json", *vocabulary * (role == "text")]:
+            folder.file(file)
         try:
+            self._tokenizer: Any = transformers.CLIPTokenizer.from_pretrained(folder.path) if role == "text" else None
             self._processor = AutoImageProcessor.from_pretrained(folder.path, backend="pil", trust_remote_code=False)
             model, report = kind.from_pretrained(
                 folder.path, config=kind.config_class.from_dict(config), dtype=torch.float32, output_loading_info=True
@@ -45,7 +47,7 @@ class Judge:
             raise StratypeError(f"The {role} judge {name} cannot be loaded: {error}") from error
         if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
             raise StratypeError(f"The {role} judge {name} is incomplete: it has no {missing[0]}.")
-        self._model, self._tokenizer = model.to(device), load_tokenizer(folder, "") if role == "text" else None
+        self._model = model.to(device)
         with weights.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()[:10]
         self.record = {"name": Path(name).resolve().name if Path(name).is_dir() else name, "hash": digest}
@@ -64,7 +66,6 @@ class Judge:
 
     @torch.no_grad()
     def texts(self, texts: Sequence[str]) -> Tensor:
-        tokenizer: Any = self._tokenizer
         room = self._model.config.text_config.max_position_embeddings
-        tokens = tokenizer(list(texts), padding=True, truncation=True, max_length=room, return_tensors="pt")
+        tokens = self._tokenizer(list(texts), padding=True, truncation=True, max_length=room, return_tensors="pt")
         return normalize(self._model.get_text_features(**tokens.to(self._model.device)).pooler_output).cpu()

@@ -13,6 +13,7 @@ from stratype.concepts.concept import Concept, check_fits
 from stratype.errors import StratypeError
 from stratype.generation.sheets import Cell, Row, draw_sheet, thumbnail
 from stratype.model.loading import describe, identify
+from stratype.model.loras import Lora
 from stratype.model.settings import Loading
 from stratype.studies.bench import Bench
 from stratype.studies.corpus import Subject
@@ -121,7 +122,9 @@ class Subjects(Study):
     def _vet(self, entry: Concept | Tuned) -> object:
         """Refuse what could not be drawn later, and give its record."""
         if isinstance(entry, Tuned):
-            describe(entry.loading)
+            model = describe(entry.loading)
+            for lora in entry.loading.loras:
+                Lora.open(lora).check(model.family, model.widths)
             return asdict(identify(entry.loading)) | {"trigger": entry.trigger}
         model = self.bench.blueprint
         check_fits(entry, model.family, model.widths, model.layers.names)

@@ -1,0 +1,45 @@
+import pytest
+import torch
+from diffusers.models.attention_processor import AttnProcessor
+
+from stratype import StratypeError
+from stratype.generation.drawing import Drawing
+from stratype.generation.request import Request
+from stratype.generation.settings import Sampling
+from stratype.model.model import Model
+from stratype.studies.attention import attention_paid, spans_of
+from tests import architectures
+from tests.probes import SD_PATHS, condition, seeded
+
+
+def test_a_word_may_take_several_tokens_and_occur_elsewhere():
+    tokenizer = architectures.tokenizer()
+    spans = spans_of(tokenizer, "a cat, {appearance} {object}", {"object": "cat", "appearance": "zigzag"})
+    ids = tokenizer("a cat, zigzag cat").input_ids
+    assert spans["object"] == slice(len(ids) - 2, len(ids) - 1)
+    assert len(ids[spans["appearance"]]) > 1
+    assert tokenizer.decode(ids[spans["appearance"]]) == "zigzag"
+    with pytest.raises(StratypeError, match="past the model's limit"):
+        spans_of(tokenizer, "cat " * 80 + "{object}", {"object": "cat"})
+
+
+@pytest.mark.parametrize("guidance", [1, 7.5])
+def test_the_attention_is_what_stock_diffusers_computes_while_it_draws(guidance):
+    pipe, prompts, options = architectures.build("sd15"), ["a cat", "a toy", "a photo"], {"width": 64, "height": 64}
+    before = condition(pipe)
+    sampling = Sampling(seed=0, steps=2, guidance=guidance, batch_size=2, **options)
+    ours = torch.stack(list(attention_paid(Drawing(Model(pipe), Request(prompts=prompts, sampling=sampling)))))
+    assert condition(pipe) == before
+
+    pipe.unet.set_attn_processor(AttnProcessor())
+    seen = [[] for _ in SD_PATHS]
+    for path, calls in zip(SD_PATHS, seen, strict=True):
+        module = pipe.unet.get_submodule(path).transformer_blocks[0].attn2
+
+        def scores(*args, stock=module.get_attention_scores, heads=module.heads, calls=calls):
+            calls.append((maps := stock(*args)).unflatten(0, (-1, heads))[-3:].mean((1, 2)))
+            return maps
+
+        module.get_attention_scores = scores
+    pipe(prompts, num_inference_steps=2, guidance_scale=guidance, generator=list(map(seeded, range(3))), **options)
+    torch.testing.assert_close(ours, torch.stack([torch.stack(calls).mean(0) for calls in seen], 1))
