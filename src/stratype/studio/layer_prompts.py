@@ -21,7 +21,7 @@ def add_layer_prompts(tab: Tab) -> None:
         with gr.Row(visible=row == 1, elem_classes=["inked", f"ink{row}"]) as line:
             hint = "Another prompt" if row > 1 else "A prompt for some layers"
             tab.add(f"prompt{row}", gr.Textbox("", label=f"Prompt {row + 1}", placeholder=hint, max_lines=1, scale=3))
-            where = gr.Textbox("", label="in layers", placeholder="IN08-OUT03", max_lines=1, scale=2, min_width=110)
+            where = gr.Textbox("", label="in layers", placeholder="such as shape", max_lines=1, scale=2, min_width=110)
             tab.add(f"layers{row}", where)
         rows.append(line)
 

@@ -22,7 +22,7 @@ class LayersTab(Tab):
 
     def controls(self) -> None:
         with gr.Row(elem_classes=["inked", "ink0"]):
-            self.add("prompt", gr.Textbox("", label="Prompt", placeholder="What to draw"))
+            self.add("prompt", gr.Textbox("", label="Prompt", placeholder=self.hint("prompt")))
         add_layer_prompts(self)
         self.add("brush", gr.Number(1, precision=0, visible="hidden"))  # The row last clicked, which a drag paints.
         self.actions({"Draw": self._draw, "New seed": reseeded(self._draw)})

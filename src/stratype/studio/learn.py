@@ -29,10 +29,8 @@ from stratype.studio.tab import QUIET, Tab
 
 _MOST_THUMBNAILS = 12
 _OWN_FORMAT = "stratype"
-_CURVE = Markup(
-    '<svg viewBox="0 0 760 150"><path d="M60 8V128H752"/><polyline points="{points}"/>{dots}'
-    '<text x="54" y="16">{high:.4f}</text><text x="54" y="128">0</text><text x="752" y="145">step {steps}</text></svg>'
-)
+_CURVE = Markup('<svg viewBox="0 0 760 150"><path d="M60 4V128H752"/><polyline points="{}"/>{}</svg>')
+_DOT, _LABEL = Markup('<circle cx="{}" cy="{}" r="3"/>'), Markup('<text x="{}" y="{}">{}</text>')
 
 logger = logging.getLogger(__name__)
 
@@ -45,8 +43,8 @@ class LearnTab(Tab):
         self.add("photos", gr.File(label="Photos: four to six are enough", file_count="multiple", elem_classes="drop"))
         self._photos = self.view()
         with gr.Row():
-            self.add("name", gr.Textbox("", label="Name", placeholder="teapot", max_lines=1))
-            self.add("like", gr.Textbox("", label="A word to start from", placeholder="toy", max_lines=1))
+            self.add("name", gr.Textbox("", label="Name", placeholder=self.hint("name"), max_lines=1))
+            self.add("like", gr.Textbox("", label="A word to start from", placeholder=self.hint("like"), max_lines=1))
         self.actions({"Learn": self._learn}, stop="Stop and keep")
         with gr.Accordion("How to learn", open=False):
             names = [field.name for field in dataclasses.fields(Learning) if field.name != "checkpoint_every"]
@@ -145,10 +143,15 @@ def _thumbnails(form: Form) -> str:
 
 
 def _curve(losses: Mapping[int, float], steps: int) -> str:
-    high = max([*losses.values(), 1e-9])
-    points = [(round(60 + 692 * step / steps), round(128 - 116 * loss / high)) for step, loss in losses.items()]
-    dots = Markup().join(Markup('<circle cx="{}" cy="{}" r="3"/>').format(*point) for point in points)
-    drawing = _CURVE.format(points=" ".join(f"{x},{y}" for x, y in points), dots=dots, high=high, steps=steps)
+    """The axis spans only the losses so far, since a whole run may move them by little."""
+    low, high = min(losses.values(), default=0), max(losses.values(), default=0)
+    heights = {loss: round(12 + 104 * (high - loss) / (high - low or 1)) for loss in losses.values()}
+    points = [(round(60 + 692 * step / steps), heights[loss]) for step, loss in losses.items()]
+    marks = [_DOT.format(*point) for point in points]
+    if losses:
+        marks += [_LABEL.format(52, heights[loss] + 4, f"{loss:.4f}") for loss in {low, high}]
+        marks.append(_LABEL.format(752, 145, f"step {steps}"))
+    drawing = _CURVE.format(" ".join(f"{x},{y}" for x, y in points), Markup().join(marks))
     return markup.box("curve", drawing, markup.box("caption", "How far it still is from your photos: the probe loss"))
 
 

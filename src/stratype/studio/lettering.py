@@ -32,7 +32,7 @@ class LetteringTab(Tab):
     pitch = "Have the text in your prompt spelled right, in the place and the font that you choose."
 
     def controls(self) -> None:
-        self.add("prompt", gr.Textbox("", label="Prompt", placeholder='a shop sign that says "OPEN"'))
+        self.add("prompt", gr.Textbox("", label="Prompt", placeholder=self.hint("prompt")))
         self._found = self.view(_found({"prompt": "", "words": ""}))
         hint = "Drag on the left picture to place each text. Empty lets the model choose."
         self.add("places", gr.Textbox("", label="Boxes", info=hint, placeholder="left,top,right,bottom"))
@@ -48,7 +48,9 @@ class LetteringTab(Tab):
 
     def results(self) -> None:
         self._pictures = self.view(
-            markup.box("pair", markup.figure(None, _BEFORE), markup.figure(None, _AFTER)),
+            markup.box(
+                "pair", markup.figure(None, _BEFORE, "Drag here to place the text."), markup.figure(None, _AFTER)
+            ),
             js_on_load=markup.asset("pad.js"),
             elem_classes="pad",
             boxes="",

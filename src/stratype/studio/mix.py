@@ -23,7 +23,8 @@ class MixTab(Tab):
             with gr.Row(elem_classes=["inked", f"ink{colour}"]):
                 label, hint = f"The {side} of", "Words, or a <concept>"
                 self.add(side, gr.Textbox("", label=label, placeholder=hint, max_lines=1))
-        self.add("prompt", gr.Textbox("", label="Scene", info="Optional. `{}` is where the subject goes."))
+        hint = "Optional. `{}` is where the subject goes."
+        self.add("prompt", gr.Textbox("", label="Scene", info=hint, placeholder=self.hint("prompt")))
         usual = 1 + [*map(self.model.layers.select, self._ranges)].index(self.model.layers.groups["shape"])
         hint = "How far the shape spreads from the middle layers outwards."
         self.add("reach", gr.Slider(1, len(self._ranges), usual, step=1, precision=0, label="Range", info=hint))

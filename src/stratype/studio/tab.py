@@ -40,14 +40,14 @@ class Tab:
     def __init__(self, workshop: Workshop, shelf: gr.HTML) -> None:
         """`shelf` lists the concepts, in the page's header."""
         self.workshop, self.model, self.shelf = workshop, workshop.model, shelf
+        self._examples = examples_for(self.title, workshop.model_name)
         self.fields: dict[str, Any] = {}
         self.views: list[Any] = [shelf]
         self._actions: list[tuple[gr.Button, Work]] = []
         with gr.Tab(self.title, id=self.title, elem_id=self.title.lower(), render_children=True):
             with gr.Row(elem_classes="examples"):
-                gr.HTML(markup.box("pitch", self.pitch), js_on_load=None, scale=1)
-                examples = examples_for(self.title, workshop.model_name)
-                buttons = [gr.Button(f"Try: {label}", size="sm", scale=0, min_width=0) for label in examples]
+                gr.HTML(markup.box("pitch", self.pitch), js_on_load=None, scale=1, min_width=320)
+                buttons = [gr.Button(f"Try: {label}", size="sm", scale=0, min_width=0) for label in self._examples]
             with gr.Row():
                 with gr.Column(scale=2, min_width=340):
                     self.controls()
@@ -57,7 +57,7 @@ class Tab:
         self._stop.click(self.stop, **QUIET)
         for button, work in self._actions:
             self._run_on(button.click, work)
-        for button, example in zip(buttons, examples.values(), strict=True):
+        for button, example in zip(buttons, self._examples.values(), strict=True):
             filled = button.click(partial(self.example, example), outputs=list(self.fields.values()), **QUIET)
             self._run_on(filled.success, self._actions[0][1])
         if "prompt" in self.fields:
@@ -77,6 +77,10 @@ class Tab:
     def add(self, name: str, field: Any) -> Any:
         self.fields[name] = field
         return field
+
+    def hint(self, name: str) -> str:
+        """A placeholder in words that this model knows."""
+        return f"such as {next(iter(self._examples.values()))[name]}"
 
     def settings(self, kind: type[Settings], *names: str, **usual: object) -> None:
         """A control for each named setting, and for each in `usual`, which says what an empty box stands for."""
