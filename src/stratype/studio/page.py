@@ -58,8 +58,8 @@ def build_page(workshop: Workshop) -> gr.Blocks:
 
     with gr.Blocks(title="Stratype studio", analytics_enabled=False) as page:
         with gr.Row(elem_id="masthead"):
-            gr.HTML(_heading(workshop), js_on_load=None, apply_default_css=False, min_width=320)
-            shelf = gr.HTML(js_on_load=None, apply_default_css=False, min_width=160)
+            gr.HTML(_heading(workshop), js_on_load=None, apply_default_css=False)
+            shelf = gr.HTML(js_on_load=None, apply_default_css=False)
             label = "Drop a Stratype PNG or a concept file"
             drop = gr.UploadButton(label, file_count="multiple", size="md", scale=0, min_width=290, elem_id="open")
         notes = gr.HTML(js_on_load=None, apply_default_css=False, elem_id="opened")

@@ -46,7 +46,7 @@ class Tab:
         self._actions: list[tuple[gr.Button, Work]] = []
         with gr.Tab(self.title, id=self.title, elem_id=self.title.lower(), render_children=True):
             with gr.Row(elem_classes="examples"):
-                gr.HTML(markup.box("pitch", self.pitch), js_on_load=None, scale=1, min_width=320)
+                gr.HTML(markup.box("pitch", self.pitch), js_on_load=None, scale=1)
                 buttons = [gr.Button(f"Try: {label}", size="sm", scale=0, min_width=0) for label in self._examples]
             with gr.Row():
                 with gr.Column(scale=2, min_width=340):
