@@ -34,13 +34,12 @@ COLOURS = {
     "white": (245, 245, 245),
     "black": (20, 20, 20),
 }
-TUNING = {"unseen": list("247#?") * 4, "words": "HI OK GO UP WE CAT SUN BOX RED MAP".split() * 2}  # noqa: SIM905
-HELD_OUT = {
-    "unseen": list("0135689&%") * 8,
-    "words": """AN BE DO EX IF MY NO OX PA TV US AT ART BUS DOG EGG FLY FOX GYM HAT
-        INK JAM KEY LOW MUD NEW OWL PEN RUG SKY TEA VAN WEB YES ZIP JOY""".split()  # noqa: SIM905
-    * 2,
-}
+_TUNING_WORDS = """HI OK GO UP WE AN BE DO EX IF MY NO OX PA TV US AT CAT SUN BOX RED MAP ART BUS DOG EGG FLY FOX GYM
+    HAT INK JAM KEY LOW MUD NEW OWL PEN RUG SKY TEA VAN WEB YES ZIP JOY"""
+_HELD_OUT_WORDS = """AM AS BY HE IN IS IT ME OF ON OR SO AIR BED BIG COW CUP DAY EAR END FAN GAS HOT ICE JET KID LAB
+    MIX NUT OAK PIG RUN SEA TOY WIN ZOO"""
+TUNING = {"unseen": list("247#?@$") * 6, "words": _TUNING_WORDS.split() * 2}
+HELD_OUT = {"unseen": list("0135689&%") * 8, "words": _HELD_OUT_WORDS.split() * 2}
 
 
 @dataclass(frozen=True)
@@ -168,7 +167,7 @@ def main():
     pipe.scheduler = make_scheduler(Model(pipe), options.scheduler)
     pipe.set_progress_bar_config(disable=True)
     for index, (name, texts) in enumerate((TUNING if options.tuning else HELD_OUT).items()):
-        cases = make_cases(texts, first_seed=(0 if options.tuning else 5000) + 1000 * index)
+        cases = make_cases(texts, first_seed=(0 if options.tuning else 30_000) + 1000 * index)
         own = read_right(cases, [clean_glyphs(case, Model(pipe).size) for case in cases])
         print(f"{name}: the reader's own score is {own} of {len(cases)}")
         base = sample(pipe, cases, "base")

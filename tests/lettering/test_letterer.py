@@ -4,11 +4,14 @@ import torch
 
 import stratype
 from stratype.errors import StratypeError
-from stratype.generation.pipelines import make_pipeline
+from stratype.generation.pipelines import make_pipeline, make_scheduler
 from stratype.generation.scripts import write_scripts
 from stratype.generation.steering import steering
 from stratype.lettering import boxes
+from stratype.lettering.glyphs import shape_text
 from stratype.lettering.letterer import Lettered, check_texts
+from stratype.lettering.placement import Site
+from stratype.lettering.prior import hold_for
 from stratype.lettering.reading import read_line
 from stratype.lettering.settings import Lettering
 from stratype.model.model import Model
@@ -37,7 +40,7 @@ def base(mini):
 
 @pytest.mark.parametrize("scheduler", ["ddim", "pndm", "euler", "euler-a", "dpm++"])
 def test_the_model_draws_a_character_that_it_never_saw(mini, scheduler):
-    (picture,), _ = draw(make_pipeline(Model(mini), "", scheduler), SEVEN)
+    (picture,), _ = draw(make_pipeline(Model(mini), "", make_scheduler(Model(mini), scheduler)), SEVEN)
     assert read_line(picture) == "7"
 
 
@@ -76,7 +79,7 @@ def test_pictures_in_a_batch_keep_to_themselves(mini):
 
 def test_img2img_mends_a_picture_from_part_way(mini, base):
     call = {"image": base, "strength": 0.5, "num_inference_steps": 20}
-    (picture,), _ = draw(make_pipeline(Model(mini), "Img2Img", None), SEVEN, call=call)
+    (picture,), _ = draw(make_pipeline(Model(mini), "Img2Img", mini.scheduler), SEVEN, call=call)
     assert read_line(picture) == "7"
 
 
@@ -119,6 +122,14 @@ def test_too_few_steps_are_reported(mini, caplog):
     _, results = draw(mini, SEVEN, call={"num_inference_steps": 2})
     assert "Too few steps" in caplog.text
     assert results == [Lettered()]
+
+
+def test_small_letters_are_held_for_longer_than_large_ones():
+    def hold(cells):
+        glyphs = shape_text("H").placed((0, 0, 1, cells / 64))
+        return hold_for([Site({0: glyphs}, boxes.WHOLE, torch.zeros(1, 1))], (64, 64))
+
+    assert [hold(cells) for cells in (4, 11, 16, 40)] == pytest.approx([0.7, 0.55, 0.4, 0.4])
 
 
 def test_one_block_serves_several_runs_alike(sd15):

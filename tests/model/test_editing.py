@@ -64,9 +64,11 @@ def sample(pipe, editor):
 def test_an_edit_at_any_step_reaches_the_end_and_no_other_picture(sd15, name, kind, through):
     pipe = with_scheduler(sd15, name, prediction_type=kind)
     plain = sample(pipe, Nudge(None, through))
+    # A multistep solver extrapolates from its earlier estimates, so it carries a sudden edit somewhat further.
+    least, most = (0.9, 1.35) if name in ("PNDM", "DPMSolverMultistep", "UniPCMultistep") else (0.99, 1.01)
     for call in (0, 1, 2, 7):
         change = sample(pipe, Nudge(call, through)) - plain
-        assert change[0].mean().item() == pytest.approx(1, abs=0.1), call
+        assert least < change[0].mean().item() < most, call
         assert not change[1].any()
 
 

@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_map_only
 from stratype.errors import StratypeError
 from stratype.lettering import boxes
 from stratype.lettering.curves import control_point_loss
+from stratype.lettering.layout import character_size
 from stratype.lettering.outlines import Box, Outline
 from stratype.lettering.placement import Site
 from stratype.model.editing import Grid, Step
@@ -91,12 +92,10 @@ def goals_for(step: Step, sites: Sequence[Site], single: Sequence[Loss], word: S
     goals = []
     for site in sites:
         for glyphs in site.texts.values():
-            alone = len(glyphs.outlines) == 1
-            spans = [max(w * columns, h * rows) for w, h in (boxes.sides(o.bounds) for o in glyphs.outlines)]
-            enough = _FEWEST_CELLS * math.sqrt(rows * columns) / max(spans)
+            alone, size = len(glyphs.outlines) == 1, character_size(glyphs, rows, columns)
+            enough, margin = _FEWEST_CELLS * math.sqrt(rows * columns) / size, max(1, _MARGIN * size)
             for outline in glyphs.outlines:
                 box = site.region if alone and len(site.texts) == 1 else outline.bounds
-                margin = max(1, _MARGIN * max(spans))
                 box = boxes.padded(box, margin / columns, margin / rows)
                 for loss in single if alone else word:
                     goals.append(Goal(loss, up_layers(step, max(_SIDES[loss], enough))[-1], box, glyphs.outline))

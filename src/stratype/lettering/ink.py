@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, max_pool2d, pad
 
 _FAINTEST = 0.25  # Distances between colours are in RGB from -1 to 1. Anything nearer the ground than this is texture.
-_LEGIBLE = 0.6
+_LEGIBLE = 1.0  # An unguided draft is washed out, so fainter ink is strengthened to this.
 _STEEPEST = 20  # Degrees of tilt.
 
 

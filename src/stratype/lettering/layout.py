@@ -87,6 +87,12 @@ class Page:
         return [replace(g, outlines=tuple(o.transformed(matrix, shift) for o in g.outlines)) for g in block], scale
 
 
+def character_size(glyphs: Glyphs, rows: int, columns: int) -> float:
+    """The longer side of a text's largest character, in cells of a grid."""
+    sides = (boxes.sides(outline.bounds) for outline in glyphs.outlines)
+    return max(max(width * columns, height * rows) for width, height in sides)
+
+
 def fixed_boxes(texts: Sequence[str], settings: Lettering, bounds: Box = boxes.WHOLE) -> list[Box]:
     """The user's boxes, or else one row of the bounds for each text: the most room that they can have together."""
     if settings.boxes:

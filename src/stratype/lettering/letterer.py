@@ -16,7 +16,7 @@ from stratype.lettering.glyphs import shape_text
 from stratype.lettering.layout import Page, fixed_boxes
 from stratype.lettering.outlines import Box
 from stratype.lettering.placement import Site, draft_pictures, find_sites
-from stratype.lettering.prior import corrected, editable_cells
+from stratype.lettering.prior import PUBLISHED_WINDOW, corrected, editable_cells, hold_for
 from stratype.lettering.settings import Lettering, Method, parse_box
 from stratype.lettering.trace import Trace
 from stratype.model.editing import Step
@@ -28,7 +28,6 @@ logger = logging.getLogger(__name__)
 _SMALLEST_CELLS = 3  # Latent cells to the em.
 _FEWEST_STEPS = 3
 _BATCH_CELLS = 64 * 64  # Our own passes take small pictures together, and those of 512 pixels one at a time.
-_PRIOR_START = 0.2  # FreeText's.
 _FIRST_HALF = Window(0, 0.5)  # Attend-and-Excite's.
 
 
@@ -46,7 +45,7 @@ class _Plan:
 
 _PLANS: dict[Method, _Plan] = {
     "prior": _Plan(prior=True),
-    "prior+attention": _Plan(prior=True, single=("attention",), word=("attention",), guided=Window(_PRIOR_START, 0.5)),
+    "prior+attention": _Plan(True, ("attention",), ("attention",), Window(PUBLISHED_WINDOW.start, _FIRST_HALF.end)),
     "textit": _Plan(single=("attention", "points"), word=("attention",)),
     "attention": _Plan(single=("attention",), word=("attention",)),
     "points": _Plan(single=("points",), word=("points",)),
@@ -93,6 +92,7 @@ class _Picture:
     prompt: int
     page: Page
     trace: Trace | None
+    hold: float | None = None
     sites: list[Site] = field(default_factory=list)
     goals: list[Goal] = field(default_factory=list)
     mask: Tensor = field(init=False)
@@ -121,7 +121,7 @@ class Letterer:
             raise StratypeError(f"The {settings.method} method needs a ControlNet pipeline of its own.")
         self._model, self._settings, self._plan = model, settings, _PLANS[settings.method]
         self._texts, self._tokens, self._regions, self._required = texts, tokens, regions, required
-        self._count, self._start = 0, 0.0
+        self._count, self._start, self._schedule = 0, 0.0, set[float]()
         self._pictures: dict[int, _Picture] = {}
 
     @property
@@ -130,7 +130,7 @@ class Letterer:
         return [self._result(self._pictures.get(row)) for row in range(self._count)]
 
     def begin(self, step: Step, schedule: list[float]) -> None:
-        self._count, self._start, self._pictures = len(step.inputs), step.progress, {}
+        self._count, self._start, self._pictures, self._schedule = len(step.inputs), step.progress, {}, set(schedule)
         height, width = (side * self._model.cell for side in step.grid)
         copies = self._count // len(self._texts)
         for prompt, texts in enumerate(self._texts):
@@ -145,29 +145,24 @@ class Letterer:
             page = Page(width, height, self._settings.font, region or WHOLE)
             for row in range(prompt * copies, (prompt + 1) * copies) if texts else ():
                 self._pictures[row] = _Picture(prompt, page, Trace(step.grid) if self._settings.trace else None)
-
-        acting = sum(self._guides(progress) or self._holds(progress) for progress in set(schedule))
-        if self._pictures and acting < _FEWEST_STEPS:
-            logger.warning(
-                "Too few steps for lettering: it acts on %d of this run's %d, and needs %d to be reliable. "
-                "Use more steps.",
-                *(acting, len(set(schedule)), _FEWEST_STEPS),
-            )
+        if self._pictures and not any(map(self._acts, schedule)):
+            self._warn_if_brief()
 
     @torch.no_grad()
     def edit_latents(self, step: Step) -> Tensor | None:
-        guides, holds, latents = self._guides(step.progress), self._holds(step.progress), step.latents.clone()
-        if not self._pictures or not (guides or holds):
+        if not self._acts(step.progress):
             return None
-        for rows, pictures in self._batches(step):
-            if not pictures[0].sites:
+        if not any(picture.sites for picture in self._pictures.values()):
+            for rows, pictures in self._batches(step):
                 self._place(step.rows(rows), pictures)
-            masks = torch.stack([picture.mask for picture in pictures])
-            if holds:
-                noised = torch.cat([step.level.noised(picture.prior, picture.noise) for picture in pictures])
-                latents[rows] = latents[rows].lerp(noised, masks)
-            if guides:
-                goals = [picture.goals for picture in pictures]
+            self._warn_if_brief()  # Only now is it known how long each text is held.
+        latents = step.latents.clone()
+        for rows, pictures in self._batches(step):
+            for row, picture in zip(rows, pictures, strict=True):
+                if self._holds(step.progress, picture):
+                    latents[row] = latents[row].lerp(step.level.noised(picture.prior, picture.noise)[0], picture.mask)
+            if self._guides(step.progress):
+                goals, masks = [own.goals for own in pictures], torch.stack([own.mask for own in pictures])
                 latents[rows], readings = align(step.with_latents(latents).rows(rows), goals, masks)
                 for picture, own in zip(pictures, readings, strict=True):
                     if picture.trace:
@@ -176,23 +171,35 @@ class Letterer:
 
     @torch.no_grad()
     def edit_estimate(self, step: Step, clean: Tensor) -> Tensor | None:
-        if not self._pictures or not (self._guides(step.progress) or self._holds(step.progress)):
+        if not self._acts(step.progress):
             return None
-        holds, wanted = self._holds(step.progress), clean.clone()
+        wanted = clean.clone()
         for row, picture in self._pictures.items():
-            if holds:
-                wanted[row] = clean[row].lerp(picture.prior, picture.mask)
             if picture.trace:
                 picture.trace.add_picture("estimate", step.progress, self._model.decode(clean[row, None])[0])
-            if holds and picture.trace:
-                picture.trace.add_loss("prior", step.progress, float((wanted[row] - clean[row]).square().mean()))
-        return wanted if holds else None
+            if self._holds(step.progress, picture):
+                wanted[row] = clean[row].lerp(picture.prior, picture.mask)
+                if picture.trace:
+                    picture.trace.add_loss("prior", step.progress, float((wanted[row] - clean[row]).square().mean()))
+        return wanted if self._plan.prior else None
+
+    def _warn_if_brief(self) -> None:
+        if (acting := sum(map(self._acts, self._schedule))) < _FEWEST_STEPS:
+            logger.warning(
+                "Too few steps for lettering: it acts on %d of this run's %d, and needs %d to be reliable. "
+                "Use more steps.",
+                *(acting, len(self._schedule), _FEWEST_STEPS),
+            )
+
+    def _acts(self, progress: float) -> bool:
+        return any(self._guides(progress) or self._holds(progress, own) for own in self._pictures.values())
 
     def _guides(self, progress: float) -> bool:
         return bool(self._plan.single) and self._share(progress) in self._plan.guided
 
-    def _holds(self, progress: float) -> bool:
-        return self._plan.prior and self._share(progress) in Window(_PRIOR_START, self._settings.hold)
+    def _holds(self, progress: float, picture: _Picture) -> bool:
+        end = self._settings.hold or picture.hold or PUBLISHED_WINDOW.end
+        return self._plan.prior and self._share(progress) in Window(PUBLISHED_WINDOW.start, end)
 
     def _share(self, progress: float) -> float:
         """How much of this run is done. Rounding keeps a step that falls on a window's edge on the same side of it."""
@@ -213,6 +220,7 @@ class Letterer:
             if picture.trace:
                 picture.trace.add_picture("draft", step.progress, draft.pixels)
             if self._plan.prior:
+                picture.hold = hold_for(picture.sites, step.grid)
                 pixels = corrected(draft.pixels, picture.sites, picture.page)
                 picture.prior, picture.noise = self._model.encode(pixels[None])[0][0], draft.noise
                 if picture.trace:

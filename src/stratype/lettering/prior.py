@@ -5,14 +5,26 @@ It takes no gradients. As in FreeText, the glyphs enter the latent early, and th
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from stratype.lettering import boxes
 from stratype.lettering.ink import redraw
-from stratype.lettering.layout import Page
+from stratype.lettering.layout import Page, character_size
 from stratype.lettering.placement import Site
 from stratype.model.editing import Grid
+from stratype.model.selectors import Window
+
+PUBLISHED_WINDOW = Window(0.2, 0.4)  # FreeText's, as shares of the run.
+_LONGEST_HOLD = 0.7
+_SMALL, _LARGE = 6, 16  # Latent cells to a character.
+
+
+def hold_for(sites: Sequence[Site], grid: Grid) -> float:
+    """How far through the run to hold the glyphs. The model settles fine detail last, so small ones need longer."""
+    size = min(character_size(glyphs, *grid) for site in sites for glyphs in site.texts.values())
+    return float(np.interp(size, (_SMALL, _LARGE), (_LONGEST_HOLD, PUBLISHED_WINDOW.end)))
 
 
 def corrected(pixels: Tensor, sites: Sequence[Site], page: Page) -> Tensor:

@@ -25,10 +25,10 @@ class Lettering(Settings):
         "Without it, the text goes where the model is already drawing it.",
         flag="--box",
     )
-    hold: float = setting(
-        0.4,
-        "How far through the run the glyph prior holds the letters' shapes. Longer spells small text better, "
-        "and leaves the model less room to restyle it.",
+    hold: float | None = setting(
+        None,
+        "How far through the run the glyph prior holds the letters' shapes. Longer spells better, and leaves the "
+        "model less room to restyle them. The default is 0.4 for large letters, and up to 0.7 for small ones.",
         low=0.3,
         high=0.9,
         flag="--text-hold",
