@@ -10,9 +10,12 @@ from stratype.concepts.density import Density
 from stratype.inversion.batches import Dataset
 from stratype.inversion.learning import make_trainer
 from stratype.inversion.lesson import Lesson
-from stratype.inversion.objective import Attempt, density_penalty, vocabulary_densities
+from stratype.inversion.objective import Attempt, denoise, density_penalty, vocabulary_densities
 from stratype.inversion.settings import Learning
 from stratype.model.model import Model
+from stratype.model.routing import routing
+from stratype.prompts.encoding import encode
+from stratype.prompts.syntax import parse
 from tests import architectures
 from tests.probes import SD_PATHS, seeded, write_photos
 
@@ -82,6 +85,18 @@ def test_loss_and_gradients_equal_a_naive_transcription_of_the_paper(photos, fam
     assert_close(loss, naive_loss.detach())
     for ours, theirs in zip(trainer.vectors[0].grad, naive_gradient, strict=True):
         assert_gradients_agree(ours, theirs)
+
+
+def test_captions_of_unequal_length_give_the_gradient_of_one_graph_through_all(any_pipe, photos):
+    trainer, batch = prepared(any_pipe, photos)
+    scatter(trainer)
+    captions = [parse(text) for text in ("a <toy>", "a cat BREAK a <toy>", "a <toy>")]
+    trainer.accumulate(batch := replace(batch, captions=captions))
+    with routing(trainer.model):
+        prediction, target = denoise(trainer.model, batch, encode(trainer.model, captions, {"toy": trainer.vectors}))
+        direct = torch.autograd.grad((prediction - target).square().mean(), trainer.vectors)
+    for vectors, gradient in zip(trainer.vectors, direct, strict=True):
+        assert_gradients_agree(vectors.grad, gradient)
 
 
 def test_xti_with_tied_vectors_is_ti(any_pipe, photos):

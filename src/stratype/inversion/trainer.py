@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -15,7 +14,8 @@ from stratype.inversion.objective import Attempt, LossTerm, denoise, reconstruct
 from stratype.model.crew import Crew
 from stratype.model.model import Model
 from stratype.model.routing import routing
-from stratype.prompts.encoding import encode
+from stratype.prompts.encoding import Encoded, encode
+from stratype.prompts.syntax import Prompt
 
 State = Mapping[str, Tensor]
 
@@ -51,24 +51,30 @@ class Trainer:
     def accumulate(self, batch: Batch) -> Tensor:
         """Leave the batch's gradient on the vectors, and return its loss.
 
-        The captions are encoded once. Each pass adds to the gradient of that encoding, and the sum goes back through
-        the text encoders at the end.
+        Each pass adds to the gradient of the captions' encoding. The sum then goes back through the text encoders a
+        caption at a time: keeping their graph through the passes would take gigabytes for each caption on SDXL.
         """
         self.optimiser.zero_grad()
         loss = batch.latents.new_zeros(())
         with self._hooked(), torch.enable_grad():
-            encoded = encode(self.model, batch.captions, {self.name: self.vectors})
-            outputs = {key: tensor for key in ("contexts", "pooled") if (tensor := getattr(encoded, key)) is not None}
-            leaves = {key: tensor.detach().requires_grad_() for key, tensor in outputs.items()}
+            with torch.no_grad():
+                encoded = self._encode(batch.captions)
+            leaves = [tensor.requires_grad_() for tensor in encoded.tensors]
             for part in batch.split(self.pass_size or 1):
-                attempt = Attempt(
-                    self.steps, self.vectors, part, *denoise(self.model, part, replace(encoded, **leaves))
-                )
+                attempt = Attempt(self.steps, self.vectors, part, *denoise(self.model, part, encoded))
                 share = torch.stack([term(attempt) for term in self.terms]).sum() * len(part) / len(batch)
                 torch.autograd.backward(self.scaler.scale(share))
                 loss += share.detach()
-            torch.autograd.backward(list(outputs.values()), [leaf.grad for leaf in leaves.values()])
+            gradients = [leaf.grad for leaf in leaves if leaf.grad is not None]
+            for caption, by_layer in encoded.rows.items():
+                outputs, first = self._encode([caption]).tensors, min(by_layer.values())
+                # A caption's own rows, less any chunks that only padded it to the length of the others.
+                own = [all_[first:][: len(one), : one.shape[1]] for one, all_ in zip(outputs, gradients, strict=True)]
+                torch.autograd.backward(outputs, own)
         return loss
+
+    def _encode(self, captions: Sequence[Prompt]) -> Encoded:
+        return encode(self.model, captions, {self.name: self.vectors})
 
     def _accumulate_across(self, crew: Crew["Trainer"], batch: Batch) -> Tensor:
         """As `accumulate`, with a part of the batch for each process."""
@@ -91,7 +97,7 @@ class Trainer:
     def measure(self, batch: Batch) -> float:
         """The reconstruction loss of a batch."""
         with self._hooked():
-            encoded = encode(self.model, batch.captions, {self.name: self.vectors})
+            encoded = self._encode(batch.captions)
             parts = batch.split(self.pass_size or 1)
             attempts = (Attempt(self.steps, self.vectors, part, *denoise(self.model, part, encoded)) for part in parts)
             return sum(reconstruction(attempt).item() * len(attempt.batch) for attempt in attempts) / len(batch)

@@ -29,6 +29,10 @@ class Encoded:
     pooled: Tensor | None
     rows: Mapping[Prompt, Mapping[str, int]]
 
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [self.contexts] if self.pooled is None else [self.contexts, self.pooled]
+
     def at(self, layer: str, prompts: Sequence[Prompt]) -> Tensor:
         """What `layer` is given for a batch of prompts."""
         table = self.pooled if layer == POOLED and self.pooled is not None else self.contexts
