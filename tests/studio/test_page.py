@@ -230,8 +230,8 @@ def test_mix(page, shell, mini):
 def test_lettering(page, shell):
     tab = Tab(page, "Lettering")
     tab.try_example()
-    expect(tab.find(".figure").nth(1)).to_contain_text("OCR finds no mistake")
-    expect(tab.find(".figure").first).to_contain_text("OCR reads")
+    expect(tab.find(".figure .right")).to_have_text("OCR reads “7”")
+    expect(tab.find(".figure").first.locator(".wrong")).to_contain_text("for “7”")
     expect(tab.find(".trace img")).to_be_visible()
 
     tab.press("Font and method")

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 import torch
 from PIL import Image
@@ -219,6 +220,7 @@ class Letterer:
             picture.goals = goals_for(step, picture.sites, self._plan.single, self._plan.word)
             if picture.trace:
                 picture.trace.add_picture("draft", step.progress, draft.pixels)
+                picture.trace.add_heat("attention to\nthe text", step.progress, draft.heat([*chain(*tokens)]))
             if self._plan.prior:
                 picture.hold = hold_for(picture.sites, step.grid)
                 pixels = corrected(draft.pixels, picture.sites, picture.page)

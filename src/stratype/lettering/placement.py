@@ -34,6 +34,10 @@ class Draft:
     attention: Tensor
     """`[rows, columns, tokens]`"""
 
+    def heat(self, tokens: Sequence[int]) -> Tensor:
+        """`[rows, columns]`: the attention that each place pays to `tokens`."""
+        return self.attention[..., list(tokens)].sum(-1)
+
 
 @dataclass(frozen=True)
 class Site:
@@ -77,7 +81,7 @@ def find_sites(
     draft: Draft, page: Page, texts: Sequence[str], tokens: Sequence[Sequence[int]], given: Sequence[Box], cell: int
 ) -> list[Site]:
     """Sets each text in its `given` box, or else over the model's own attempt. Texts that collide share a site."""
-    windows = [_attended_window(draft.attention, positions, page.bounds) for positions in tokens]
+    windows = [_attended_window(draft.heat(positions), page.bounds) for positions in tokens]
     for i, box in enumerate(given):  # The model's attempt is rubbed out only if it is in the way.
         margin = boxes.padded(box, cell / page.width, cell / page.height)
         windows[i] = boxes.union([windows[i], margin]) if boxes.overlap(windows[i], box) else margin
@@ -105,12 +109,11 @@ def find_sites(
     return sites
 
 
-def _attended_window(attention: Tensor, tokens: Sequence[int], bounds: Box) -> Box:
-    """A loose box round the patch that attends most to `tokens`. With nothing to go by, all of the bounds."""
-    rows, columns, _ = attention.shape
+def _attended_window(heat: Tensor, bounds: Box) -> Box:
+    """A loose box round the hottest patch. With nothing to go by, all of the bounds."""
+    rows, columns = heat.shape
     crop = boxes.cells(bounds, rows, columns)
-    heat = attention[crop][..., list(tokens)].sum(-1)
-    heat = avg_pool2d(heat[None], 3, stride=1, padding=1, count_include_pad=False)[0]
+    heat = avg_pool2d(heat[crop][None], 3, stride=1, padding=1, count_include_pad=False)[0]
     hot = torch.zeros(rows, columns, dtype=torch.bool)
     hot[crop] = heat > heat.min().lerp(heat.max(), 0.4)
     if not hot.any():

@@ -4,8 +4,8 @@ import functools
 import importlib.util
 import logging
 import unicodedata
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -24,20 +24,29 @@ def require_reader() -> None:
         raise StratypeError("Reading text back needs the ocr extra: pip install 'stratype[ocr]'.")
 
 
-def misread(picture: Image.Image, texts: Sequence[str], boxes: Sequence[Box]) -> list[tuple[str, str]]:
-    """What was wanted and what was read, for each text that is not in its box. Case and spacing do not count."""
-    wrong = []
+class ReadBack(NamedTuple):
+    wanted: str
+    read: str
+
+    @property
+    def right(self) -> bool:
+        """Case and spacing do not count."""
+        return _plain(self.read) == _plain(self.wanted)
+
+
+def read_back(picture: Image.Image, texts: Sequence[str], boxes: Sequence[Box]) -> Iterator[ReadBack]:
+    """What stands in the box of each text that the reader could read."""
     for text, box in zip(texts, boxes, strict=True):
         if unknown := set(_plain(text)) - _alphabet():
             logger.warning("The reader does not know %r, so it cannot check %r.", "".join(sorted(unknown)), text)
             continue
         crop = _crop(picture, box)
-        read = read_line(crop)
-        if _plain(read) != _plain(text) and len(text.split()) > 1:
-            read = _read_lines(crop) or read
-        if _plain(read) != _plain(text):
-            wrong.append((text, read))
-    return wrong
+        found = ReadBack(text, read_line(crop))
+        yield found if found.right or len(text.split()) == 1 else ReadBack(text, _read_lines(crop) or found.read)
+
+
+def misread(picture: Image.Image, texts: Sequence[str], boxes: Sequence[Box]) -> list[ReadBack]:
+    return [found for found in read_back(picture, texts, boxes) if not found.right]
 
 
 def read_line(picture: Image.Image) -> str:

@@ -30,6 +30,10 @@ class Trace:
     def add_picture(self, row: str, progress: float, pixels: Tensor) -> None:
         self._tiles[row][progress] = _to_image((pixels + 1) / 2).resize(self._size)
 
+    def add_heat(self, row: str, progress: float, heat: Tensor) -> None:
+        shades = (heat - heat.min()) / (heat.max() - heat.min()).clamp(min=1e-12)
+        self._tiles[row][progress] = _to_image(shades.expand(3, -1, -1)).resize(self._size, Image.Resampling.NEAREST)
+
     def add_loss(self, name: str, progress: float, value: float) -> None:
         self._losses[f"{name} loss"][progress] = value
 

@@ -13,7 +13,7 @@ from stratype.generation.pictures import Picture
 from stratype.generation.request import Request
 from stratype.generation.scripts import AUTO
 from stratype.lettering.finding import find_texts
-from stratype.lettering.reading import misread, require_reader
+from stratype.lettering.reading import read_back, require_reader
 from stratype.lettering.settings import Lettering, parse_box
 from stratype.studio import markup
 from stratype.studio.fields import Form, read
@@ -76,7 +76,7 @@ class LetteringTab(Tab):
         figures = markup.figure(address, _BEFORE, *readings[0]), markup.figure(lettered, _AFTER, *readings[1])
         job.shown[self._pictures] = markup.box("pair", figures)
         details = [markup.command(self.workshop.commands.generate(request))]
-        note = "The prior reads no attention. The methods prior+attention and textit add their maps here."
+        note = "The text goes where its words draw attention. prior+attention and textit add self-attention maps."
         for trace in traces:
             caption = note if request.lettering.method == "prior" else "The glyphs' outlines are in blue."
             details.append(markup.box("trace", markup.figure(trace, "Step by step", caption)))
@@ -129,12 +129,11 @@ def _readings(before: Picture, after: Picture, *, placed: bool) -> list[list[str
     """What OCR reads where the texts went. The unaided model knew of no box, so is not held to one."""
 
     def reading(picture: Picture) -> list[str]:
-        wrong = dict(misread(picture.image, after.texts, after.boxes))
         return [
-            markup.box("wrong", f"OCR reads {f'“{wrong[text]}”' if wrong[text] else 'nothing'} for “{text}”")
-            if text in wrong
-            else markup.box("right", f"OCR finds no mistake in “{text}”")
-            for text in after.texts
+            markup.box("right", f"OCR reads “{own.read}”")
+            if own.right
+            else markup.box("wrong", f"OCR reads {f'“{own.read}”' if own.read else 'nothing'} for “{own.wanted}”")
+            for own in read_back(picture.image, after.texts, after.boxes)
         ]
 
     try:
