@@ -1,0 +1,111 @@
+"""The jobs that `benchmarks.performance` times. Each sets itself up on a pipeline, and returns its turn."""
+
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch.nn.functional import mse_loss
+
+import stratype
+from stratype.inversion.batches import Dataset
+from stratype.inversion.learning import make_trainer
+from stratype.inversion.lesson import Lesson
+from stratype.inversion.memory import samples_that_fit
+from stratype.inversion.settings import Learning
+from stratype.model.model import Model
+from stratype.model.routing import routing, with_contexts
+from tests.probes import seeded, write_photos
+
+CLIP_WORDS = 49_408
+
+
+def passes(model, options):
+    """The batch, split as our trainer splits it, so that every contender gives the U-Net the same work."""
+    return [len(part) for part in torch.arange(options.batch_size).split(max(1, samples_that_fit(model, model.size)))]
+
+
+def noise_like(model, *shape):
+    return torch.randn(shape, device=model.device, dtype=model.unet.dtype)
+
+
+def floor(pipe, options):
+    """The U-Net's forward and backward pass, and nothing else."""
+    model = Model(pipe)
+
+    def turn():
+        for count in passes(model, options):
+            latents = noise_like(model, count, 4, model.size // model.cell, model.size // model.cell)
+            context = noise_like(model, count, 77, *model.widths).requires_grad_()
+            mse_loss(pipe.unet(latents, 500, context).sample, latents).backward()
+
+    return turn
+
+
+def our_step(pipe, options):
+    model = Model(pipe)
+    with tempfile.TemporaryDirectory() as scratch:
+        photos = write_photos(Path(scratch) / "photos", count=1)
+        lesson = Lesson([photos], "toy", "toy", Learning(), model.profile, model.size)
+        dataset = Dataset(model, lesson.files, lesson.captions, lesson.size, seed=0)
+    trainer = make_trainer(model, lesson)
+    return lambda: trainer.step(dataset.batch(trainer.steps, options.batch_size, caption_each=False))
+
+
+def usual_step(pipe, options):
+    """XTI as other trainers do it: the VAE each step, an encoder call for each layer, and AdamW on the whole table."""
+    model = Model(pipe)
+    table = pipe.text_encoder.get_input_embeddings().weight.requires_grad_()
+    optimiser, original = torch.optim.AdamW([table], 0.005), table.detach().clone()
+    caption = pipe.tokenizer("a photo of a toy", padding="max_length", return_tensors="pt").input_ids.to(model.device)
+
+    def turn():
+        for count in passes(model, options):
+            with torch.no_grad():
+                latents = pipe.vae.encode(noise_like(model, count, 3, model.size, model.size)).latent_dist.sample()
+            contexts = {}
+            for index, layer in enumerate(model.layers.names, 1):
+                caption[0, 5] = CLIP_WORDS - index
+                contexts[layer] = pipe.text_encoder(caption.repeat(count, 1))[0]
+            with routing(model):
+                arguments = with_contexts({"encoder_hidden_states": contexts["MID"]}, contexts)
+                mse_loss(pipe.unet(latents, 500, **arguments).sample, latents).backward()
+        optimiser.step()
+        optimiser.zero_grad()
+        table.data[:-16] = original[:-16]
+
+    return turn
+
+
+def stock_picture(pipe, options):
+    return lambda: pipe("a red cube", num_inference_steps=options.steps, generator=seeded(0))
+
+
+def our_picture(pipe, options, prompt="a red cube", **steering):
+    def turn():
+        with stratype.steer(pipe, prompt, **steering) as inputs:
+            pipe(**inputs, num_inference_steps=options.steps, generator=seeded(0))
+
+    return turn
+
+
+def sixteen_prompts(pipe, options):
+    return our_picture(pipe, options, layers={name: f"a cube {name}" for name in Model(pipe).layers.names})
+
+
+def lettered(method, text):
+    return partial(
+        our_picture, prompt=f'a sign that says "{text}"', text=text, lettering=stratype.Lettering(method=method)
+    )
+
+
+CONTESTS = {
+    "training": {"floor": floor, "ours": our_step, "usual": usual_step},
+    "sampling": {"stock": stock_picture, "sixteen": sixteen_prompts},
+    "lettering": {
+        "stock": stock_picture,
+        "prior": lettered("prior", "OK"),
+        "prior+attention": lettered("prior+attention", "OK"),
+        "textit": lettered("textit", "A"),
+    },
+}
