@@ -30,7 +30,7 @@ def test_the_inner_layers_give_the_object_and_the_outer_its_colour(bench, judges
 
 def test_the_coarse_layers_favour_the_object(bench):
     bench.protocol = replace(PAPER.counted(1), attention_objects=PAPER.attention_objects[::6])
-    assert Attention(bench).measure().results["coarse_minus_fine"].interval[0] > 0
+    assert Attention(bench).measure().results["coarse_over_fine"].interval[0] > 1
 
 
 @pytest.mark.usefixtures("judges")

@@ -1,9 +1,11 @@
+import math
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from stratype import StratypeError
-from stratype.studies.estimates import gain, grouped, mean_of, share_of
+from stratype.studies.estimates import factor_of, gain, grouped, mean_of, share_of
 
 
 @pytest.mark.parametrize(("groups", "tabled"), [(2, 12.706), (3, 4.303), (5, 2.776), (15, 2.145), (121, 1.980)])
@@ -33,6 +35,11 @@ def test_a_shares_interval_holds_it_and_stays_within_0_and_1(values):
 def test_a_gain_pairs_the_groups_that_both_sides_have():
     estimate = gain({"a": 1.1, "b": 5.1, "c": 9}, {"b": 5, "a": 1})
     assert (*estimate.interval, estimate.groups) == pytest.approx((0.1, 0.1, 2))
+
+
+def test_a_factor_treats_a_ratio_and_its_inverse_alike():
+    estimate = factor_of(mean_of({"a": math.log(8), "b": math.log(1 / 8), "c": 0}))
+    assert (estimate.mean, math.prod(estimate.interval)) == pytest.approx((1, 1))
 
 
 def test_one_group_has_no_interval_and_none_has_no_mean():

@@ -1,13 +1,14 @@
 """P+ section 4.1 and figure 5: which layers attend to a prompt's object, and which to its appearance?"""
 
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import product
 from typing import Any
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 from tqdm import tqdm
@@ -19,7 +20,7 @@ from stratype.model.routing import Arguments
 from stratype.model.taps import read_attention
 from stratype.prompts.tokens import token_ids
 from stratype.studies.bench import Bench
-from stratype.studies.estimates import gain, grouped, mean_of
+from stratype.studies.estimates import Scores, factor_of, gain, grouped, mean_of
 from stratype.studies.plots import BLUE, ORANGE, means, whiskers
 from stratype.studies.protocol import fill
 from stratype.studies.report import Findings, Study
@@ -56,16 +57,18 @@ class Attention(Study):
                     paid = np.mean([np.load(file) for file in files.values()], axis=0)
                     ratios.append((noun, paid[:, span["object"]].mean(1) / paid[:, span["appearance"]].mean(1)))
 
-        def over(names: tuple[str, ...]) -> Any:
+        def logs(names: Collection[str]) -> Scores:
             chosen = [layer.name in names for layer in layers.blocks]
-            return grouped((noun, ratio[chosen].mean()) for noun, ratio in ratios)
+            return grouped((noun, np.log(ratio[chosen]).mean()) for noun, ratio in ratios)
 
-        by_layer = {layer.name: mean_of(over((layer.name,))) for layer in layers.blocks}
-        by_group = {group: mean_of(over(layers.groups[group])) for group in ("coarse", "fine", "shape", "look")}
-        lead = gain(over(layers.groups["coarse"]), over(layers.groups["fine"]))
+        names = [layer.name for layer in layers.blocks]
+        by_layer = {name: factor_of(mean_of(logs([name]))) for name in names}
+        by_group = {own: factor_of(mean_of(logs(layers.groups[own]))) for own in ("coarse", "fine", "shape", "look")}
+        lead = factor_of(gain(logs(layers.groups["coarse"]), logs(layers.groups["fine"])))
+        plain = {name: mean_of(grouped((noun, own[at]) for noun, own in ratios)) for at, name in enumerate(names)}
         return Findings(
-            {"layers": by_layer, "groups": by_group, "coarse_minus_fine": lead},
-            [("layers", "object / appearance"), *by_layer.items(), *by_group.items(), ("coarse - fine", lead)],
+            {"layers": by_layer, "groups": by_group, "coarse_over_fine": lead, "arithmetic_means": plain},
+            [("layers", "object / appearance"), *by_layer.items(), *by_group.items(), ("coarse / fine", lead)],
         )
 
     def plot(self, figure: Figure, results: Mapping[str, Any]) -> None:
@@ -73,12 +76,15 @@ class Attention(Study):
         for group, colour in (("coarse", BLUE), ("fine", ORANGE)):
             places = [at for at, layer in enumerate(layers.blocks) if layer.name in layers.groups[group]]
             ratios = [results["layers"][layers.blocks[at].name] for at in places]
-            axes.bar(places, means(ratios), yerr=whiskers(ratios), color=colour, label=f"{group} layers")
-        labels = [f"{layer.name}\n{layer.paper_name}" for layer in layers.blocks]
-        axes.set_xticks(range(len(labels)), labels, fontsize=6.5)
+            heights = np.subtract(means(ratios), 1)
+            axes.bar(places, heights, bottom=1, yerr=whiskers(ratios), color=colour, label=f"{group} layers")
+        labels = [f"{layer.name}, {layer.paper_name}" for layer in layers.blocks]
+        axes.set_xticks(range(len(labels)), labels, rotation=40, ha="right")
         axes.axhline(1, color="black", linewidth=0.6, linestyle="--")
-        axes.set_ylabel("Object / appearance, with 95% interval")
-        axes.legend(frameon=False)
+        axes.set(yscale="log", ylabel="Geometric mean of the ratio, with 95% interval")
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter(LogFormatter())
+        axes.legend()
 
 
 def spans_of(tokenizer: Any, template: str, words: Mapping[str, str]) -> dict[str, slice]:

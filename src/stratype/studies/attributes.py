@@ -85,7 +85,7 @@ class Attributes(Study):
             axes.set_title(key)
             axes.tick_params("x", rotation=90)
         figure.axes[0].set_ylabel("Similarity to the word, with 95% interval")
-        figure.axes[0].legend(frameon=False)
+        figure.axes[0].legend()
         figure.axes[len(keys) // 2].set_xlabel("Layers that read the second prompt (* not in the paper)")
 
 

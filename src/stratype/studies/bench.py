@@ -7,6 +7,7 @@ larger protocol adds only what is new, and two studies with one cache share thei
 import gc
 import hashlib
 import json
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from importlib.metadata import version
@@ -130,7 +131,7 @@ class Bench:
                 lettering=lettering or Lettering(),
                 controlnet=controlnet,
             )
-            files = files_of(Drawing(self.model(loading), request))
+            files = files_of(_without_notices(self.model(loading), request))
             for seed, data in zip(tqdm(seeds, "Drawing", leave=False, unit="picture"), files, strict=True):
                 write_file(paths[seed], data, overwrite=True)
 
@@ -168,6 +169,15 @@ class Bench:
             protocol = protocol.updated(path)
         protocol = protocol.quickened() if settings.quick else protocol
         return protocol.counted(settings.count) if settings.count else protocol
+
+
+def _without_notices(model: Model, request: Request) -> Drawing:
+    """A drawing announces each text that it will letter, which here would be hundreds of lines."""
+    logging.disable(logging.INFO)
+    try:
+        return Drawing(model, request)
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def _key(*causes: object) -> str:

@@ -1,5 +1,6 @@
 """The subjects that concepts are learned from, and the ways in which the paper learns them."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -53,7 +54,7 @@ def find_subjects(bench: Bench, folder: Path | None) -> list[Subject]:
         name = usable_name(home.resolve().name)
         if name in subjects:
             raise StratypeError(f"Two subjects in {folder} would both be named {name}. Rename one.")
-        words = name.replace("_", " ").replace("-", " ").split() or [name]
+        words = [word for word in re.split("[_-]", name) if word and not word.isdigit()] or [name]  # As in 10_teapot.
         like = starts.get(name, starts.get("*", words[-1]))
         description = descriptions.get(name, descriptions.get("*", f"a {' '.join(words)}"))
         subjects[name] = Subject(name, like, description, find_photos([home]))

@@ -44,7 +44,7 @@ class Density(Study):
         concepts += [(f"<{concept.name}>", concept) for concept in self.concepts]
         model = self.bench.model()
         tokenizer, encoder = model.encoders[0]
-        words = encoder.get_input_embeddings()(torch.arange(tokenizer.vocab_size, device=model.device)).float().cpu()
+        words = model.look_up(encoder, range(tokenizer.vocab_size)).cpu()
         kernels, directions = Kernels(words), normalize(words)
 
         vectors = [
@@ -98,4 +98,4 @@ class Density(Study):
         spread.set(xlabel="Log density, a dimension", ylabel="Words (a tick above is a learned vector)")
         lengths.set(xlabel="Layer", ylabel="Mean norm", ylim=0)
         lengths.tick_params("x", rotation=90)
-        figure.legend(loc="outside right center", frameon=False)
+        figure.legend(loc="outside right center")

@@ -53,6 +53,13 @@ def share_of(scores: Scores) -> Estimate:
     return Estimate(share, plain.error, (max(low, 0.0), min(high, 1.0)), plain.groups)
 
 
+def factor_of(logarithms: Estimate) -> Estimate:
+    """The geometric mean, from the mean of logarithms."""
+    mean, interval = math.exp(logarithms.mean), logarithms.interval
+    error = logarithms.error and mean * logarithms.error
+    return Estimate(mean, error, interval and (math.exp(interval[0]), math.exp(interval[1])), logarithms.groups)
+
+
 def gain(scores: Scores, baseline: Scores) -> Estimate:
     """The paired difference, which is far surer than two intervals side by side."""
     return mean_of({group: scores[group] - baseline[group] for group in scores if group in baseline})

@@ -48,8 +48,8 @@ class Judge:
         if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
             raise StratypeError(f"The {role} judge {name} is incomplete: it has no {missing[0]}.")
         self._model = model.to(device)
-        with weights.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()[:10]
+        with weights.open("rb") as stream:
+            digest = hashlib.file_digest(stream, "sha256").hexdigest()[:10]
         self.record = {"name": Path(name).resolve().name if Path(name).is_dir() else name, "hash": digest}
 
     @torch.no_grad()

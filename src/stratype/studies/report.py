@@ -22,7 +22,8 @@ from stratype.studies.bench import Bench
 
 VERSION = 1
 _LIBRARIES = ("stratype", "torch", "diffusers", "transformers")
-_STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
+_STYLE: Any = {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False, "font.size": 9}
+_STYLE["text.parse_math"] = False  # Labels hold users' words.
 
 logger = logging.getLogger(__name__)
 

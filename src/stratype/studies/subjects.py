@@ -91,12 +91,20 @@ class Subjects(Study):
         )
 
     def plot(self, figure: Figure, results: Mapping[str, Any]) -> None:
-        axes = figure.subplots()
-        for row, own in results["rows"].items():
-            x, y = (own[key] for key in MEASURES)
-            axes.errorbar(x.mean, y.mean, y.error, x.error, "s" if row.startswith("ti") else "o", label=row, capsize=2)
-        axes.set(xlabel="Text similarity", ylabel="Subject similarity")
-        figure.legend(loc="outside right center", frameon=False, title="Bars: standard error")
+        rows = results["rows"]
+        learned = [row for row in rows if row not in ("reference", "description")]
+        panels = {"All rows": list(rows)} | (
+            {"The learned rows alone": learned} if 1 < len(learned) < len(rows) else {}
+        )
+        for axes, (title, shown) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
+            for row in shown:
+                (x, y), colour = (rows[row][key] for key in MEASURES), f"C{list(rows).index(row)}"
+                axes.errorbar(x.mean, y.mean, y.error, x.error, "o", color=colour, capsize=2, label=row)
+            axes.set(title=title, xlabel="Text similarity", ylabel="Subject similarity")
+            axes.locator_params(nbins=5)
+        figure.legend(
+            *figure.axes[0].get_legend_handles_labels(), loc="outside right center", title="Bars: standard error"
+        )
 
     def _standard(self, row: str, subject: Subject) -> Pictures:
         if row == "reference":
@@ -116,7 +124,8 @@ class Subjects(Study):
         """Each subject starts at another prompt, so that the sheet shows a spread of both."""
         each, start = max(_SHOWN // len(self.subjects), 1), 3 * self.subjects.index(subject)
         picked = dict.fromkeys((start + index) % len(drawn) for index in range(each))
-        captions = [subject.name if row == "reference" else own.replace("{}", subject.name) for own in self.prompts]
+        words = subject.description if row == "description" else f"<{subject.name}>"
+        captions = [subject.name if row == "reference" else own.replace("{}", words) for own in self.prompts]
         return [Cell(thumbnail(drawn[at][min(drawn[at])]), captions[at]) for at in picked if drawn[at]]
 
     def _vet(self, entry: Concept | Tuned) -> object:

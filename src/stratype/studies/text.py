@@ -14,7 +14,7 @@ from tqdm import tqdm
 from stratype.errors import StratypeError
 from stratype.generation.sheets import Cell, Row, draw_sheet, thumbnail
 from stratype.lettering.finding import find_texts
-from stratype.lettering.letterer import check_texts
+from stratype.lettering.glyphs import shape_text
 from stratype.lettering.reading import require_reader
 from stratype.lettering.settings import Lettering, Method
 from stratype.settings import choices
@@ -52,7 +52,8 @@ class Text(Study):
         for prompt, texts in zip(prompts, self.texts, strict=True):
             if not texts:
                 raise StratypeError(f"The prompt {prompt!r} asks for no text. Put the words to letter in quotes.")
-            check_texts(texts, Lettering())
+            for text in texts:
+                shape_text(text)  # Refuses a character that the font lacks.
         has_edges = bool(controlnet or (model.family.canny and model.widths == model.family.widths))
         if "edges" in methods and not has_edges:
             raise StratypeError("We know of no edge ControlNet for this model. Name one with --controlnet.")
