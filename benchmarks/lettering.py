@@ -167,7 +167,7 @@ def main():
     pipe.scheduler = make_scheduler(Model(pipe), options.scheduler)
     pipe.set_progress_bar_config(disable=True)
     for index, (name, texts) in enumerate((TUNING if options.tuning else HELD_OUT).items()):
-        cases = make_cases(texts, first_seed=(0 if options.tuning else 30_000) + 1000 * index)
+        cases = make_cases(texts, first_seed=(0 if options.tuning else 40_000) + 1000 * index)
         own = read_right(cases, [clean_glyphs(case, Model(pipe).size) for case in cases])
         print(f"{name}: the reader's own score is {own} of {len(cases)}")
         base = sample(pipe, cases, "base")

@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import get_args
 
 import diffusers
@@ -191,3 +192,28 @@ def test_a_drawing_reports_its_steps_and_can_be_abandoned(mini):
     with pytest.raises(KeyboardInterrupt):
         list(Drawing(Model(mini), request, abandon))
     assert condition(mini) == before
+
+
+def test_verify_reads_a_picture_that_had_too_few_steps_to_be_lettered(mini):
+    [picture] = generate(mini, f'{STAR}, "77"', steps=1, seed=0, scheduler="ddim", verify=True)
+    assert [wanted for wanted, _ in picture.misread] == ["77"]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"font": Path("Lobster.otf")}, "Cannot read the font"),
+        ({"boxes": ("0,0.5,1,0.7", "0,0.7,1,1")}, "one box for each text"),
+        ({"boxes": ("0.2,0,0.8,0.55",)}, "outside the mask"),
+    ],
+)
+def test_a_wrong_font_or_box_is_an_error_even_for_inferred_text(mini, options, cause):
+    image, mask = Image.new("RGB", (64, 64)), Image.new("L", (64, 64))
+    mask.paste(255, (0, 32, 64, 64))
+    with pytest.raises(StratypeError, match=cause):
+        generate(mini, "the letter A", lettering=Lettering(**options), image=image, mask=mask)
+
+
+def test_lettering_options_without_a_text_are_not_ignored_in_silence(mini, caplog):
+    generate(mini, STAR, steps=2, verify=True)
+    assert "no text to letter" in caplog.text

@@ -53,3 +53,13 @@ def test_plain_prompts_keep_their_brackets_and_their_concepts():
 def test_mistakes_are_named(options, cause):
     with pytest.raises(StratypeError, match=cause):
         write_scripts(**options)
+
+
+def test_a_typed_line_break_in_a_quotation_breaks_the_line():
+    [script] = write_scripts(r'a sign that says "OPEN\nLATE"', text="auto")
+    assert script.texts == ("OPEN\nLATE",)
+
+
+def test_the_faulty_prompt_of_a_list_is_named():
+    with pytest.raises(StratypeError, match="Prompt 2, 'a <lora:x>'"):
+        write_scripts(["a cat", "a <lora:x>", "a dog"])

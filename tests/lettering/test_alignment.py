@@ -53,3 +53,9 @@ def test_the_papers_layers_are_used_at_512_pixels(sd15, text, box, expected):
     site = Site({0: shape_text(text).placed(box)}, box, torch.zeros(512, 512, dtype=torch.bool))
     goals = goals_for(step, [site], single=["attention", "points"], word=["attention"])
     assert [(goal.loss, goal.layer.paper_name) for goal in goals] == expected
+
+
+def test_the_component_does_not_depend_on_the_size_of_the_logits():
+    small = attention_showing(GLYPH)
+    large = Attention(1e5 * small.queries, 1e5 * small.keys)
+    assert torch.allclose(first_component(large, GLYPH) / 1e10, first_component(small, GLYPH), atol=1e-2)

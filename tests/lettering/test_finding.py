@@ -36,6 +36,8 @@ def check(marked):
         "招牌上写着“{欢迎}”和「{你好}」",
         '"{HELLO}"',
         '"{The End}"',
+        '"{Hello, World!}"',
+        'a "{welcome}" mat',
         "\"{UP}\" on one arrow and '{DOWN}' on the other",
         'three jars: "{tea}", "{rice}" and "{salt}"',
         'a card with "{two\nlines}"',
@@ -178,6 +180,11 @@ def test_a_cue_finds_text_without_quotes(marked):
         'a shop without the word "SALE"',
         "a shop without the word SALE",
         '"a cat asleep on a windowsill"',
+        "'a red cube'",
+        "'portrait of a woman, oil painting, 8k'",
+        '"Portrait of an old man, dramatic light"',
+        'portrait of Dwayne "The Rock" Johnson',
+        'a "cute" cat',
     ],
 )
 def test_a_prompt_that_asks_for_no_text_has_none(prompt):

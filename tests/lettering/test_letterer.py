@@ -9,13 +9,14 @@ from stratype.generation.scripts import write_scripts
 from stratype.generation.steering import steering
 from stratype.lettering import boxes
 from stratype.lettering.glyphs import shape_text
-from stratype.lettering.letterer import Lettered, check_texts
+from stratype.lettering.letterer import Lettered, check_options
 from stratype.lettering.placement import Site
 from stratype.lettering.prior import hold_for
 from stratype.lettering.reading import read_line
 from stratype.lettering.settings import Lettering
 from stratype.model.model import Model
 from tests import architectures
+from tests.probes import contexts_seen
 
 SEVEN = "the red letter 7 on white"
 
@@ -142,4 +143,20 @@ def test_one_block_serves_several_runs_alike(sd15):
 
 def test_each_text_needs_its_own_box():
     with pytest.raises(StratypeError, match="one box for each text"):
-        check_texts(["A", "B"], Lettering(boxes=("0,0,1,1",)))
+        check_options(["A", "B"], Lettering(boxes=("0,0,1,1",)))
+
+
+def test_the_callers_autocast_does_not_overflow_the_losses(mini):
+    with torch.autocast("cpu", torch.float16):
+        _, (result,) = draw(mini, SEVEN, method="textit", call={"num_inference_steps": 1})
+    assert result.texts == ("7",)
+
+
+def test_placement_follows_the_text_in_the_base_prompt_whatever_the_layers_read(mini):
+    call = {"num_inference_steps": 5, "output_type": "latent"}
+    with (
+        stratype.steer(mini, SEVEN, layers={"all": "red on white"}, text="auto") as inputs,
+        contexts_seen(mini) as seen,
+    ):
+        mini(**inputs, **call)
+    assert sum(torch.equal(context, inputs["prompt_embeds"]) for context in seen[0]) == 1

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from stratype.lettering import boxes
 from stratype.lettering.glyphs import shape_text
-from stratype.lettering.ink import Hand, find_ink, label_patches, measure_hand, stroke_width
+from stratype.lettering.ink import Hand, dilate, find_ink, label_patches, measure_hand, stroke_width
 from stratype.lettering.layout import Page
 from stratype.lettering.placement import Draft, find_sites
 from stratype.lettering.prior import corrected, editable_cells
@@ -46,7 +46,7 @@ def scene(*signs, rim=False, **manner):
 @pytest.mark.parametrize("rim", [False, True])
 def test_the_ink_is_the_writing_and_not_the_wall_or_the_rim(rim):
     crop = boxes.cells(boxes.padded(LEFT, 0.03, 0.04), PAGE.height, PAGE.width)
-    ink = find_ink(scene(LEFT, rim=rim).pixels[:, crop[0], crop[1]])
+    ink = find_ink(scene(LEFT, rim=rim).pixels[:, crop[0], crop[1]], inside(boxes.padded(LEFT, -0.03, -0.04))[crop])
     truth = PAGE.coverage(writing(LEFT))[crop] > 0.5
     assert (ink & truth).sum() / (ink | truth).sum() > 0.9
 
@@ -109,3 +109,28 @@ def test_a_text_stays_in_bounds_and_large_enough_whatever_the_hand(x, y, width, 
 def test_a_winding_patch_has_one_label():
     labels = label_patches(PAGE.coverage(writing(boxes.WHOLE, "S %")) > 0.5)
     assert len(labels.unique()) == 1 + 4
+
+
+def test_a_small_sign_is_told_from_the_blobs_and_the_wall_round_it():
+    sign, page = (0.4, 0.38, 0.62, 0.6), Page(384, 256, None)
+    blobs = torch.randn(1, 3, 16, 24, generator=torch.Generator().manual_seed(0))
+    wall = torch.nn.functional.interpolate(blobs, (256, 384), mode="bicubic")[0].mul(0.5).clamp(-1, 1)
+    old = shape_text("XQZ").placed(boxes.padded(sign, -0.025, -0.04), picture_aspect=1.5).outline
+    pixels = torch.where(inside(sign), BOARD, wall).lerp(PAINT, page.coverage(old))
+    draft = Draft(pixels, torch.zeros(()), inside(boxes.padded(old.bounds, -0.02, -0.02), 16, 24)[..., None].float())
+    (site,) = find_sites(draft, page, ["TEA"], [[0]], [], CELL)
+    assert site.region == pytest.approx(old.bounds, abs=0.02)
+
+
+@limits(max_examples=25)
+@given(st.integers(0, 1000), st.integers(1, 30))
+def test_dilating_and_labelling_agree_with_their_plain_forms(seed, radius):
+    def spread(values, reach):
+        return torch.nn.functional.max_pool2d(values[None].float(), 2 * reach + 1, 1, reach)[0]
+
+    noise = torch.rand(17, 23, generator=torch.Generator().manual_seed(seed))
+    assert torch.equal(dilate(noise > 0.99, radius), spread(noise > 0.99, radius) > 0)
+    labels = torch.arange(1, noise.numel() + 1).view_as(noise) * (mask := noise > 0.55)
+    for _ in range(noise.numel()):
+        labels = spread(labels, 1) * mask
+    assert torch.equal(label_patches(mask).float(), labels)

@@ -12,7 +12,8 @@ from stratype.generation.canvas import Canvas
 from stratype.generation.pictures import Picture, png_bytes
 from stratype.generation.request import Request
 from stratype.generation.sheets import Cell, Row, draw_sheet, thumbnail
-from stratype.lettering.letterer import check_texts
+from stratype.lettering.glyphs import shape_text
+from stratype.lettering.letterer import check_options
 from stratype.lettering.reading import require_reader
 from stratype.model.loading import describe, load_pipeline
 from stratype.model.model import Model
@@ -25,9 +26,11 @@ _SHEET_COLUMNS, _SHEET_PICTURES = 6, 60
 
 def load_for(request: Request, loading: Loading, out: Path) -> Model:
     """Load the model, once all that can be found wrong without its weights has been ruled out."""
-    script, *_ = request.scripts()
-    if script.texts_required:
-        check_texts(script.texts, request.lettering)
+    script, *_ = scripts = request.scripts()
+    for texts in {own.texts for own in scripts}:
+        check_options(texts, request.lettering)
+    for text in script.texts if script.texts_required else ():
+        shape_text(text, request.lettering.font)
     if request.verify:
         require_reader()
     blueprint = describe(loading)

@@ -1,6 +1,5 @@
 """What a run draws on: pure noise of some size, or a picture, with or without a mask."""
 
-import logging
 import math
 from dataclasses import dataclass
 from typing import Any, Self
@@ -11,8 +10,6 @@ from stratype.errors import StratypeError
 from stratype.generation.request import Request
 from stratype.lettering.outlines import Box
 from stratype.settings import MAX_SIDE
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -30,8 +27,6 @@ class Canvas:
         if image is None:
             return cls(sampling.width or native, sampling.height or native)
         size = _working_size(image.size, sampling.width, sampling.height, native)
-        if size != image.size:
-            logger.info("The %d×%d picture is redrawn at %d×%d.", *image.size, *size)
         if mask is not None:
             if not math.isclose(mask.width / mask.height, image.width / image.height, rel_tol=0.02):
                 raise StratypeError(

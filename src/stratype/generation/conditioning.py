@@ -12,8 +12,8 @@ from stratype.model.layers import POOLED
 from stratype.model.model import Model
 from stratype.model.selectors import ALWAYS, Selector
 from stratype.prompts.encoding import encode, tokenise, vectors_of
+from stratype.prompts.locating import positions_of
 from stratype.prompts.syntax import Prompt, parse
-from stratype.prompts.tokens import token_ids
 
 _EMPTY = parse("")
 
@@ -68,10 +68,7 @@ class Conditioning:
         """For each text of each script, the positions of its tokens in the base prompt's context."""
         tokenizer, tokens = self.model.encoders[0][0], tokenise(self.model, self._prompts, self._vectors)
         return [
-            [
-                _positions(token_ids(tokenizer, text), [token.id for token in tokens[script.prompt][0]])
-                for text in script.texts
-            ]
+            [positions_of(*script.mention_of(text), tokens[script.prompt][0], tokenizer) for text in script.texts]
             for script in self.scripts
         ]
 
@@ -83,9 +80,3 @@ class Conditioning:
         if self._negatives:
             return self._encoded.at(layer, self._negatives)
         return torch.zeros_like(self._encoded.at(layer, [script.prompt for script in self.scripts]))
-
-
-def _positions(wanted: list[int], ids: list[int]) -> list[int]:
-    """Where `wanted` last occurs: in "a sign with the letter a", the text is not the article."""
-    starts = [start for start in range(len(ids)) if ids[start : start + len(wanted)] == wanted]
-    return list(range(starts[-1], starts[-1] + len(wanted))) if starts else []

@@ -20,8 +20,9 @@ from stratype.generation.request import Request
 from stratype.generation.scripts import AUTO, Layers, Prompts, Script, Text
 from stratype.generation.settings import Sampling
 from stratype.generation.steering import steering
+from stratype.lettering.boxes import WHOLE
 from stratype.lettering.edges import edge_boxes, edge_map
-from stratype.lettering.letterer import Lettered, check_fit
+from stratype.lettering.letterer import Lettered, check_fit, check_options
 from stratype.lettering.reading import misread, require_reader
 from stratype.lettering.settings import Lettering
 from stratype.model.crew import Crew
@@ -84,6 +85,8 @@ class Drawing:
         width, height, strength = self.canvas.width, self.canvas.height, self.canvas.strength
         settled = replace(sampling, steps=self.steps, guidance=guidance, width=width, height=height, strength=strength)
         self.request = replace(request, sampling=settled)
+        if request.image and request.image.size != (width, height):
+            logger.info("The %d×%d picture is redrawn at %d×%d.", *request.image.size, width, height)
         self._layout = request.lettering, width, height, self.canvas.region
         if self.canvas.strength and self.steps * self.canvas.strength < 1:
             raise StratypeError(f"A strength of {self.canvas.strength} leaves none of the {self.steps} steps.")
@@ -93,6 +96,8 @@ class Drawing:
             check_fits(concept, model.family, model.widths, model.layers.names)
         self.scripts = [self._letterable(script) for script in scripts]
         lettered = any(script.texts for script in self.scripts)
+        if not any(script.texts for script in scripts) and (request.verify or request.lettering != Lettering()):
+            logger.warning("There is no text to letter, so the lettering options do nothing. Give it with --text.")
         if request.verify and lettered:
             require_reader()
         self._controlnet = self._load_controlnet() if lettered and request.lettering.method == "edges" else None
@@ -168,7 +173,8 @@ class Drawing:
         if blanked:
             return Picture(drawn, recipe, blanked=True)
         image = self.canvas.finish(drawn)
-        wrong = misread(image, lettered.texts, lettered.boxes) if self.request.verify else []
+        places = lettered.boxes or [self.canvas.region or WHOLE] * len(script.texts)  # Too few steps place nothing.
+        wrong = misread(image, script.texts, places) if self.request.verify else []
         return Picture(image, recipe, lettered.texts, lettered.boxes, misread=tuple(wrong), trace=lettered.trace)
 
     def _retry(self, script: Script, first: Picture) -> Picture:
@@ -188,6 +194,7 @@ class Drawing:
         """Text that cannot be drawn is an error if it was asked for, and is left to the model if we inferred it."""
         if not script.texts:
             return script
+        check_options(script.texts, self.request.lettering, self.canvas.region)
         try:
             check_fit(self.model, script.texts, *self._layout)
         except StratypeError as error:

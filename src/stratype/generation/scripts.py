@@ -36,6 +36,18 @@ class Script:
     def mentions(self) -> set[str]:
         return {name for prompt in self.prompts for name in prompt.mentions}
 
+    def mention_of(self, text: str) -> tuple[str, str]:
+        """How the base prompt writes a text, and what comes before it there if it asks for it outright."""
+        for found in find_texts(self.prompt.source):
+            if with_breaks(found.text).casefold().split() == text.casefold().split():
+                return found.text, self.prompt.source[: found.start]
+        return text, ""
+
+
+def with_breaks(words: str) -> str:
+    """A text as it is typed on one line, with its line breaks made real."""
+    return words.replace(r"\n", "\n")
+
 
 def write_scripts(
     prompt: Prompts,
@@ -65,16 +77,24 @@ def write_scripts(
         check_text(source)
         return parse_plain(source, concepts) if plain else parse(source, _literal_spans(source, verbatim))
 
-    scripts = [
-        Script(
-            prompt=(base := read(with_texts(source, given))),
+    def script(index: int) -> Script:
+        base = read(with_texts(prompts[index], given))
+        found = (with_breaks(own.text) for own in find_texts(base.source)) if text == AUTO else ()
+        return Script(
+            prompt=base,
             negative=None if negatives is None else read(negatives[index]),
             layers=tuple((selector, read(own[index])) for selector, own in columns),
-            texts=tuple(dict.fromkeys(found.text for found in find_texts(base.source))) if text == AUTO else given,
+            texts=given or tuple(dict.fromkeys(found)),
             texts_required=bool(given),
         )
-        for index, source in enumerate(prompts)
-    ]
+
+    scripts: list[Script] = []
+    try:
+        scripts.extend(map(script, range(len(prompts))))
+    except StratypeError as error:
+        if len(prompts) == 1:
+            raise
+        raise StratypeError(f"Prompt {len(scripts) + 1}, {prompts[len(scripts)][:40]!r}: {error}") from error
     _check_mentions({name for script in scripts for name in script.mentions}, concepts)
     return scripts
 

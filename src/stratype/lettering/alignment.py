@@ -67,9 +67,9 @@ def first_component(attention: Attention, glyph: Tensor) -> Tensor:
     queries, keys = (x.movedim(0, -2).flatten(-2).flatten(0, -2) for x in (attention.queries, attention.keys))
     queries, keys = queries - queries.mean(0), keys - keys.mean(0)  # The softmax is blind to the keys' mean.
     with torch.no_grad():
-        axis = towards_glyph = keys @ (glyph.flatten() @ queries)
+        axis = towards_glyph = normalize(keys @ (glyph.flatten() @ queries), dim=0)
         for _ in range(_POWER_ITERATIONS):
-            axis = normalize(keys @ (queries @ (axis @ keys) @ queries), dim=0)
+            axis = normalize(keys @ (normalize(queries @ (axis @ keys), dim=0) @ queries), dim=0)
         axis *= (axis @ towards_glyph).sign()
     return (queries @ (axis @ keys)).view_as(glyph)
 
@@ -124,7 +124,8 @@ def _gradient(step: Step, goals: Sequence[Sequence[Goal]]) -> tuple[Tensor, list
     latents = step.latents.detach().requires_grad_()
     layers = {goal.layer for picture in goals for goal in picture}
     found = read_attention(step.with_latents(latents), layers, "self")
-    readings = [[_read(goal, found[goal.layer][i]) for goal in picture] for i, picture in enumerate(goals)]
+    with torch.autocast(latents.device.type, enabled=False):  # The caller's would overflow on these sums.
+        readings = [[_read(goal, found[goal.layer][i]) for goal in picture] for i, picture in enumerate(goals)]
     total = torch.stack([_WEIGHTS[own.goal.loss] * own.value for picture in readings for own in picture]).sum()
     for scale in _LOSS_SCALES:
         (gradient,) = torch.autograd.grad(total * scale, latents, retain_graph=True)

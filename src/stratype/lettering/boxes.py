@@ -12,6 +12,10 @@ def sides(box: Box) -> tuple[float, float]:
     return box[2] - box[0], box[3] - box[1]
 
 
+def area(box: Box) -> float:
+    return math.prod(max(side, 0) for side in sides(box))
+
+
 def centre(box: Box) -> tuple[float, float]:
     return (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
 
@@ -34,7 +38,7 @@ def clipped(box: Box, bounds: Box = WHOLE) -> Box:
 
 
 def overlap(first: Box, second: Box) -> bool:
-    return min(sides(clipped(first, second))) > 0
+    return area(clipped(first, second)) > 0
 
 
 def bands(box: Box, count: int) -> list[Box]:

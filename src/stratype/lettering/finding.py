@@ -45,6 +45,13 @@ def with_texts(prompt: str, texts: Iterable[str]) -> str:
     return prompt
 
 
+def reworded(prompt: str, texts: Iterable[str]) -> str:
+    """`prompt`, asking for `texts` in place of its own."""
+    for found, text in reversed(list(zip(find_texts(prompt), texts, strict=False))):
+        prompt = prompt[: found.start] + " ".join(text.split()) + prompt[found.end :]
+    return prompt
+
+
 def _mentions(prompt: str, words: str) -> bool:
     if any(f" {_folded(words)} " in f" {_folded(found.text)} " for found in find_texts(prompt)):
         return True

@@ -56,6 +56,10 @@ def shape_text(text: str, font: Path | None = None, *, aspect: float | None = No
     return Glyphs("\n".join(lines), tuple(character for row in rows for character in row.characters), tuple(outlines))
 
 
+def check_font(path: Path) -> None:
+    _Typeface(path)
+
+
 class _Typeface:
     """A font file, open for shaping."""
 

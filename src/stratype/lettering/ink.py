@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, interpolate, max_pool2d, pad
+from torch.nn.functional import avg_pool2d, interpolate, pad
 
 _FAINTEST = 0.25  # Distances between colours are in RGB from -1 to 1. Anything nearer the ground than this is texture.
-_LEGIBLE = 1.0  # An unguided draft is washed out, so fainter ink is strengthened to this.
+_LEGIBLE = 0.8  # An unguided draft is washed out, so fainter ink is strengthened to this.
 _STEEPEST = 20  # Degrees of tilt.
 
 
@@ -25,21 +25,30 @@ class Hand:
     stroke: float
 
 
-def find_ink(pixels: Tensor) -> Tensor:
-    """Which of `[3, h, w]` pixels are lettering: the marks that stand out from the commonest colour, and lie within it.
+def find_ink(pixels: Tensor, attended: Tensor) -> Tensor:
+    """Which of `[3, h, w]` pixels are lettering: marks that stand out from the commonest colour of the `attended` part.
 
-    A patch that runs along the edge of the crop is taken for the surroundings of a sign, one that goes round several
+    Beyond that part, a mark counts only if it goes on in the same rows and the same colour. A patch that lies off the
+    surface, or runs along the edge of the crop, is taken for the surroundings of a sign, one that goes round several
     others for its rim, and a speck for its texture.
     """
-    distance = _distance(pixels, _commonest_colour(pixels))
-    marks = distance > max(_otsu_threshold(distance), _FAINTEST)
+    distance = _distance(pixels, _commonest_colour(pixels[:, attended]))
+    marks = distance > max(_otsu_threshold(distance[attended]), _FAINTEST)
     labels = label_patches(marks)
 
     def count(where: Tensor) -> Tensor:
         return labels[marks & where].bincount(minlength=labels.numel() + 1)
 
     border = pad(torch.zeros_like(marks[1:-1, 1:-1]), (1, 1, 1, 1), value=True)
-    area = count(marks) * (count(border) < 0.2 * count(border | dilate(~marks, 1)))
+    grounds = label_patches(~marks)
+    shares = grounds[attended & ~marks].bincount(minlength=grounds.numel() + 1)
+    surface = (shares > 0.1 * shares.max())[grounds]
+    on_surface = 2 * count(_between(surface, 0) & _between(surface, 1)) > count(marks)
+    area = count(marks) * (on_surface & (count(border) < 0.2 * count(border | dilate(~marks, 1))))
+    if not (sure := ((area > 0) & (3 * count(attended) > area))[labels]).any():
+        return sure
+    alike = attended.any(1, keepdim=True) & (_distance(pixels, _commonest_colour(pixels[:, sure])) < 2 * _FAINTEST)
+    area *= (count(sure) > 0) | (2 * count(alike) > area)
     ink = (area > 0.03 * area.max())[labels]
     largest = labels == area.argmax()
     surrounded = ink & ~largest & _between(largest, 0) & _between(largest, 1)
@@ -80,18 +89,25 @@ def redraw(pixels: Tensor, ink: Tensor, coverage: Tensor) -> Tensor:
 
 
 def dilate(mask: Tensor, radius: int) -> Tensor:
-    return max_pool2d(mask[None].float(), 2 * radius + 1, stride=1, padding=radius)[0] > 0
+    """By running sums, so that the radius costs nothing."""
+    for _ in range(2):
+        sums = pad(mask, (radius + 1, radius)).cumsum(1)
+        mask = (sums[:, 2 * radius + 1 :] > sums[:, : -2 * radius - 1]).T
+    return mask
 
 
 def label_patches(mask: Tensor) -> Tensor:
     """Gives each connected patch of `mask` a number of its own, and the rest 0."""
-    labels = torch.arange(1, mask.numel() + 1).view_as(mask) * mask
+    labels = torch.arange(1, mask.numel() + 1, dtype=torch.int32).view(mask.shape) * mask
     while True:
-        grown = max_pool2d(labels[None].float(), 3, stride=1, padding=1)[0].long() * mask
-        grown = pad(grown.flatten(), (1, 0))[grown]  # A label names a pixel, which may have heard of a higher one.
+        near = pad(labels, (1, 1, 1, 1))
+        near = near[:-2].maximum(near[1:-1]).maximum(near[2:])
+        grown = near[:, :-2].maximum(near[:, 1:-1]).maximum(near[:, 2:]) * mask
         if torch.equal(grown, labels):
             return labels
-        labels = grown
+        # A label names a pixel. That pixel hears of the highest label that any of its bearers has met, and tells all.
+        heard = pad(grown.flatten(), (1, 0)).scatter_reduce(0, labels.flatten().long(), grown.flatten(), "amax")
+        labels = heard[heard[grown]]
 
 
 def _between(mask: Tensor, dim: int) -> Tensor:
@@ -105,9 +121,8 @@ def _distance(pixels: Tensor, colour: Tensor | float) -> Tensor:
 
 
 def _commonest_colour(pixels: Tensor) -> Tensor:
-    """The colour with the most others near it, among about a thousand pixels."""
-    stride = 1 + math.isqrt(pixels[0].numel()) // 32
-    colours = pixels[:, ::stride, ::stride].flatten(1).T
+    """Of `[3, n]` pixels, the colour with the most others near it, judged from about a thousand."""
+    colours = pixels[:, torch.linspace(0, pixels.shape[1] - 1, 997).long()].T
     near = torch.cdist(colours, colours) < _FAINTEST
     return colours[near[near.sum(1).argmax()]].mean(0)[:, None, None]
 

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from stratype.errors import StratypeError
 from stratype.lettering.alignment import Goal, Loss, align, goals_for
-from stratype.lettering.boxes import WHOLE
-from stratype.lettering.glyphs import shape_text
+from stratype.lettering.boxes import WHOLE, area, clipped
+from stratype.lettering.glyphs import check_font
 from stratype.lettering.layout import Page, fixed_boxes
 from stratype.lettering.outlines import Box
 from stratype.lettering.placement import Site, draft_pictures, find_sites
@@ -62,20 +62,24 @@ class Lettered:
     trace: Image.Image | None = None
 
 
-def check_texts(texts: Sequence[str], settings: Lettering) -> None:
-    """Refuses texts that the font cannot set, or that the boxes do not match."""
-    for text in texts:
-        shape_text(text, settings.font)
-    if texts and settings.boxes and len(settings.boxes) != len(texts):
+def check_options(texts: Sequence[str], settings: Lettering, region: Box | None = None) -> None:
+    """Refuses a font or boxes that cannot serve. These are the user's mistakes even where the text is only inferred."""
+    if not texts:
+        return
+    if settings.font:
+        check_font(settings.font)
+    if settings.boxes and len(settings.boxes) != len(texts):
         listed = ", ".join(map(repr, texts))
         raise StratypeError(f"Give one box for each text: the boxes number {len(settings.boxes)}, for {listed}.")
+    for text in settings.boxes if region else ():
+        if area(clipped(box := parse_box(text), region or WHOLE)) < 0.9 * area(box):
+            raise StratypeError(f"The box {text} reaches outside the mask, where nothing is redrawn.")
 
 
 def check_fit(
     model: Model, texts: Sequence[str], settings: Lettering, width: int, height: int, region: Box | None = None
 ) -> None:
-    """Refuses texts that would be too small for the model to draw, even with all the room that they can have."""
-    check_texts(texts, settings)
+    """Refuses texts that the font cannot set, or that would be too small to draw even with all the room there is."""
     page, least = Page(width, height, settings.font), _SMALLEST_CELLS * model.cell
     for text, box in zip(texts, fixed_boxes(texts, settings, region or WHOLE) if texts else (), strict=True):
         if (size := page.em(text, box)) < least:
@@ -136,6 +140,7 @@ class Letterer:
         copies = self._count // len(self._texts)
         for prompt, texts in enumerate(self._texts):
             region = self._regions[prompt] if self._regions else None
+            check_options(texts, self._settings, region)
             try:
                 check_fit(self._model, texts, self._settings, width, height, region)
             except StratypeError as error:

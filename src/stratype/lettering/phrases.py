@@ -39,6 +39,7 @@ _SIGN = (
     "|caption|text|lettering|letters|words|bubble|marquee|storefront|inscription|message|title"
 )
 _GOODS = "(?:t-?|sweat)?shirt|hoodie|cap|hat|mug|cup|cake|flag|tattoo|note|card|screen|(?:door)?mat|cover|tile|balloon"
+BEARER = re.compile(rf"\b(?:{_SIGN}|{_GOODS})s?\b", re.I)
 _AS_SUBJECT = rf"s?(?: (?:{_PLACING})(?: [\w-]+){{1,3}})?,? (?:that |which )?$"
 _SIGN_BEFORE = re.compile(rf"\b(?:{_SIGN}){_AS_SUBJECT}", re.I)
 _GOODS_BEFORE = re.compile(rf"\b(?:{_GOODS}){_AS_SUBJECT}", re.I)

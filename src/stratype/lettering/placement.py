@@ -16,10 +16,12 @@ from stratype.lettering.ink import Hand, dilate, find_ink, label_patches, measur
 from stratype.lettering.layout import Page
 from stratype.lettering.outlines import Box, Glyphs
 from stratype.model.editing import Step
+from stratype.model.routing import with_contexts
 from stratype.model.taps import read_attention, up_layers
 
 _DRAFT_STEPS = 4
 _SEMANTIC_SIDE = 16  # Cross-attention shows where a word is best at this size (Attend-and-Excite).
+_REACH = 2  # Attention cells: how far past the attended place its lettering may run.
 _COMFORTABLE_CELLS = 5  # Latent cells to the em. Smaller lettering is enlarged where there is room.
 
 
@@ -65,7 +67,9 @@ def draft_pictures(step: Step) -> list[Draft]:
         later = later.with_latents(later.level.noised(clean, _noise_in(path[-1], clean)))
         path.append(later)
         clean = later.level.clean(later.latents, later.predict())
-    layers = read_attention(path[_DRAFT_STEPS // 2], up_layers(step, _SEMANTIC_SIDE), "cross").values()
+    # The texts are in the base prompt, so for this one pass every layer reads that.
+    halfway = replace(path[_DRAFT_STEPS // 2], arguments=with_contexts(step.arguments, {}))
+    layers = read_attention(halfway, up_layers(step, _SEMANTIC_SIDE), "cross").values()
     maps = [
         torch.stack([attention.maps() for attention in picture]).mean(0).cpu() for picture in zip(*layers, strict=True)
     ]
@@ -81,20 +85,24 @@ def find_sites(
     draft: Draft, page: Page, texts: Sequence[str], tokens: Sequence[Sequence[int]], given: Sequence[Box], cell: int
 ) -> list[Site]:
     """Sets each text in its `given` box, or else over the model's own attempt. Texts that collide share a site."""
-    windows = [_attended_window(draft.heat(positions), page.bounds) for positions in tokens]
+    focuses = [_focus(draft.heat(positions), page.bounds) for positions in tokens]
+    reach = [_REACH / side for side in draft.attention.shape[1::-1]]
+    windows = [boxes.clipped(boxes.padded(focus, *reach), page.bounds) for focus in focuses]
     for i, box in enumerate(given):  # The model's attempt is rubbed out only if it is in the way.
         margin = boxes.padded(box, cell / page.width, cell / page.height)
-        windows[i] = boxes.union([windows[i], margin]) if boxes.overlap(windows[i], box) else margin
+        in_the_way = tokens[i] and boxes.overlap(windows[i], box)
+        focuses[i], windows[i] = (focuses[i], boxes.union([windows[i], margin])) if in_the_way else (box, margin)
 
     def site(members: list[int]) -> Site:
-        window = boxes.union(windows[i] for i in members)
+        focus, window = (boxes.union(own[i] for i in members) for own in (focuses, windows))
         crop = boxes.cells(window, page.height, page.width)
-        ink = torch.zeros(page.height, page.width, dtype=torch.bool)
-        ink[crop] = find_ink(draft.pixels[:, crop[0], crop[1]])
+        ink, attended = torch.zeros(2, page.height, page.width, dtype=torch.bool)
+        attended[boxes.cells(focus, page.height, page.width)] = True
+        ink[crop] = find_ink(draft.pixels[:, crop[0], crop[1]], attended[crop])
         if given:
             block = [page.set_in_box(texts[i], given[i]) for i in members]
         else:
-            hand = measure_hand(ink) if ink.any() else _plain_hand(window, page)
+            hand = measure_hand(ink) if ink.any() else _plain_hand(focus, page)
             block = page.set_by_hand([texts[i] for i in members], hand, _COMFORTABLE_CELLS * cell)
         window = boxes.union([window, *(glyphs.outline.bounds for glyphs in block)])
         return Site(dict(zip(members, block, strict=True)), window, ink)
@@ -109,24 +117,25 @@ def find_sites(
     return sites
 
 
-def _attended_window(heat: Tensor, bounds: Box) -> Box:
-    """A loose box round the hottest patch. With nothing to go by, all of the bounds."""
+def _focus(heat: Tensor, bounds: Box) -> Box:
+    """The box round the hottest patch, with a little ground round it. With nothing to go by, all of the bounds."""
     rows, columns = heat.shape
     crop = boxes.cells(bounds, rows, columns)
-    heat = avg_pool2d(heat[crop][None], 3, stride=1, padding=1, count_include_pad=False)[0]
-    hot = torch.zeros(rows, columns, dtype=torch.bool)
-    hot[crop] = heat > heat.min().lerp(heat.max(), 0.4)
-    if not hot.any():
+    smooth = avg_pool2d(heat[crop][None], 3, stride=1, padding=1, count_include_pad=False)[0]
+    level = smooth.min().lerp(smooth.max(), 0.4)
+    warm, hot = torch.zeros(2, rows, columns, dtype=torch.bool)
+    warm[crop], hot[crop] = smooth > level, heat[crop] > smooth.min().lerp(smooth.max(), 0.6)
+    labels = label_patches(dilate(warm, 1))  # Reaches across the gaps between letters.
+    strongest = labels == labels[crop].flatten().bincount((smooth * warm[crop]).flatten()).argmax()
+    if not (hot := hot & warm & strongest).any():
         return bounds
-    labels = label_patches(dilate(hot, 1))  # Reaches across the gaps between letters.
-    strongest = labels[crop].flatten().bincount((heat * hot[crop]).flatten()).argmax()
-    return boxes.clipped(boxes.padded(_bounds(labels == strongest), 1 / columns, 1 / rows), bounds)
+    return boxes.clipped(boxes.padded(_bounds(hot), 0.75 / columns, 0.75 / rows), bounds)
 
 
-def _plain_hand(window: Box, page: Page) -> Hand:
-    """Bold, level lettering in the middle of a window where the model has written nothing."""
-    (x, y), (width, height) = boxes.centre(window), boxes.sides(window)
-    width, height = 0.7 * width * page.width, 0.7 * height * page.height
+def _plain_hand(focus: Box, page: Page) -> Hand:
+    """Bold, level lettering in the middle of a place where the model has written nothing."""
+    (x, y), (width, height) = boxes.centre(focus), boxes.sides(focus)
+    width, height = 0.8 * width * page.width, 0.8 * height * page.height
     return Hand(x * page.width, y * page.height, width, height, tilt=0, stroke=min(width, height) / 5)
 
 

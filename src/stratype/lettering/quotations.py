@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from stratype.lettering.phrases import BEARER
+
 _REACH = 80  # How many characters on each side of a quotation are read to judge it.
 
 # No body may run past the next mark that could open one, or past 500 characters, so the search takes linear time.
@@ -47,7 +49,9 @@ _REFERENCE_AFTER = re.compile(r",? by (?:van |de |da )?[A-Z]|[ -](?i:style|inspi
 _TITLED = re.compile(r"\b(?:poster|cover|logo|title|titled|marquee|banner)\b", re.IGNORECASE)
 _DENIAL_BEFORE = re.compile(r"\b(?:no|without)(?: the| any)?(?: words?| letters?| text)? $", re.IGNORECASE)
 _LIST = re.compile(r",? ?(?:and|or|&)? ?")
-_DESCRIPTION = re.compile(r"(?:[Aa]n?|[Tt]he)(?: [a-z]\S*){3}")
+_DESCRIPTION = re.compile(r"(?:[Aa]n?|the)(?: [a-z<]\S*){2}|The(?: [a-z]\S*){3}|\S+ of |.*, .*, |\S+ [a-z].*, [a-z]")
+_NICKNAME = re.compile(r"\b[A-Z][a-z]+ \W[^\n]{1,30}\W [A-Z][a-z]+")
+_SCARE_QUOTES = re.compile(r"\b(?:an?|the|very) \W[a-z]+\W (?!(?:in|on|at|with|made)\b)[a-z]+")
 
 
 class Quotation(NamedTuple):
@@ -73,6 +77,7 @@ def quotations(prompt: str) -> Iterator[Quotation]:
             continue
         if last_end is None or not _LIST.fullmatch(prompt, last_end, match.start()) or _is_written(before, after):
             is_lettering = _is_lettering(before, after)  # Otherwise it shares the verdict on the list that it is in.
+            is_lettering &= _is_written(before, after) or not _is_aside(before, match[0], after)
         position = last_end = match.end()
         if text := body.strip().removesuffix("\\").rstrip(", "):
             start += len(body) - len(body.lstrip())
@@ -81,6 +86,12 @@ def quotations(prompt: str) -> Iterator[Quotation]:
 
 def _is_written(before: str, after: str) -> bool:
     return bool(_WRITING_BEFORE.search(before) or _WRITING_AFTER.match(after))
+
+
+def _is_aside(before: str, quoted: str, after: str) -> bool:
+    """Whether the quotes mark a nickname or an ironic adjective, with nothing near that could bear the words."""
+    neighbours = " ".join([*before.split(" ")[-2:-1], quoted, *after.split(" ")[1:2]])
+    return not BEARER.search(f"{before} {after}") and any(own.match(neighbours) for own in (_NICKNAME, _SCARE_QUOTES))
 
 
 def _is_lettering(before: str, after: str) -> bool:

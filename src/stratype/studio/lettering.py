@@ -11,7 +11,7 @@ from markupsafe import Markup
 from stratype.errors import StratypeError
 from stratype.generation.pictures import Picture
 from stratype.generation.request import Request
-from stratype.generation.scripts import AUTO
+from stratype.generation.scripts import AUTO, with_breaks
 from stratype.lettering.finding import find_texts
 from stratype.lettering.reading import read_back, require_reader
 from stratype.lettering.settings import Lettering, parse_box
@@ -90,7 +90,7 @@ class LetteringTab(Tab):
             prompts=prompts[:1],
             layers=layers,
             concepts=self.workshop.library.mentioned(prompts),
-            text=[words.replace(r"\n", "\n") for words in _lines(form["words"])] or AUTO,
+            text=list(map(with_breaks, _lines(form["words"]))) or AUTO,
             sampling=sampling,
             lettering=read(Lettering, form, font=font, boxes=tuple(_lines(form["places"])), trace=True),
         )
