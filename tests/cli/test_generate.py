@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -145,3 +146,17 @@ def test_a_mistake_is_one_message_before_any_weights_load(stratype, toy, sdxl, c
     run = stratype(command)
     assert cause in run.code
     assert (run.out, run.err) == ("", "")
+
+
+def test_a_redrawing_keeps_the_start_word_and_takes_a_typed_strength_or_text(stratype, toy):
+    stratype("convert toy.safetensors --to kohya --out kohya/toy.safetensors")  # Which forgets the start word.
+    [first] = stratype('generate "a <toy>" --concept kohya/toy.safetensors:0.5 --steps 4 --seed 0 --text 7').files
+    [whole] = stratype('generate "a <toy>" --concept toy.safetensors --steps 4 --seed 0 --text 4').files
+    assert same(first, *stratype(f"generate --from {first} --concept toy.safetensors").files)
+    assert same(whole, *stratype(f"generate --from {first} --concept toy.safetensors:1 --text 4").files)
+
+
+def test_paths_are_printed_whatever_the_streams_own_encoding(stratype, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    assert stratype("generate звезда --steps 2").code == 0
+    assert Path(stream.buffer.getvalue().decode().strip()).is_file()

@@ -3,6 +3,7 @@ import threading
 import diffusers
 import pytest
 import torch
+from accelerate import cpu_offload_with_hook
 from peft import LoraConfig
 from torch.testing import assert_close
 
@@ -195,3 +196,20 @@ def test_lettering_leaves_the_callers_callback_in_place(mini):
 def test_a_concept_of_another_family_is_refused(sd15, sdxl):
     with pytest.raises(StratypeError, match=r"SD 1.*SDXL"), steer(sdxl, "<toy>", concepts=[random_concept(sd15)]):
         pass
+
+
+@pytest.mark.parametrize(("copies", "guidance"), [(1, 3), (2, 3), (1, 1)])
+def test_a_pipeline_that_batches_in_its_own_way_is_refused_and_not_ignored(copies, guidance):
+    pipe = diffusers.AutoPipelineForText2Image.from_pipe(architectures.build("sd15"), enable_pag=True)
+    with steer(pipe, "a cat", layers={"all": "a dog"}) as inputs, pytest.raises(StratypeError, match="PAG"):
+        pipe(**inputs, **QUICK, pag_scale=1, guidance_scale=guidance, num_images_per_prompt=copies)
+
+
+def test_words_are_looked_up_where_an_offloaded_table_rests():
+    pipe = architectures.build("sd15")
+    for part in (pipe.text_encoder, pipe.unet, pipe.vae):
+        cpu_offload_with_hook(part, "meta")  # Stands in for a GPU.
+    seen = []
+    with pipe.text_encoder.get_input_embeddings().register_forward_pre_hook(lambda _, ids: seen.append(ids[0].device)):
+        [vectors] = word_vectors(Model(pipe), "cat", 1)
+    assert (seen[0].type, vectors.device.type) == ("cpu", "meta")

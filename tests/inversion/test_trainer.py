@@ -7,6 +7,7 @@ from diffusers.models.attention_processor import AttnProcessor2_0
 from torch.testing import assert_close
 
 from stratype.concepts.density import Density
+from stratype.errors import StratypeError
 from stratype.inversion.batches import Dataset
 from stratype.inversion.learning import make_trainer
 from stratype.inversion.lesson import Lesson
@@ -165,3 +166,17 @@ def test_at_clips_width_and_scale_the_pull_leaves_room_to_learn():
     penalty = density_penalty([Density(vocabulary)], 0.002)
     word, doubled = (penalty(Attempt(0, (scale * vocabulary[:16, None],), None, latents, latents)) for scale in (1, 2))
     assert 0.002 < doubled - word < 0.004
+
+
+def test_in_fp16_an_overflow_repeats_the_step_and_a_hopeless_gradient_stops_the_run(photos):
+    pipe = architectures.build("sd15").to(torch.float16)
+    trainer, batch = prepared(pipe, photos, size=32)
+    start, trainer.scaler = trainer.vectors[0].detach().clone(), torch.amp.GradScaler("cpu", init_scale=2.0**28)
+    trainer.step(batch := batch.split(1)[0])
+    assert trainer.scaler.get_scale() < 2.0**28
+    assert not torch.equal(trainer.vectors[0], start)
+
+    trainer, _ = prepared(pipe, photos, [lambda attempt: (0 * attempt.vectors[0]).sum().sqrt()], size=32)
+    trainer.scaler = torch.amp.GradScaler("cpu", init_scale=4.0)
+    with pytest.raises(StratypeError, match="not finite at step 1"):
+        trainer.step(batch)

@@ -1,11 +1,13 @@
 """The `stratype` command. Results go to standard output, and messages and progress to standard error."""
 
+import io
 import logging
 import os
 import signal
 import sys
+import warnings
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -60,6 +62,8 @@ def main() -> None:
     logger.propagate = False
     for library in ("DIFFUSERS", "TRANSFORMERS"):  # Their warnings are advice to programmers.
         os.environ.setdefault(f"{library}_VERBOSITY", "error")
+    warnings.filterwarnings("ignore", category=FutureWarning, module="diffusers")
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8", errors="surrogateescape")  # Paths hold prompts.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Unwind, so that checkpoints are saved.
     try:
         if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ:  # As launchers set them.

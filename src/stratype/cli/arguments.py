@@ -11,6 +11,8 @@ from stratype.errors import StratypeError
 if TYPE_CHECKING:
     from stratype.concepts.concept import Concept
 
+_STRENGTH = r":(-?[0-9]*\.?[0-9]+)"
+
 
 def read_layer(argument: str) -> tuple[str, str]:
     selector, equals, prompt = argument.partition("=")
@@ -23,10 +25,14 @@ def read_concept(argument: str) -> "Concept":
     """`[NAME=]FILE[:STRENGTH]`. A file that exists under the whole argument is taken as it is."""
     from stratype.concepts.files import load_concept
 
-    parts = re.fullmatch(rf"(?:({NAME})=)?(.+?)(?::(-?[0-9]*\.?[0-9]+))?", argument, re.DOTALL)
+    parts = re.fullmatch(rf"(?:({NAME})=)?(.+?)(?:{_STRENGTH})?", argument, re.DOTALL)
     if not parts or Path(argument).is_file():
         return load_concept(argument)
     return replace(load_concept(parts[2], parts[1]), strength=float(parts[3] or 1))
+
+
+def has_strength(argument: str) -> bool:
+    return re.search(rf"{_STRENGTH}$", argument) is not None and not Path(argument).is_file()
 
 
 def read_side(argument: str) -> "Concept | str":

@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from stratype.cli.arguments import read_concept, read_layer
+from stratype.cli.arguments import has_strength, read_concept, read_layer
 from stratype.cli.options import OUTPUTS, OutFolder, typed, with_settings
 from stratype.errors import StratypeError
 from stratype.generation.request import Request
-from stratype.generation.scripts import AUTO
+from stratype.generation.scripts import AUTO, with_breaks
 from stratype.generation.settings import Sampling
 from stratype.lettering.settings import Lettering
 from stratype.model.settings import Loading
@@ -65,7 +65,7 @@ def generate(
         prompts=read_prompts(prompts) if prompts else [prompt or ""],
         layers=[read_layer(argument) for argument in layer or ()],
         concepts=[read_concept(argument) for argument in concept or ()],
-        text=[words.replace(r"\n", "\n") for words in text] if text else None if no_text else AUTO,
+        text=list(map(with_breaks, text)) if text else None if no_text else AUTO,
         sampling=sampling,
         lettering=lettering,
         verify=verify,
@@ -77,8 +77,15 @@ def generate(
         from stratype.generation.redrawing import redraw
 
         changes = {name: typed(context, name, own) for name, own in (("sampling", sampling), ("lettering", lettering))}
+        dialled = {
+            own.digest: own.strength
+            for own, argument in zip(request.concepts, concept or (), strict=True)
+            if has_strength(argument)
+        }
         request, loading = redraw(source, request, loading, "model" in typed(context, "loading", loading))
         request = replace(request, **{name: replace(getattr(request, name), **own) for name, own in changes.items()})
+        concepts = [replace(own, strength=dialled.get(own.digest, own.strength)) for own in request.concepts]
+        request = replace(request, concepts=concepts)
     if dry_run:
         for script in request.scripts():
             layers = [[selector, own.source] for selector, own in script.layers]

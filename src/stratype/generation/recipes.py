@@ -26,7 +26,10 @@ def write_recipe(request: Request, script: Script, seed: int, scheduler: Any) ->
         "version": VERSION,
         "prompt": script.prompt.source,
         "layers": [[selector, prompt.source] for selector, prompt in script.layers],
-        "concepts": [{"name": own.name, "digest": own.digest, "strength": own.strength} for own in concepts],
+        "concepts": [
+            {"name": own.name, "digest": own.digest, "strength": own.strength, "like": own.settings.get("like")}
+            for own in concepts
+        ],
         "text": None if not script.texts else list(script.texts) if script.texts_required else AUTO,
         "sampling": asdict(replace(request.sampling, seed=seed, count=1, batch_size=1)),
         "scheduler": {"class": type(scheduler).__name__, "karras": bool(scheduler.config.get("use_karras_sigmas"))},

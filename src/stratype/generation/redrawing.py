@@ -13,6 +13,7 @@ from stratype.generation.recipes import Recipe, digest_of, hardware
 from stratype.generation.request import Request
 from stratype.generation.scripts import AUTO
 from stratype.generation.settings import Sampling
+from stratype.lettering.finding import reworded
 from stratype.lettering.settings import Lettering
 from stratype.model.devices import choose_device, choose_dtype
 from stratype.model.loading import identify
@@ -48,7 +49,8 @@ def damage_reported(picture: Path) -> Iterator[None]:
 def _request(recipe: Recipe, given: Request) -> Request:
     concepts = {concept.digest: concept for concept in given.concepts}
     wanted = [
-        replace(concepts[own["digest"]], name=own["name"], strength=own["strength"]) for own in recipe["concepts"]
+        replace(concepts[own["digest"]], name=own["name"], strength=own["strength"], settings={"like": own["like"]})
+        for own in recipe["concepts"]
     ]
     recorded = {concept.digest for concept in wanted}
     lettering: dict[str, Any] = {
@@ -56,7 +58,7 @@ def _request(recipe: Recipe, given: Request) -> Request:
     }
     return replace(
         given,
-        prompts=[recipe["prompt"]],
+        prompts=[recipe["prompt"] if given.text in (AUTO, None) else reworded(recipe["prompt"], given.text or ())],
         layers=[*((selector, prompt) for selector, prompt in recipe["layers"]), *given.layers],
         concepts=wanted + [concept for concept in given.concepts if concept.digest not in recorded],
         text=recipe["text"] if given.text == AUTO else given.text,

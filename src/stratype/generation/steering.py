@@ -123,6 +123,12 @@ class Steering:
             if (copies := len(context) // len(prompts) // (1 + guided)) * len(prompts) * (1 + guided) == len(context)
             and torch.equal(context[-copies * len(prompts) :], prompts.repeat_interleave(copies, dim=0))
         ]
+        ours = bool(fits) or any(torch.equal(row, prompts[0]) for row in context)
+        if ours and (not fits or getattr(self._pipe, "do_perturbed_attention_guidance", False)):
+            raise StratypeError(
+                f"{type(self._pipe).__name__} batches its prompts in a way of its own. Stratype steers plain and "
+                "classifier-free guidance, and not PAG or the like."
+            )
         return bool(self._pipe.do_classifier_free_guidance) if len(fits) == 2 else next(iter(fits), None)
 
     def _begin(self, step: Step, scheduler: Any) -> None:

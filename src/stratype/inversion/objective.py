@@ -64,10 +64,5 @@ def density_penalty(densities: Sequence[Density], weight: float) -> LossTerm:
     return penalty
 
 
-@torch.no_grad()
 def vocabulary_densities(model: Model) -> list[Density]:
-    """Looks the words up rather than reading the table's weight, which may be offloaded."""
-    return [
-        Density(encoder.get_input_embeddings()(torch.arange(tokenizer.vocab_size, device=model.device)))
-        for tokenizer, encoder in model.encoders
-    ]
+    return [Density(model.look_up(encoder, range(tokenizer.vocab_size))) for tokenizer, encoder in model.encoders]

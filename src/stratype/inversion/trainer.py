@@ -36,14 +36,16 @@ class Trainer:
         self.steps = 0
 
     def step(self, batch: Batch, crew: Crew["Trainer"] | None = None) -> None:
-        loss = self._accumulate_across(crew, batch) if crew and crew.size > 1 else self.accumulate(batch)
-        # Under loss scaling, a gradient that overflows only makes the scaler skip the step and try a smaller scale.
-        checked = [loss] if self.scaler.is_enabled() else [loss, *(vectors.grad for vectors in self.vectors)]
-        if not all(tensor is not None and tensor.isfinite().all() for tensor in checked):
-            raise StratypeError(
-                f"The loss or its gradient is not finite at step {self.steps + 1}. "
-                "Try --dtype bfloat16 or float32, or a lower --learning-rate."
-            )
+        while True:
+            loss = self._accumulate_across(crew, batch) if crew and crew.size > 1 else self.accumulate(batch)
+            if all(own is not None and own.isfinite().all() for own in (loss, *(v.grad for v in self.vectors))):
+                break
+            if not loss.isfinite() or self.scaler.get_scale() <= 1:
+                raise StratypeError(
+                    f"The loss or its gradient is not finite at step {self.steps + 1}. "
+                    "Try --dtype bfloat16 or float32, or start again with a lower --learning-rate."
+                )
+            self.scaler.update(self.scaler.get_scale() / 2)  # The scale overflowed fp16. The step is not skipped.
         self.scaler.step(self.optimiser)
         self.scaler.update()
         self.steps += 1

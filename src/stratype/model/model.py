@@ -1,7 +1,7 @@
 """One view of a stock pipeline that hides the differences between SD 1, SD 2 and SDXL."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -80,6 +80,13 @@ class Model:
         with self._stable_vae() as vae:
             pixels: Tensor = vae.decode(latents.to(self.device, vae.dtype) / vae.config.scaling_factor).sample
         return pixels.float().clamp(-1, 1)
+
+    @torch.no_grad()
+    def look_up(self, encoder: Any, ids: Sequence[int]) -> Tensor:
+        """The fp32 vectors of some tokens, also from a table that has been offloaded."""
+        table = encoder.get_input_embeddings()
+        vectors: Tensor = table(torch.tensor(ids, device=self.device if table.weight.is_meta else table.weight.device))
+        return vectors.to(self.device, torch.float32)
 
     @contextmanager
     def _stable_vae(self) -> Iterator[Any]:

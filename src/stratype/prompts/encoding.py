@@ -87,14 +87,13 @@ def weighted(states: Tensor, weights: Tensor, restore_mean: bool) -> Tensor:
     return scaled.to(states.dtype)
 
 
-@torch.no_grad()
 def word_vectors(model: Model, words: str, count: int) -> tuple[Tensor, ...]:
     """`[count, width]` for each encoder: the vectors of the tokens of `words` if it has as many, else their mean."""
     found = []
     for tokenizer, encoder in model.encoders:
         if not (ids := token_ids(tokenizer, words)):
             raise StratypeError("Give a word to start from, such as --like toy.")
-        rows = encoder.get_input_embeddings()(torch.tensor(ids, device=model.device)).float()
+        rows = model.look_up(encoder, ids)
         found.append(rows if len(ids) == count else rows.mean(0).expand(count, -1))
     return tuple(found)
 
@@ -104,7 +103,7 @@ def vectors_of(model: Model, concept: Concept) -> tuple[Tensor, ...]:
     learned = tuple(vectors.to(model.device) for vectors in concept.vectors)
     if concept.strength == 1:
         return learned
-    starts = word_vectors(model, str(concept.settings.get("like", "thing")), concept.count)
+    starts = word_vectors(model, str(concept.settings.get("like") or "thing"), concept.count)
     return tuple(torch.lerp(start, end, concept.strength) for start, end in zip(starts, learned, strict=True))
 
 
