@@ -1,7 +1,6 @@
-"""What a single-vector export of an XTI concept loses, on the built-in model: python benchmarks/export.py FOLDER
+"""What a single-vector export of an XTI concept loses, on the built-in model: python -m benchmarks.export FOLDER
 
 Each subject is a symbol that the model has never seen, learned from five pictures and then drawn on four grounds.
-Reductions are compared on the `choosing` subjects, and the figures to quote are those of the `reporting` ones.
 Learned concepts are kept in FOLDER, and a later run reuses them.
 """
 
@@ -16,6 +15,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
+from benchmarks.lettering import COLOURS
 from stratype.concepts.concept import Concept
 from stratype.concepts.export import single_vector
 from stratype.concepts.files import load_concept, save_concept
@@ -25,21 +25,7 @@ from stratype.model.loading import load_pipeline
 from stratype.model.model import Model
 from stratype.prompts.encoding import word_vectors
 
-COLOURS = {
-    "red": (220, 40, 40),
-    "green": (40, 170, 60),
-    "blue": (40, 80, 220),
-    "yellow": (245, 220, 50),
-    "orange": (245, 140, 30),
-    "purple": (140, 60, 190),
-    "pink": (250, 150, 200),
-    "white": (245, 245, 245),
-    "black": (20, 20, 20),
-}
-SUBJECTS = {
-    "choosing": {"knight": ("♞", "red"), "flag": ("⚑", "blue"), "club": ("♣", "orange")},
-    "reporting": {"rook": ("♜", "blue"), "umbrella": ("☂", "red"), "notes": ("♫", "purple"), "spade": ("♠", "orange")},
-}
+SUBJECTS = {"rook": ("♜", "blue"), "umbrella": ("☂", "red"), "notes": ("♫", "purple"), "spade": ("♠", "orange")}
 PHOTO_GROUNDS = ("white", "black", "yellow", "pink", "green")
 TEST_GROUNDS = ("white", "black", "yellow", "green") * 2
 LIKE, STEPS = "*", 100
@@ -113,25 +99,24 @@ def score(picture: np.ndarray, shape: Image.Image, ink: str) -> tuple[float, flo
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--subjects", choices=SUBJECTS, default="reporting")
     arguments = parser.parse_args()
     model = Model(load_pipeline("mini", device="cpu"))
     model.pipe.set_progress_bar_config(disable=True)
 
-    subjects, scores, strips = SUBJECTS[arguments.subjects], defaultdict(list), defaultdict(list)
-    for name, (symbol, ink) in subjects.items():
+    scores, strips = defaultdict(list), defaultdict(list)
+    for name, (symbol, ink) in SUBJECTS.items():
         shape = silhouette(symbol, model.size)
         for label, concept in candidates(model, arguments.folder, name, photograph(shape, ink)):
             pictures = np.array(draw(model, concept, TEST_GROUNDS, seed=0), dtype=float)
             scores[label].append(np.mean([score(picture, shape, ink) for picture in pictures], axis=0))
             strips[label] += list(pictures[:4])
 
-    print(f"| | Overlap | Colour error | Overlap for {', '.join(subjects)} |\n|---|---|---|---|")
+    print(f"| | Overlap | Colour error | Overlap for {', '.join(SUBJECTS)} |\n|---|---|---|---|")
     for label, rows in scores.items():
         overlap, error = np.mean(rows, axis=0)
         print(f"| {label} | {overlap:.2f} | {error:.0f} | {', '.join(f'{row[0]:.2f}' for row in rows)} |")
     sheet = np.vstack([np.hstack(strip) for strip in strips.values()])
-    Image.fromarray(sheet.astype(np.uint8)).save(arguments.folder / f"{arguments.subjects}.png")
+    Image.fromarray(sheet.astype(np.uint8)).save(arguments.folder / "sheet.png")
 
 
 if __name__ == "__main__":

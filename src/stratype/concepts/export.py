@@ -48,7 +48,7 @@ def export_concept(
 
 
 def single_vector(concept: Concept) -> Concept:
-    """The plain TI concept nearest to an XTI one. benchmarks/export.py finds no better way without the model."""
+    """The plain TI concept nearest to an XTI one. No other reduction in benchmarks/export.py keeps much more."""
     return replace(concept, vectors=tuple(vectors.mean(0, keepdim=True) for vectors in concept.vectors), layers=())
 
 
