@@ -81,7 +81,7 @@ class Attention(Study):
         labels = [f"{layer.name}, {layer.paper_name}" for layer in layers.blocks]
         axes.set_xticks(range(len(labels)), labels, rotation=40, ha="right")
         axes.axhline(1, color="black", linewidth=0.6, linestyle="--")
-        axes.set(yscale="log", ylabel="Geometric mean of the ratio, with 95% interval")
+        axes.set(yscale="log", ylabel="Geometric mean, with 95% interval")
         axes.yaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_minor_formatter(LogFormatter())
         axes.legend()

@@ -83,7 +83,7 @@ class Mixing(Study):
 
     def plot(self, figure: Figure, results: Mapping[str, Any]) -> None:
         bars(axes := figure.subplots(), results["rows"], MEASURES)
-        axes.set(ylabel="Share of pictures, with 95% interval", ylim=(0, 1.02))
+        axes.set_ylabel("Share of pictures, with 95% interval")
 
     def _mix(self, row: str, shape: Subject, look: Subject) -> list[Image.Image]:
         bench, protocol = self.bench, self.bench.protocol

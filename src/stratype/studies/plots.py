@@ -27,5 +27,6 @@ def bars(axes: Axes, rows: Mapping[str, Mapping[str, Estimate]], measures: Mappi
         places = [place + (index + 0.5) * width - 0.4 for place, own in enumerate(rows.values()) if key in own]
         values, colour = [own[key] for own in rows.values() if key in own], (BLUE, ORANGE, GREEN)[index]
         axes.bar(places, means(values), width, yerr=whiskers(values) if values else None, color=colour, label=label)
+    axes.set_ylim(0, min(axes.get_ylim()[1], 1.02))  # All are shares, though an interval may not know it.
     axes.set_xticks(range(len(rows)), list(rows), rotation=30, ha="right")
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3 if len(measures) > 2 else 1)
