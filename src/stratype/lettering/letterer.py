@@ -46,7 +46,8 @@ class _Plan:
 
 _PLANS: dict[Method, _Plan] = {
     "prior": _Plan(prior=True),
-    "prior+attention": _Plan(True, ("attention",), ("attention",), Window(PUBLISHED_WINDOW.start, _FIRST_HALF.end)),
+    # The prior would overwrite the updates, so it lets go early, and attention takes over.
+    "prior+attention": _Plan(True, ("attention",), ("attention",), Window(PUBLISHED_WINDOW.end, 0.6)),
     "textit": _Plan(single=("attention", "points"), word=("attention",)),
     "attention": _Plan(single=("attention",), word=("attention",)),
     "points": _Plan(single=("points",), word=("points",)),
@@ -227,7 +228,7 @@ class Letterer:
                 picture.trace.add_picture("draft", step.progress, draft.pixels)
                 picture.trace.add_heat("attention to\nthe text", step.progress, draft.heat([*chain(*tokens)]))
             if self._plan.prior:
-                picture.hold = hold_for(picture.sites, step.grid)
+                picture.hold = None if picture.goals else hold_for(picture.sites, step.grid)
                 pixels = corrected(draft.pixels, picture.sites, picture.page)
                 picture.prior, picture.noise = self._model.encode(pixels[None])[0][0], draft.noise
                 if picture.trace:

@@ -42,7 +42,9 @@ def read_back(picture: Image.Image, texts: Sequence[str], boxes: Sequence[Box]) 
             continue
         crop = _crop(picture, box)
         found = ReadBack(text, read_line(crop))
-        yield found if found.right or len(text.split()) == 1 else ReadBack(text, _read_lines(crop) or found.read)
+        if not found.right and len(text.split()) > 1:
+            found = ReadBack(text, " ".join(read_lines(crop)) or found.read)
+        yield found
 
 
 def misread(picture: Image.Image, texts: Sequence[str], boxes: Sequence[Box]) -> list[ReadBack]:
@@ -57,9 +59,15 @@ def read_line(picture: Image.Image) -> str:
     return unicodedata.normalize("NFKC", "".join(found.txts or ())).strip()  # It often gives full-width signs.
 
 
-def _read_lines(picture: Image.Image) -> str:
+def read_lines(picture: Image.Image) -> list[str]:
+    """Each line that the detector finds."""
     found = _reader()(picture.convert("RGB"), use_det=True, use_cls=False)
-    return " ".join(getattr(found, "txts", None) or ())
+    return list(getattr(found, "txts", None) or ())
+
+
+def folded(text: str) -> str:
+    """The text without its case and spacing."""
+    return "".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def _crop(picture: Image.Image, box: Box) -> Image.Image:
@@ -71,7 +79,7 @@ def _crop(picture: Image.Image, box: Box) -> Image.Image:
 
 
 def _plain(text: str) -> str:
-    return "".join(unicodedata.normalize("NFKC", text).lower().split()).translate(_LOOKALIKES)
+    return folded(text).translate(_LOOKALIKES)
 
 
 @functools.cache
@@ -79,7 +87,9 @@ def _reader() -> Any:
     require_reader()
     from rapidocr import RapidOCR
 
-    return RapidOCR(params={"Global.log_level": "error", "EngineConfig.onnxruntime.intra_op_num_threads": 1})
+    # Its own default enlarges every picture to 736 pixels, which is slow and makes small pictures' letters huge.
+    options = {"Det.limit_side_len": 128, "EngineConfig.onnxruntime.intra_op_num_threads": 1}
+    return RapidOCR(params={"Global.log_level": "error", **options})
 
 
 @functools.cache

@@ -1,13 +1,10 @@
 """How well a picture spells a text, wherever in it the text may be."""
 
-import functools
-import unicodedata
 from collections.abc import Sequence
-from typing import Any
 
 from PIL import Image
 
-from stratype.lettering.reading import read_line, require_reader
+from stratype.lettering.reading import folded, read_line, read_lines
 
 
 def readings(picture: Image.Image) -> list[str]:
@@ -15,15 +12,14 @@ def readings(picture: Image.Image) -> list[str]:
 
     The detector often misses a lone character that fills the picture, which the last reading catches.
     """
-    found = _detector()(picture.convert("RGB"), use_cls=False)
-    lines = list(getattr(found, "txts", None) or ())
+    lines = read_lines(picture)
     runs = [" ".join(lines[start:end]) for start in range(len(lines)) for end in range(start + 1, len(lines) + 1)]
     return [*runs, read_line(picture)]
 
 
 def nearest(text: str, candidates: Sequence[str]) -> tuple[float, str]:
     """The least normalised edit distance from `text`, and the reading that has it."""
-    return min((edit_distance(_plain(text), _plain(read)), read) for read in candidates)
+    return min((edit_distance(folded(text), folded(read)), read) for read in candidates)
 
 
 def edit_distance(first: str, second: str) -> float:
@@ -34,17 +30,3 @@ def edit_distance(first: str, second: str) -> float:
         for at, other in enumerate(second):
             row.append(min(above[at] + (letter != other), above[at + 1] + 1, row[at] + 1))
     return row[-1] / max(len(first), len(second), 1)
-
-
-def _plain(text: str) -> str:
-    return "".join(unicodedata.normalize("NFKC", text).casefold().split())
-
-
-@functools.cache
-def _detector() -> Any:
-    require_reader()
-    from rapidocr import RapidOCR
-
-    # Its own default enlarges every picture to 736 pixels, which is slow and makes small pictures' letters huge.
-    options = {"Det.limit_side_len": 128, "EngineConfig.onnxruntime.intra_op_num_threads": 1}
-    return RapidOCR(params={"Global.log_level": "error", **options})
