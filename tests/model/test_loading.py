@@ -81,6 +81,12 @@ def test_a_device_that_cannot_work_is_refused(device):
         load_pipeline("mini", device=device)
 
 
+def test_a_safety_checker_that_is_listed_and_gone_is_not_dropped_in_silence(folder):
+    edit_json(folder / "model_index.json", safety_checker=["stable_diffusion", "StableDiffusionSafetyChecker"])
+    with pytest.raises(StratypeError, match="take that entry out"):
+        load(folder)
+
+
 def test_the_safety_checker_of_a_model_is_kept_and_runs(folder):
     small = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
     config = transformers.CLIPConfig(text_config=small, vision_config=small, projection_dim=8)

@@ -56,6 +56,11 @@ class ModelFolder:
     def load(self, parts: Sequence[str], dtype: torch.dtype) -> dict[str, Any]:
         """The pipeline's arguments: the named models, and all else but the scheduler."""
         guarded = self.family is not SDXL and self._lists("safety_checker")
+        if guarded and not any(file.startswith("safety_checker/") for file in self.folder.files()):
+            raise StratypeError(
+                f"{self.folder.name} lists a safety checker, and has no safety_checker folder. "
+                "Restore the folder, or take that entry out of model_index.json to run without one."
+            )
         for part in (*parts, "safety_checker") if guarded else parts:
             weight_files(self.folder, part, dtype)  # Refuse before the first download, not after the third.
         loaded = self.load_accessories()
