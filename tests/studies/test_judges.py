@@ -52,6 +52,21 @@ def test_a_judge_stored_as_the_first_dino_is_gives_its_class_token(tmp_path):
     torch.testing.assert_close(Judge(str(tmp_path), "subject", CPU).pictures(PICTURES), normalize(stock[:, 0]))
 
 
+def test_a_classifier_scores_a_text_by_the_labels_that_it_names(tmp_path):
+    labels = dict(enumerate(["cat", "red", "car"]))
+    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1], id2label=labels)
+    model, processor = transformers.ResNetForImageClassification(config).eval(), transformers.ViTImageProcessorPil()
+    for part in (model, processor):
+        part.save_pretrained(tmp_path)
+    judge = Judge(str(tmp_path), "text", CPU)
+    with torch.no_grad():
+        chances = model(**processor(PICTURES, return_tensors="pt")).logits.sigmoid()
+    torch.testing.assert_close(judge.pictures(PICTURES), normalize(chances))
+    torch.testing.assert_close(judge.texts(["A Red cat, on a carpet"]), normalize(torch.tensor([[1.0, 1, 0]])))
+    with pytest.raises(StratypeError, match="knows no word of 'a dog'"):
+        judge.texts(["a dog"])
+
+
 class Trap:
     def __init__(self, path):
         self.path = path
