@@ -1,4 +1,4 @@
-"""`python -m mini train RUN` makes the model, and `python -m mini measure RUN` holds it to its targets."""
+"""`python -m mini train RUN` makes the model, and `python -m mini measure RUN/model` holds it to its targets."""
 
 import logging
 import sys
@@ -34,12 +34,13 @@ def train(
 
 @app.command()
 def measure(
-    run: Run,
+    model: Annotated[Path, typer.Argument(help="An exported model's folder.")],
+    sheet: Annotated[Path | None, typer.Option(help="Save the first pictures of each test here.")] = None,
     count: Annotated[int, typer.Option(min=1, help="Pictures a figure. The judge is tried on ten times more.")] = 200,
     device: Device = _BEST,
 ) -> None:
-    """Measure RUN's judge and model against their targets."""
-    for figure in recipe.measure(run, device, count):
+    """Measure a model and its text judge against their targets."""
+    for figure in recipe.measure(model, device, count, sheet):
         print(figure, flush=True)
 
 

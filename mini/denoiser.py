@@ -4,6 +4,7 @@ import logging
 from functools import partial
 from pathlib import Path
 from random import Random
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,11 @@ from mini.world.scenes import THING, draw_scene
 from mini.world.subjects import OBJECTS, named
 
 log = logging.getLogger(__name__)
+
+_HOOKING = Lock()
+_FREEDOMS = 0.15, 0.15, 0.4, 0.8
+_MIDDLING = (0, 150, 850, 999), (0, 250, 750, 999)
+"""Maps even timesteps so that 70% lie in the middle half."""
 
 
 class DenoiserLoss(nn.Module):
@@ -41,13 +47,12 @@ class DenoiserLoss(nn.Module):
             steps_offset=1,
         )
 
-    def forward(self, pictures: Tensor, tokens: Tensor, meanings: Tensor) -> Tensor:
-        """The v-prediction loss (Salimans and Ho 2022), at timesteps spread evenly over the batch."""
+    def forward(self, pictures: Tensor, tokens: Tensor, meanings: Tensor, noise: Tensor, timesteps: Tensor) -> Tensor:
+        """The v-prediction loss (Salimans and Ho 2022)."""
         latents = self.vae.encode(pictures).latent_dist.mean.float()
-        count, noise = len(latents), torch.randn_like(latents)
-        timesteps = ((torch.arange(count) * 1000 + torch.randint(1000, ())) // count).to(latents.device)
         codes = (tokens == self.thing)[..., None] * meanings[:, None]
-        with self.text_encoder.get_input_embeddings().register_forward_hook(lambda _, __, vectors: vectors + codes):
+        table = self.text_encoder.get_input_embeddings()
+        with _HOOKING, table.register_forward_hook(lambda _, __, vectors: vectors + codes):
             context = self.text_encoder(tokens).last_hidden_state
         prediction = self.unet(self.scheduler.add_noise(latents, noise, timesteps), timesteps, context).sample
         return nn.functional.mse_loss(prediction.float(), self.scheduler.get_velocity(latents, noise, timesteps))
@@ -58,13 +63,21 @@ class DenoiserLoss(nn.Module):
 
 
 def lesson(tokenizer: Any, rng: Random, size: int, progress: float) -> Batch:
-    """Shapes are learned far sooner when they keep still, so subjects gain their freedom over the run's first half."""
-    scenes = [draw_scene(rng, freedom=min(1, 0.2 + 1.6 * progress)) for _ in range(size)]
+    """Outlines come far more slowly than places and looks, so the lesson dwells on them.
+
+    They are learned from subjects that keep still, so many do, and at middling noise, so most timesteps lie there.
+    """
+    scenes = [draw_scene(rng, rng.choice(_FREEDOMS)) for _ in range(size)]
     captions = ["" if rng.random() < 0.1 else scene.caption for scene in scenes]  # For classifier-free guidance.
     tokens = tokenizer(captions, padding="max_length", truncation=True, return_tensors="pt").input_ids
     subjects = [scene.subject for scene in scenes]
     meanings = [meaning(each.sprite if each.undressed is None else each.undressed) for each in subjects]
-    return pixels([scene.picture for scene in scenes]), tokens, torch.from_numpy(np.stack(meanings))
+    noise = torch.randn(
+        size, 4, SIZE // CELL, SIZE // CELL, generator=torch.Generator().manual_seed(rng.getrandbits(32))
+    )
+    evenly = (np.arange(size) * 1000 + rng.randrange(1000)) // size
+    timesteps = torch.from_numpy(np.interp(evenly, *_MIDDLING).astype(int))
+    return pixels([scene.picture for scene in scenes]), tokens, torch.from_numpy(np.stack(meanings)), noise, timesteps
 
 
 def train_denoiser(

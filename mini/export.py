@@ -10,11 +10,14 @@ from typing import Any
 
 import torch
 
-from mini.judge import Judge
+from mini.held_out import SUBJECTS, photograph
+from mini.judges import Tagger
+from mini.protocol import PROTOCOL
 from mini.trials import Trial, draw, mixed_trials, share_right, verdicts
 from mini.vocabulary import WORDS
 from stratype.generation.sheets import Cell, Row, draw_sheet
 from stratype.model.profile import PROFILE_FILE, Profile
+from stratype.studies.protocol import PROTOCOL_FILE
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +49,9 @@ def export(pipe: Any, folder: Path) -> None:
         part.to("cpu", torch.float16, memory_format=torch.contiguous_format)
     pipe.save_pretrained(folder)
     write_profile(folder, groups={})
+    (folder / PROTOCOL_FILE).write_text(json.dumps(PROTOCOL, indent=2) + "\n", encoding="utf-8")
+    for name in SUBJECTS:
+        photograph(name, folder / "subjects" / name)
     card = Path(__file__).with_name("card.md").read_text(encoding="utf-8")
     (folder / "README.md").write_text(card.format(words=", ".join(WORDS)), encoding="utf-8")
 
@@ -56,7 +62,7 @@ def write_profile(folder: Path, groups: Mapping[str, str]) -> None:
     (folder / PROFILE_FILE).write_text(json.dumps(asdict(profile), indent=2) + "\n", encoding="utf-8")
 
 
-def find_shape_layers(pipe: Any, judge: Judge, pairs: int) -> str:
+def find_shape_layers(pipe: Any, judge: Tagger, pairs: int) -> str:
     """The split that most often takes the object from one prompt, and the colour and texture from the other."""
     trials = list(mixed_trials(Random("split"), pairs))
     expected, scores = [trial.expected for trial in trials], {}

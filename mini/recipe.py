@@ -1,37 +1,44 @@
 """The stages in their order, and the plans that size them. A run's whole state is in one folder."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
+
+import torch
 
 import stratype
 from mini.autoencoder import train_autoencoder
 from mini.denoiser import train_denoiser
 from mini.export import export, find_shape_layers, write_profile, write_showcase
-from mini.judge import load_judge, train_judge
+from mini.judges import Matcher, Tagger, save_judge
 from mini.targets import Figure, measure_judge, measure_mixing, measure_prompts, measure_subjects
-from mini.training import Machine, Schedule
+from mini.training import Machine, Schedule, train
 from mini.world.fonts import require_fonts
+from stratype.errors import StratypeError
 from stratype.generation.sheets import draw_sheet
 from stratype.storage import prepare_folder
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Plan:
     autoencoder: Schedule
-    judge: Schedule
+    tagger: Schedule
+    matcher: Schedule
     denoiser: Schedule
     channels: tuple[int, ...] = (32, 64, 128, 128)
     split_pairs: int = 32
     """Pairs of prompts on which each candidate for the `shape` group is tried."""
 
 
-_CPU = Plan(autoencoder=Schedule(5000, 6, 4e-3), judge=Schedule(1500, 32, 4e-3), denoiser=Schedule(12_000, 32, 3e-3))
+_CPU = Plan(
+    autoencoder=Schedule(5000, 6, 4e-3),
+    tagger=Schedule(1800, 32, 4e-3),
+    matcher=Schedule(600, 48, 4e-3),
+    denoiser=Schedule(7000, 32, 3e-3, shares=2),
+)
 PLANS = {"cpu": _CPU, "gpu": replace(_CPU, denoiser=Schedule(6000, 192, 3e-3))}
 
 
@@ -40,30 +47,41 @@ def make(plan: Plan, run: Path, machine: Machine, until: int | None = None) -> P
     require_fonts()
     prepare_folder(run)
     vae = train_autoencoder(plan.autoencoder, run, machine)
-    judge = train_judge(plan.judge, run, machine)
+    make_judges(plan, run, machine)
     export(train_denoiser(vae, plan.channels, plan.denoiser, run, machine, until), run / "model")
-    pipe = _load(run, machine.device)
+    pipe = _load(run / "model", machine.device)
     write_showcase(pipe, run / "showcase.png")
-    write_profile(run / "model", groups={"shape": find_shape_layers(pipe, judge, plan.split_pairs)})
+    shape = find_shape_layers(pipe, Tagger(run / "model/text_judge"), plan.split_pairs)
+    write_profile(run / "model", groups={"shape": shape})
     return run / "model"
 
 
-def measure(run: Path, device: str, count: int) -> Iterator[Figure]:
+def make_judges(plan: Plan, run: Path, machine: Machine) -> None:
+    for name, kind, schedule in [("text_judge", Tagger, plan.tagger), ("subject_judge", Matcher, plan.matcher)]:
+        torch.manual_seed(schedule.seed)
+        train(judge := kind(), kind.lesson, schedule, run / f"{name}.pt", machine)
+        save_judge(judge, run / "model" / name)
+
+
+def measure(model: Path, device: str, count: int, sheet: Path | None = None) -> Iterator[Figure]:
     """Yield each figure as it is known, and leave a sheet of the pictures behind them."""
+    if not (model / "text_judge").is_dir():
+        raise StratypeError(f"There is no judge in {model}. Name the folder that `python -m mini train` printed.")
     require_fonts()
-    judge, pipe, rows = load_judge(run), _load(run, device), []
+    judge, pipe, rows = Tagger(model / "text_judge"), _load(model, device), []
     yield from measure_judge(judge, 10 * count)
-    for result in chain(*(part(pipe, judge, count) for part in (measure_prompts, measure_mixing, measure_subjects))):
+    parts = measure_prompts, measure_mixing, partial(measure_subjects, photos=model / "subjects")
+    for result in chain(*(part(pipe, judge, count) for part in parts)):
         if isinstance(result, Figure):
             yield result
         else:
             rows.append(result)
-    draw_sheet("mini against its targets", rows).save(run / "targets.png")
-    log.info("Wrote %s.", run / "targets.png")
+    if sheet:
+        draw_sheet("mini against its targets", rows).save(sheet)
 
 
-def _load(run: Path, device: str) -> Any:
+def _load(model: Path, device: str) -> Any:
     """The exported model, as a user gets it."""
-    pipe = stratype.load_pipeline(run / "model", device=device, dtype="float32")
+    pipe = stratype.load_pipeline(model, device=device, dtype="float32")
     pipe.set_progress_bar_config(disable=True)
     return pipe

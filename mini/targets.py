@@ -1,6 +1,5 @@
 """Measures a model against its targets, on prompts and seeds that nothing was tuned on."""
 
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,24 +12,12 @@ import torch
 from PIL import Image
 
 import stratype
-from mini.judge import ANSWERS, Judge, Labels, draw_examples
+from mini.held_out import NEW_PLACES, SUBJECTS
+from mini.judges import ANSWERS, Labels, Tagger, draw_examples
 from mini.trials import Trial, draw, mixed_trials, plain_trials, share_right, verdicts
-from mini.world.canvas import to_image
-from mini.world.looks import COLOURS, HELD_OUT_TEXTURES, TEXTURES, accent, repaint
 from mini.world.places import PLACES
-from mini.world.scenes import THING, Subject, compose
-from mini.world.subjects import named
+from mini.world.scenes import THING
 from stratype.generation.sheets import Cell, Row
-
-SUBJECTS = {
-    "duck": ("yellow", "plain"),
-    "teapot": ("blue", "dotted"),
-    "snail": ("purple", "ringed"),
-    "dinosaur": ("green", "wavy"),
-    "guitar": ("red", "plain"),
-}
-PHOTO_PLACES = ("studio", "table", "meadow", "desert", "snow")
-NEW_PLACES = tuple(place for place in PLACES if place not in PHOTO_PLACES)
 
 
 @dataclass(frozen=True)
@@ -47,7 +34,7 @@ class Figure:
         return f"{self.name:<52}{value:>9}   target {target:>7}   {'met' if met else 'MISSED'}"
 
 
-def measure_judge(judge: Judge, count: int) -> Iterator[Figure]:
+def measure_judge(judge: Tagger, count: int) -> Iterator[Figure]:
     rng = Random("measure the judge")
     expected: list[Labels] = []
     seen: list[Labels] = []
@@ -59,7 +46,7 @@ def measure_judge(judge: Judge, count: int) -> Iterator[Figure]:
         yield Figure(f"Judge, on drawn pictures: {key}", share_right(expected, seen, key), 0.99)
 
 
-def measure_prompts(pipe: Any, judge: Judge, count: int) -> Iterator[Figure | Row]:
+def measure_prompts(pipe: Any, judge: Tagger, count: int) -> Iterator[Figure | Row]:
     trials, started = list(plain_trials(Random("measure prompts"), count)), time.perf_counter()
     images = draw(pipe, trials, seed=20_000)
     yield Figure(f"A picture, on {_hardware(pipe)}", (time.perf_counter() - started) / count, 1.5, in_seconds=True)
@@ -69,7 +56,7 @@ def measure_prompts(pipe: Any, judge: Judge, count: int) -> Iterator[Figure | Ro
     yield _row("Prompts", trials, images)
 
 
-def measure_mixing(pipe: Any, judge: Judge, count: int) -> Iterator[Figure | Row]:
+def measure_mixing(pipe: Any, judge: Tagger, count: int) -> Iterator[Figure | Row]:
     trials = list(mixed_trials(Random("measure mixing"), count))
     images = draw(pipe, trials, seed=30_000)
     share = share_right([trial.expected for trial in trials], verdicts(judge, images), "object", "colour", "texture")
@@ -77,10 +64,10 @@ def measure_mixing(pipe: Any, judge: Judge, count: int) -> Iterator[Figure | Row
     yield _row("Mixing", trials, images)
 
 
-def measure_subjects(pipe: Any, judge: Judge, count: int, **learning: Any) -> Iterator[Figure | Row]:
+def measure_subjects(pipe: Any, judge: Tagger, count: int, photos: Path, **learning: Any) -> Iterator[Figure | Row]:
     """Learn the held-out subjects, then draw and mix them in places that their photos do not show."""
     started = time.perf_counter()
-    concepts = [_learn(pipe, name, **learning) for name in SUBJECTS]
+    concepts = [stratype.learn(pipe, photos / name, name=name, like=THING, **learning) for name in SUBJECTS]
     seconds = (time.perf_counter() - started) / len(concepts)
     yield Figure(f"Learning a subject, on {_hardware(pipe)}", seconds, 60, in_seconds=True)
 
@@ -102,20 +89,6 @@ def measure_subjects(pipe: Any, judge: Judge, count: int, **learning: Any) -> It
         expected, seen = [trial.expected for trial in trials], verdicts(judge, images, objects=list(SUBJECTS))
         yield Figure(f"Subjects {name}", share_right(expected, seen, *expected[0]), target)
         yield _row(f"Subjects {name}", trials, images)
-
-
-def photograph(name: str) -> list[Image.Image]:
-    """Five pictures of a held-out subject."""
-    rng, (colour, texture) = Random(name), SUBJECTS[name]
-    sprite = repaint(named(name), COLOURS[colour], accent(COLOURS[colour]), (TEXTURES | HELD_OUT_TEXTURES)[texture])
-    return [to_image(compose(rng, Subject(sprite, name), place, freedom=0.5)) for place in PHOTO_PLACES]
-
-
-def _learn(pipe: Any, name: str, **learning: Any) -> stratype.Concept:
-    with tempfile.TemporaryDirectory() as folder:
-        for index, photo in enumerate(photograph(name)):
-            photo.save(Path(folder, f"{index}.png"))
-        return stratype.learn(pipe, folder, name=name, like=THING, **learning)
 
 
 def _hardware(pipe: Any) -> str:

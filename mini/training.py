@@ -4,8 +4,9 @@ import io
 import logging
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from random import Random
 
@@ -22,7 +23,8 @@ from stratype.storage import write_file
 log = logging.getLogger(__name__)
 
 SAVE_EVERY = 100
-_OUTER_LAYERS = ("conv_in", "conv_out", "quant_conv", "embeddings", "head")
+_THREADS = ThreadPoolExecutor(2)
+_OUTER_LAYERS = ("conv_in", "conv_out", "quant_conv", "embeddings", "embedder", "classifier")
 
 Batch = tuple[Tensor, ...]
 Lesson = Callable[[Random, int, float], Batch]
@@ -35,6 +37,8 @@ class Schedule:
     batch: int
     rate: float
     seed: int = 0
+    shares: int = 1
+    """Parts of a batch that go through the model side by side, in a thread each. Such a model must draw no noise."""
 
     def rate_at(self, step: int) -> float:
         """Warm up, hold, then fall to nothing over the second half, which makes an average of weights needless."""
@@ -72,31 +76,47 @@ def train(
     steps = range(done, schedule.steps if until is None else min(until, schedule.steps))
     draw = partial(_draw, lesson, schedule)
     batches = DataLoader(steps, batch_size=None, collate_fn=draw, num_workers=machine.workers)  # type: ignore[arg-type, var-annotated]
-    losses, clock = [], time.process_time()
+    losses, clock = [], time.perf_counter()
     for step, batch in zip(steps, batches, strict=True):
         torch.manual_seed(Random(f"noise {schedule.seed} {step}").getrandbits(32))
-        with machine.autocast():
-            loss = model(*(tensor.to(machine.device) for tensor in batch))
-        loss.backward()
+        loss = _backward(model, batch, schedule.shares, machine)
         nn.utils.clip_grad_norm_(model.parameters(), 1.0, error_if_nonfinite=True)
-        for optimiser in optimisers:
-            for group in optimiser.param_groups:
-                group["lr"] = schedule.rate_at(step)
-            with machine.autocast():  # For Muon's matrix products. The weights and all state stay in fp32.
-                optimiser.step()
-            optimiser.zero_grad()
-        losses.append(loss.item())
+        list(_THREADS.map(partial(_update, rate=schedule.rate_at(step), machine=machine), optimisers))
+        losses.append(loss)
         if (done := step + 1) % SAVE_EVERY == 0 or done == steps.stop:
             _save(path, schedule, done, model, optimisers)
-            pace = (time.process_time() - clock) / len(losses)
-            log.info("%s %d/%d: loss %.4f, %.2f CPU s a step", path.stem, done, schedule.steps, np.mean(losses), pace)
-            losses, clock = [], time.process_time()
-    model.eval().requires_grad_(False)
+            pace = (time.perf_counter() - clock) / len(losses)
+            log.info("%s %d/%d: loss %.4f, %.2f s a step", path.stem, done, schedule.steps, np.mean(losses), pace)
+            losses, clock = [], time.perf_counter()
+    model.eval().requires_grad_(False).zero_grad()  # Stale gradients would count in a later stage's clipping.
     return done
 
 
 def _draw(lesson: Lesson, schedule: Schedule, step: int) -> Batch:
     return lesson(Random(f"lesson {schedule.seed} {step}"), schedule.batch, step / schedule.steps)
+
+
+def _backward(model: nn.Module, batch: Batch, shares: int, machine: Machine) -> float:
+    """Leave the batch's gradient on the weights. Tensors this small keep two cores busier as two passes than as one."""
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+
+    def differentiate(share: int) -> tuple[Tensor, ...]:
+        with machine.autocast():
+            loss = model(*(tensor[share::shares].to(machine.device) for tensor in batch)) / shares
+        return loss.detach(), *torch.autograd.grad(loss, weights)
+
+    parts = _THREADS.map(differentiate, range(shares))
+    loss, *gradients = (reduce(torch.add, column) for column in zip(*parts, strict=True))
+    for weight, gradient in zip(weights, gradients, strict=True):
+        weight.grad = gradient
+    return loss.item()
+
+
+def _update(optimiser: torch.optim.Optimizer, rate: float, machine: Machine) -> None:
+    for group in optimiser.param_groups:
+        group["lr"] = rate
+    with machine.autocast():  # For Muon's matrix products. The weights and all state stay in fp32.
+        optimiser.step()
 
 
 def _optimisers(model: nn.Module) -> list[torch.optim.Optimizer]:
@@ -106,7 +126,7 @@ def _optimisers(model: nn.Module) -> list[torch.optim.Optimizer]:
         if weight.requires_grad:
             is_hidden = weight.ndim > 1 and not any(layer in name for layer in _OUTER_LAYERS)
             (hidden if is_hidden else others).append(weight)
-    return [Muon(hidden), torch.optim.Adam(others, betas=(0.9, 0.99))]
+    return [Muon(hidden[::2]), Muon(hidden[1::2]), torch.optim.Adam(others, betas=(0.9, 0.99))]
 
 
 def _save(path: Path, schedule: Schedule, done: int, model: nn.Module, optimisers: list[torch.optim.Optimizer]) -> None:

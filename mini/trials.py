@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 import stratype
-from mini.judge import ANSWERS, Judge, Labels
+from mini.judges import ANSWERS, Labels, Tagger
 from mini.training import pixels
 from mini.world.canvas import to_array
 from mini.world.places import PLACES
@@ -62,7 +62,7 @@ def draw(
     return images
 
 
-def verdicts(judge: Judge, images: Sequence[Image.Image], objects: Sequence[str] = ANSWERS["object"]) -> list[Labels]:
+def verdicts(judge: Tagger, images: Sequence[Image.Image], objects: Sequence[str] = ANSWERS["object"]) -> list[Labels]:
     return judge.read(pixels([to_array(image) for image in images]), objects)
 
 

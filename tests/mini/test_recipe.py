@@ -5,19 +5,22 @@ from random import Random
 import pytest
 import torch
 from diffusers import StableDiffusionPipeline
+from PIL import Image
 
 from mini import export, recipe
 from mini.autoencoder import AutoencoderLoss
 from mini.denoiser import DenoiserLoss, train_denoiser
-from mini.judge import load_judge
+from mini.judges import Tagger
 from mini.targets import Figure, measure_judge, measure_mixing, measure_prompts, measure_subjects
 from mini.training import Machine, Schedule
 from mini.trials import mixed_trials, share_right
 from stratype.errors import StratypeError
 from stratype.model.model import Model
+from stratype.studies.judges import Judge
+from stratype.studies.protocol import PROTOCOL_FILE, Protocol
 
 BRIEF = Schedule(steps=2, batch=2, rate=1e-3)
-TINY = recipe.Plan(BRIEF, BRIEF, BRIEF, channels=(8, 8, 8, 8), split_pairs=1)
+TINY = recipe.Plan(BRIEF, BRIEF, Schedule(steps=2, batch=8, rate=1e-3), BRIEF, channels=(8, 8, 8, 8), split_pairs=1)
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +50,14 @@ def test_it_has_sixteen_layers_on_four_levels_and_a_measured_shape_group(pipe):
     assert model.profile.groups["shape"] in export.SPLITS
 
 
+def test_the_studies_can_read_the_protocol_the_judges_and_the_photos_that_it_carries(run):
+    protocol = Protocol().updated(run / "model" / PROTOCOL_FILE)
+    text, subject = (Judge(str(run / f"model/{role}_judge"), role, torch.device("cpu")) for role in ("text", "subject"))
+    photos = [Image.open(path) for path in (run / "model/subjects").glob("*/*.png")]
+    assert (text.pictures(photos) @ text.texts(protocol.subjects_prompts).T).shape == (25, 8)
+    assert subject.pictures(photos).shape == (25, 160)
+
+
 def test_the_full_size_model_fits_in_25_megabytes(fonts):
     model = DenoiserLoss(AutoencoderLoss().vae, recipe.PLANS["cpu"].channels)
     assert 2 * sum(weight.numel() for weight in model.parameters()) < 24e6
@@ -61,12 +72,12 @@ def test_a_paused_denoiser_resumes_to_the_weights_of_an_unbroken_one(run, tmp_pa
 
 
 def test_an_untrained_model_and_judge_miss_their_targets(run, pipe):
-    judge = load_judge(run)
+    judge = Tagger(run / "model/text_judge")
     results = [
         *measure_judge(judge, 20),
         *measure_prompts(pipe, judge, 4),
         *measure_mixing(pipe, judge, 2),
-        *measure_subjects(pipe, judge, 2, steps=1, batch_size=1),
+        *measure_subjects(pipe, judge, 2, run / "model/subjects", steps=1, batch_size=1),
     ]
     shares = [result for result in results if isinstance(result, Figure) and not result.in_seconds]
     assert len(shares) == 11
@@ -89,4 +100,4 @@ def test_a_share_needs_every_key_right_and_skips_pictures_with_no_label():
 
 def test_measuring_before_training_says_what_to_run(tmp_path):
     with pytest.raises(StratypeError, match="python -m mini train"):
-        load_judge(tmp_path)
+        next(recipe.measure(tmp_path, "cpu", 1))

@@ -1,3 +1,5 @@
+from random import Random
+
 import pytest
 import torch
 from torch import nn
@@ -42,6 +44,16 @@ def test_a_run_that_was_cut_off_between_saves_resumes_to_the_same_weights(tmp_pa
     assert train(Regression(), lesson, SCHEDULE, tmp_path / "resumed.pt", Machine(), until=0) == 25
     train(resumed := Regression(), lesson, SCHEDULE, tmp_path / "resumed.pt", Machine())
     torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict(), rtol=0, atol=0)
+
+
+def test_sharing_a_batch_between_threads_gives_the_whole_batchs_gradient(monkeypatch):
+    monkeypatch.setattr(torch, "randn_like", torch.zeros_like)
+    monkeypatch.setattr(Machine, "autocast", lambda _: torch.autocast("cpu", enabled=False))
+    gradients = []
+    for shares in (1, 2):
+        training._backward(model := Regression(), lesson(Random(0), 16, 0), shares, Machine())
+        gradients.append([weight.grad for weight in model.parameters()])
+    torch.testing.assert_close(*gradients)
 
 
 def test_a_checkpoint_refuses_another_schedule(tmp_path):
