@@ -24,6 +24,7 @@ from mini.world.subjects import OBJECTS, named
 log = logging.getLogger(__name__)
 
 _HOOKING = Lock()
+"""A batch's shares run in threads, and each must meet only its own hook on the embedding table."""
 _FREEDOMS = 0.15, 0.15, 0.4, 0.8
 _MIDDLING = (0, 150, 850, 999), (0, 250, 750, 999)
 """Maps even timesteps so that 70% lie in the middle half."""
@@ -62,7 +63,7 @@ class DenoiserLoss(nn.Module):
         return StableDiffusionPipeline(*parts, None, None, requires_safety_checker=False)
 
 
-def lesson(tokenizer: Any, rng: Random, size: int, progress: float) -> Batch:
+def lesson(tokenizer: Any, rng: Random, size: int, _progress: float) -> Batch:
     """Outlines come far more slowly than places and looks, so the lesson dwells on them.
 
     They are learned from subjects that keep still, so many do, and at middling noise, so most timesteps lie there.

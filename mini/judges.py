@@ -35,9 +35,11 @@ class Tagger(nn.Module):
 
     def __init__(self, folder: Path | None = None) -> None:
         super().__init__()
-        config = _config(id2label=dict(enumerate(_TAGS)), problem_type="multi_label_classification")
-        kind = ResNetForImageClassification
-        self.net = kind.from_pretrained(folder, dtype=torch.float32) if folder else kind(config)
+        if folder:
+            self.net = ResNetForImageClassification.from_pretrained(folder, dtype=torch.float32)
+        else:
+            config = _config(id2label=dict(enumerate(_TAGS)), problem_type="multi_label_classification")
+            self.net = ResNetForImageClassification(config)
 
     def forward(self, pictures: Tensor, tags: Tensor) -> Tensor:
         scores, loss = self.net(_roughen(pictures)).logits.float(), torch.zeros(())

@@ -48,12 +48,12 @@ def make(plan: Plan, run: Path, machine: Machine, until: int | None = None) -> P
     prepare_folder(run)
     vae = train_autoencoder(plan.autoencoder, run, machine)
     make_judges(plan, run, machine)
-    export(train_denoiser(vae, plan.channels, plan.denoiser, run, machine, until), run / "model")
-    pipe = _load(run / "model", machine.device)
+    model = run / "model"
+    export(train_denoiser(vae, plan.channels, plan.denoiser, run, machine, until), model)
+    pipe = _load(model, machine.device)
     write_showcase(pipe, run / "showcase.png")
-    shape = find_shape_layers(pipe, Tagger(run / "model/text_judge"), plan.split_pairs)
-    write_profile(run / "model", groups={"shape": shape})
-    return run / "model"
+    write_profile(model, groups={"shape": find_shape_layers(pipe, Tagger(model / "text_judge"), plan.split_pairs)})
+    return model
 
 
 def make_judges(plan: Plan, run: Path, machine: Machine) -> None:
@@ -64,7 +64,7 @@ def make_judges(plan: Plan, run: Path, machine: Machine) -> None:
 
 
 def measure(model: Path, device: str, count: int, sheet: Path | None = None) -> Iterator[Figure]:
-    """Yield each figure as it is known, and leave a sheet of the pictures behind them."""
+    """Yield each figure as it is known, and save the pictures behind them to `sheet`, if it is given."""
     if not (model / "text_judge").is_dir():
         raise StratypeError(f"There is no judge in {model}. Name the folder that `python -m mini train` printed.")
     require_fonts()

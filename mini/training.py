@@ -126,6 +126,7 @@ def _optimisers(model: nn.Module) -> list[torch.optim.Optimizer]:
         if weight.requires_grad:
             is_hidden = weight.ndim > 1 and not any(layer in name for layer in _OUTER_LAYERS)
             (hidden if is_hidden else others).append(weight)
+    # Two Muons, so that each thread updates half of the matrices.
     return [Muon(hidden[::2]), Muon(hidden[1::2]), torch.optim.Adam(others, betas=(0.9, 0.99))]
 
 
