@@ -35,6 +35,12 @@ class Tab:
     def press(self, label):
         self.find("button").filter(has_text=re.compile(rf"^\W*{re.escape(label)}\W*$")).first.click()
 
+    def unfold(self, label):
+        """Gradio builds a panel's controls when it is first opened, and resets them a frame after they appear."""
+        self.press(label)
+        expect(self.find(".gr-accordion", has_text=label).locator("label").last).to_be_visible()
+        self.page.evaluate("async () => { for (const _ of [1, 2]) await new Promise(requestAnimationFrame); }")
+
     def run(self, label):
         """Press a button that gives a new result, and return its command line."""
         line = self.find(".command code").first
@@ -110,7 +116,7 @@ def test_layers(page, shell, mini):
 
     save_concept(random_concept(mini, "mug"), concept := Path("mug.safetensors"))
     expect(drop(page, concept)).to_contain_text("Write <mug> in a prompt")
-    tab.press("Seed and sampling")
+    tab.unfold("Seed and sampling")
     tab.fill({"Prompt": f"-{MARKUP}", "Steps": "2", "Prompt 3": "a <mug>"})
     expect(tab.find(".unet .chip")).to_have_text("Prompt 3")
     tab.drag(".layer[data-name=IN05] text", (0.5, 0.5), (-1.6, 0.5))
@@ -134,7 +140,7 @@ def test_layers(page, shell, mini):
 
 def test_mistakes_are_sentences_and_long_work_can_be_stopped(page, mini):
     tab = Tab(page, "Layers")
-    tab.press("Seed and sampling")
+    tab.unfold("Seed and sampling")
     for values, sentence in (
         ({"Prompt": "a <b>", "Steps": "<i>"}, "The steps must be a whole number, not '<i>'."),
         ({"Steps": "1000"}, "The steps must be from 1 to 999, not 1000."),
@@ -171,7 +177,7 @@ def test_learn(page, shell, tmp_path):
     photos[0] = photos[0].rename(photos[0].with_name("<img src=x onerror=alert(1)> $HOME.png"))
     tab.find("input[type=file]").set_input_files(photos)
     expect(tab.find(".photos img")).to_have_count(3)
-    tab.press("How to learn")
+    tab.unfold("How to learn")
     tab.fill({"Name": "toy", "A word to start from": "*", "Batch size": "1", "Steps": "100000"})
     tab.press("Learn")
     expect(tab.find(".curve circle").nth(1)).to_be_attached()
@@ -216,7 +222,7 @@ def test_mix(page, shell, mini):
     assert "--shape-layers" in tab.try_example()
     save_concept(random_concept(mini, "jug", seed=5), concept := Path("jug.safetensors"))
     expect(drop(page, concept)).to_contain_text("<jug>")
-    tab.press("Seed and sampling")
+    tab.unfold("Seed and sampling")
     tab.fill({"The shape of": "<jug>", "The look of": f"-{MARKUP}", "Steps": "1"})
     tab.find("input[type=range]").fill("2")
     expect(tab.find(".layer:has(.ink1) text")).to_have_text(["MID", "OUT03"])
@@ -234,8 +240,8 @@ def test_lettering(page, shell):
     expect(tab.find(".figure").first.locator(".wrong")).to_contain_text("for “7”")
     expect(tab.find(".trace img")).to_be_visible()
 
-    tab.press("Font and method")
-    tab.press("Seed and sampling")
+    tab.unfold("Font and method")
+    tab.unfold("Seed and sampling")
     tab.fill({"Prompt": 'a sign that says "$<"', "Steps": "4"})
     expect(tab.find(".found .chip")).to_have_text("$<")
     tab.find("input[type=file]").set_input_files(
