@@ -1,8 +1,11 @@
 """The jobs that `benchmarks.performance` times. Each sets itself up on a pipeline, and returns its turn."""
 
+import runpy
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import torch
 from torch.nn.functional import mse_loss
@@ -49,7 +52,7 @@ def our_step(pipe, options):
         lesson = Lesson([photos], "toy", "toy", Learning(), model.profile, model.size)
         dataset = Dataset(model, lesson.files, lesson.captions, lesson.size, seed=0)
     trainer = make_trainer(model, lesson)
-    return lambda: trainer.step(dataset.batch(trainer.steps, options.batch_size, caption_each=False))
+    return lambda: trainer.step(dataset.balanced_batch(trainer.steps, options.batch_size))
 
 
 def usual_step(pipe, options):
@@ -77,6 +80,29 @@ def usual_step(pipe, options):
     return turn
 
 
+def example_step(pipe, options):
+    """diffusers' own script for plain TI, unedited. It is handed the loaded model, so that loading is not timed."""
+    flipless = mock.Mock(**{"transforms.RandomHorizontalFlip.return_value": lambda image: image})
+    sys.modules["torchvision"] = flipless  # The script wants it for one mirror image.
+    main = runpy.run_path(options.example)["main"]
+    pipe.tokenizer.add_tokens([f"<{index}>" for index in range(len(pipe.tokenizer), CLIP_WORDS - 1)])
+    pipe.text_encoder.float().requires_grad_()
+    parts = {"CLIPTokenizer": pipe.tokenizer, "CLIPTextModel": pipe.text_encoder, "DDPMScheduler": pipe.scheduler}
+    for name, part in (parts | {"AutoencoderKL": pipe.vae, "UNet2DConditionModel": pipe.unet}).items():
+        main.__globals__[name] = mock.Mock(**{"from_pretrained.return_value": part})
+    counts, precision = passes(Model(pipe), options), {"float16": "fp16", "bfloat16": "bf16"}.get(options.dtype, "no")
+
+    def turn():
+        with tempfile.TemporaryDirectory() as scratch:
+            sys.argv[1:] = f"""--pretrained_model_name_or_path loaded --max_train_steps 1 --output_dir {scratch}
+                --train_data_dir {write_photos(Path(scratch) / "photos")} --resolution {Model(pipe).size}
+                --placeholder_token <toy{len(pipe.tokenizer)}> --initializer_token toy --mixed_precision {precision}
+                --train_batch_size {counts[0]} --gradient_accumulation_steps {len(counts)} --report_to all""".split()
+            main()
+
+    return turn
+
+
 def stock_picture(pipe, options):
     return lambda: pipe("a red cube", num_inference_steps=options.steps, generator=seeded(0))
 
@@ -100,7 +126,7 @@ def lettered(method, text):
 
 
 CONTESTS = {
-    "training": {"floor": floor, "ours": our_step, "usual": usual_step},
+    "training": {"floor": floor, "ours": our_step, "usual": usual_step, "example": example_step},
     "sampling": {"stock": stock_picture, "sixteen": sixteen_prompts},
     "lettering": {
         "stock": stock_picture,

@@ -42,6 +42,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("contest", choices=contenders.CONTESTS)
     parser.add_argument("--only", nargs="+", help="some of the contenders; the first is the one to compare with")
+    parser.add_argument("--example", help="a copy of diffusers' textual_inversion.py, to run as one more trainer")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--steps", type=int, default=50, help="sampling steps")
     parser.add_argument("--batch-size", type=int, default=8, help="training samples")
@@ -51,7 +52,7 @@ def main():
     options = parser.parse_args()
 
     contest = contenders.CONTESTS[options.contest]
-    turns = {name: [] for name in options.only or contest}
+    turns = {name: [] for name in options.only or contest if name != "example" or options.example}
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
         for index in range(options.rounds):
             for name in reversed(turns) if index % 2 else turns:

@@ -13,6 +13,7 @@ from stratype.inversion.learning import make_trainer
 from stratype.inversion.lesson import Lesson
 from stratype.inversion.objective import Attempt, denoise, density_penalty, vocabulary_densities
 from stratype.inversion.settings import Learning
+from stratype.inversion.trainer import Trainer
 from stratype.model.model import Model
 from stratype.model.routing import routing
 from stratype.prompts.encoding import encode
@@ -30,7 +31,7 @@ def prepared(pipe, photos, losses=(), **settings):
     model = Model(pipe)
     lesson = Lesson([photos], "toy", "cat", Learning(**settings), model.profile, model.size)
     dataset = Dataset(model, lesson.files, lesson.captions, lesson.size, seed=0)
-    return make_trainer(model, lesson, losses), dataset.batch(0, 3, caption_each=True)
+    return make_trainer(model, lesson, losses), dataset.random_batch(0, 3)
 
 
 def scatter(trainer):
@@ -98,6 +99,36 @@ def test_captions_of_unequal_length_give_the_gradient_of_one_graph_through_all(a
         direct = torch.autograd.grad((prediction - target).square().mean(), trainer.vectors)
     for vectors, gradient in zip(trainer.vectors, direct, strict=True):
         assert_gradients_agree(vectors.grad, gradient)
+
+
+def test_channels_last_weights_give_the_same_gradient(photos):
+    pipe = architectures.build("sd15")
+    (plain, batch), (last, _) = prepared(pipe, photos), prepared(pipe, photos)
+    plain.accumulate(batch)
+    pipe.unet.to(memory_format=torch.channels_last)
+    last.accumulate(batch)
+    assert_gradients_agree(last.vectors[0].grad, plain.vectors[0].grad)
+
+
+@pytest.mark.parametrize("family", ["sd15", "sdxl"])
+def test_the_passes_of_a_step_never_make_the_host_wait_for_a_value(photos, family):
+    """Tensors on the meta device have no values, so to read one raises."""
+    trainer, batch = prepared(pipe := architectures.build(family), photos, pass_size=2)
+    start = [vectors.detach().to("meta") for vectors in trainer.vectors]
+    blind = Trainer(Model(pipe.to("meta")), "toy", start, 0.005, (), pass_size=2, averaged=True)
+    blind.accumulate(batch.to("meta"))
+    assert [vectors.grad.shape for vectors in blind.vectors] == [vectors.shape for vectors in start]
+
+
+def test_the_average_weighs_late_steps_most_and_the_paper_keeps_the_last(sd15, photos):
+    (ours, batch), (paper, _) = prepared(sd15, photos, size=32), prepared(sd15, photos, size=32, preset="paper")
+    path = []
+    for _ in range(3):
+        ours.step(batch)
+        paper.step(batch)
+        path.append(ours.vectors[0].detach().clone())
+    assert_close(ours.learned[0], (path[0] + 4 * path[1] + 10 * path[2]) / 15)
+    assert torch.equal(paper.learned[0], path[2])
 
 
 def test_xti_with_tied_vectors_is_ti(any_pipe, photos):

@@ -10,12 +10,14 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
+from stratype import generate, learn
 from stratype.errors import StratypeError
 from stratype.model.loading import describe, load_pipeline
 from stratype.model.model import Model
 from stratype.model.settings import Loading
 from tests.model.originals import save
 from tests.model.pictures import assert_same_model, draw, edit_json
+from tests.probes import write_photos
 
 pytestmark = pytest.mark.usefixtures("hub")
 
@@ -46,6 +48,26 @@ def test_a_folder_without_weights_is_described_as_the_loaded_model_is(name, save
     assert (blueprint.layers.blocks, blueprint.layers.groups) == (model.layers.blocks, model.layers.groups)
     with pytest.raises(StratypeError, match="no safetensors weights for its unet"):
         load(bare)
+
+
+@pytest.mark.parametrize("name", ["sd15", "sdxl"])
+def test_an_offloaded_model_draws_the_same_and_is_refused_for_learning(name, saved, tmp_path):
+    pipes = load(saved(name)), load(saved(name), offload=True)
+    plain, offloaded = (generate(pipe, "a cat", layers={"look": "a dog"}, steps=2, seed=0)[0] for pipe in pipes)
+    assert offloaded.image == plain.image
+    with pytest.raises(StratypeError, match="Leave out --offload"):
+        learn(pipes[1], write_photos(tmp_path / "photos"), name="toy", like="cat")
+
+
+def test_compiled_blocks_learn_and_draw_the_same(saved, tmp_path):
+    """The blocks are traced as for a GPU. Only the generation of kernels, which takes minutes, is left out."""
+    photos, results, graphs = write_photos(tmp_path / "photos"), [], []
+    with torch.compiler.set_stance(force_backend=lambda graph, _: graphs.append(graph) or graph):
+        for pipe in (load(saved("sd15")), load(saved("sd15"), compile=True)):
+            concept = learn(pipe, photos, name="toy", like="cat", steps=1)
+            results.append((concept.digest, generate(pipe, "<toy>", concepts=[concept], steps=1, seed=0)[0].image))
+    assert graphs
+    assert results[0] == results[1]
 
 
 def test_mini_comes_with_its_profile(mini):

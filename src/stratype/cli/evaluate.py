@@ -131,7 +131,7 @@ def _row(kind: str, argument: str, names: Sequence[str], base: Loading) -> dict[
     row: dict[str, Concept | Tuned] = {}
     for name in names:
         path = source.replace("{}", name)
-        model = Loading(model=path, device=base.device, dtype=base.dtype)
+        model = Loading(model=path, device=base.device, dtype=base.dtype, compile=base.compile, offload=base.offload)
         loading = replace(base, loras=(*base.loras, path)) if kind == "lora" else model
         row[name] = Tuned(loading, trigger.replace("{}", name.replace("_", " ")))
     return row

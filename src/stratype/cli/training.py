@@ -17,6 +17,7 @@ from stratype.generation.previews import draw_previews, preview_due
 from stratype.generation.sheets import Cell, Row, draw_sheet
 from stratype.inversion.learning import Progress, train
 from stratype.inversion.lesson import Lesson
+from stratype.inversion.memory import check_resident
 from stratype.inversion.settings import Learning
 from stratype.model.devices import choose_device
 from stratype.model.loading import describe, identify, load_pipeline
@@ -39,6 +40,7 @@ def run_training(
     overwrite: bool,
     previews: bool,
 ) -> None:
+    check_resident(loading.offload)
     blueprint = describe(loading)
     lesson = Lesson(photos, name, like, learning, blueprint.profile, blueprint.size)
     out = out or Path(f"{name}.safetensors")

@@ -13,6 +13,9 @@ from stratype.inversion.photos import PhotoFile, load_photo
 from stratype.model.model import Model
 from stratype.prompts.syntax import Prompt
 
+_GOLDEN = (5**0.5 - 1) / 2
+"""Strides of this share of a circle cover it evenly, however many are taken."""
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -48,21 +51,32 @@ class Dataset:
         columns = zip(*(_encode(model, file, size) for file in files), strict=True)
         self.means, self.deviations, self.weights, self.geometry = map(torch.cat, columns)
 
-    def batch(self, step: int, size: int, caption_each: bool) -> Batch:
-        """One template for the whole batch leaves the expected loss as it is, and saves most text encoding."""
+    def random_batch(self, step: int, size: int) -> Batch:
+        """The paper's: each sample draws its own photo, timestep and caption."""
         random = np.random.default_rng([self.seed, 1, step])
-        photos, timesteps = (
-            random.integers(len(self.means), size=size),
-            random.integers(self.train_timesteps, size=size),
-        )
-        picks = np.broadcast_to(random.random(size if caption_each else 1), size)
-        return self._gather(random, photos.tolist(), timesteps.tolist(), picks.tolist())
+        photos, timesteps = (random.integers(count, size=size) for count in (len(self.means), self.train_timesteps))
+        return self._gather(random, photos.tolist(), timesteps.tolist(), random.random(size).tolist())
+
+    def balanced_batch(self, step: int, size: int) -> Batch:
+        """Ours: photos take turns, and timesteps are spread evenly over the noise at which the model reads its prompt.
+
+        One template serves the whole batch, which saves most text encoding.
+        """
+        random, samples = np.random.default_rng([self.seed, 1, step]), range(step * size, (step + 1) * size)
+        evenly = (np.random.default_rng([self.seed, 2]).random() + _GOLDEN * np.array(samples)) % 1
+        timesteps = (_noisier(evenly) * self.train_timesteps).astype(int)
+        return self._gather(random, list(map(self._turn, samples)), timesteps.tolist(), [random.random()] * size)
 
     def probe(self, size: int) -> Batch:
         """A fixed batch, spread evenly over photos and noise levels, whose loss can be compared from step to step."""
         photos = [index % len(self.means) for index in range(size)]
         timesteps = [int((index + 0.5) * self.train_timesteps / size) for index in range(size)]
         return self._gather(np.random.default_rng([self.seed, 0]), photos, timesteps, [0.0] * size)
+
+    def _turn(self, sample: int) -> int:
+        """The photo of a sample. Each round goes through all of them, in a new order."""
+        round_, place = divmod(sample, len(self.means))
+        return int(np.random.default_rng([self.seed, 3, round_]).permutation(len(self.means))[place])
 
     def _gather(self, random: np.random.Generator, photos: list[int], steps: list[int], picks: list[float]) -> Batch:
         normal = random.standard_normal((2, len(photos), *self.means.shape[1:]), dtype=np.float32)
@@ -76,6 +90,10 @@ class Dataset:
             weights=self.weights[photos],
             geometry=self.geometry[photos],
         )
+
+
+def _noisier(evenly: np.ndarray) -> np.ndarray:
+    return 0.5 + evenly / 2
 
 
 def _encode(model: Model, file: PhotoFile, size: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -1,6 +1,7 @@
 """From photos to a concept: sets the trainer up, runs it, and keeps its work safe on the way."""
 
 import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from stratype.errors import StratypeError
 from stratype.inversion.batches import Dataset
 from stratype.inversion.checkpoints import Checkpoint
 from stratype.inversion.lesson import Lesson
-from stratype.inversion.memory import samples_that_fit
+from stratype.inversion.memory import check_resident, samples_that_fit
 from stratype.inversion.objective import LossTerm, density_penalty, vocabulary_densities
 from stratype.inversion.settings import Learning
 from stratype.inversion.trainer import Trainer
@@ -21,7 +22,7 @@ from stratype.prompts.encoding import word_vectors
 from stratype.prompts.tokens import token_ids
 from stratype.storage import prepare_file
 
-PROBE_EVERY = 20
+_PROBE_SIZE, _SAMPLES_A_PROBE = 8, 80
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +69,8 @@ def train(
 ) -> Concept:
     settings, trainer = lesson.settings, make_trainer(model, lesson, losses)
     dataset = Dataset(model, lesson.files, lesson.captions, lesson.size, settings.seed)
-    probe, crew = dataset.probe(min(settings.batch_size, 8)), Crew(trainer, make_trainer, model, lesson, losses)
+    probe, crew = dataset.probe(_PROBE_SIZE), Crew(trainer, make_trainer, model, lesson, losses)
+    draw = dataset.random_batch if lesson.as_in_paper else dataset.balanced_batch
     if checkpoint and checkpoint.path.exists():
         trainer.restore(checkpoint.load())
         logger.info("Resuming after step %d.", trainer.steps)
@@ -79,9 +81,8 @@ def train(
     try:
         on_progress(Progress(trainer.steps, lesson.steps, loss, _concept(trainer, lesson)))
         while trainer.steps < lesson.steps:
-            batch = dataset.batch(trainer.steps, settings.batch_size, caption_each=settings.preset == "paper")
-            trainer.step(batch, crew)
-            if trainer.steps % PROBE_EVERY == 0 or trainer.steps == lesson.steps:
+            trainer.step(draw(trainer.steps, lesson.batch_size), crew)
+            if trainer.steps % math.ceil(_SAMPLES_A_PROBE / lesson.batch_size) == 0 or trainer.steps == lesson.steps:
                 loss = trainer.measure(probe)
             good = trainer.state()
             if checkpoint and trainer.steps % settings.checkpoint_every == 0:
@@ -95,6 +96,7 @@ def train(
 
 def make_trainer(model: Model, lesson: Lesson, losses: Sequence[LossTerm] = ()) -> Trainer:
     settings = lesson.settings
+    check_resident(hasattr(model.unet, "_hf_hook"))
     if model.unet.config.in_channels != model.unet.config.out_channels:
         raise StratypeError("This is an inpainting model. Learn on its base model; the concept will work on both.")
     if (pieces := len(token_ids(model.encoders[0][0], lesson.like))) not in (1, settings.vectors):
@@ -104,13 +106,13 @@ def make_trainer(model: Model, lesson: Lesson, losses: Sequence[LossTerm] = ()) 
     if lesson.density_weight:
         losses = [*losses, density_penalty(vocabulary_densities(model), lesson.density_weight)]
     pass_size = settings.pass_size or samples_that_fit(model, lesson.size)
-    return Trainer(model, lesson.name, start, lesson.rate, losses, pass_size)
+    return Trainer(model, lesson.name, start, lesson.rate, losses, pass_size=pass_size, averaged=not lesson.as_in_paper)
 
 
 def _concept(trainer: Trainer, lesson: Lesson) -> Concept:
     return Concept(
         name=lesson.name,
-        vectors=tuple(vectors.detach().to("cpu", copy=True) for vectors in trainer.vectors),
+        vectors=tuple(vectors.to("cpu", copy=True) for vectors in trainer.learned),
         layers=trainer.model.layers.names if lesson.settings.method == "xti" else (),
         family=trainer.model.family.name,
         settings=lesson.record | {"steps": trainer.steps},

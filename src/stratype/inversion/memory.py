@@ -5,11 +5,18 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
+from stratype.errors import StratypeError
 from stratype.model.model import Model
 
 _SAVED_PER_FEATURE = 60
 """Values that a pass keeps for the backward pass, for each feature that enters a transformer layer."""
 _HOST_BUDGET = 6 * 2**30
+
+
+def check_resident(offloaded: bool) -> None:
+    """Offloading moves weights away between the forward pass and the backward one."""
+    if offloaded:
+        raise StratypeError("Learning cannot use an offloaded model. Leave out --offload: batches are split to fit.")
 
 
 def samples_that_fit(model: Model, size: int) -> int:

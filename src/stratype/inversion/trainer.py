@@ -19,18 +19,32 @@ from stratype.prompts.syntax import Prompt
 
 State = Mapping[str, Tensor]
 
+_RECENCY = 3
+"""In the average, step n of a run weighs about n to this power (Shamir and Zhang 2013)."""
+
 
 class Trainer:
     """Adam on a concept's vectors and nothing else. The model is hooked only while a step runs.
 
     `pass_size` samples go through the U-Net at once; 0 means one, with gradient checkpointing.
+    What is `learned` is the latest `vectors`, or with `averaged` their running average. That steadies small batches as
+    a falling rate would, and need not know when the run will end.
     """
 
     def __init__(
-        self, model: Model, name: str, start: Sequence[Tensor], rate: float, terms: Sequence[LossTerm], pass_size: int
+        self,
+        model: Model,
+        name: str,
+        start: Sequence[Tensor],
+        rate: float,
+        terms: Sequence[LossTerm],
+        *,
+        pass_size: int,
+        averaged: bool,
     ) -> None:
         self.model, self.name, self.terms, self.pass_size = model, name, (reconstruction, *terms), pass_size
         self.vectors = tuple(vectors.clone().requires_grad_() for vectors in start)
+        self.learned, self.averaged = tuple(vectors.clone() for vectors in start), averaged
         self.optimiser = torch.optim.Adam(self.vectors, rate)
         self.scaler = torch.amp.GradScaler(model.device.type, enabled=model.unet.dtype == torch.float16)
         self.steps = 0
@@ -38,7 +52,8 @@ class Trainer:
     def step(self, batch: Batch, crew: Crew["Trainer"] | None = None) -> None:
         while True:
             loss = self._accumulate_across(crew, batch) if crew and crew.size > 1 else self.accumulate(batch)
-            if all(own is not None and own.isfinite().all() for own in (loss, *(v.grad for v in self.vectors))):
+            results = torch.cat([loss[None], *(own.grad.flatten() for own in self.vectors if own.grad is not None)])
+            if results.isfinite().all():  # Until here, the host has not waited for the device.
                 break
             if not loss.isfinite() or self.scaler.get_scale() <= 1:
                 raise StratypeError(
@@ -49,6 +64,8 @@ class Trainer:
         self.scaler.step(self.optimiser)
         self.scaler.update()
         self.steps += 1
+        for learned, vectors in zip(self.learned, self.vectors, strict=True):
+            learned.lerp_(vectors.detach(), (_RECENCY + 1) / (_RECENCY + self.steps) if self.averaged else 1)
 
     def accumulate(self, batch: Batch) -> Tensor:
         """Leave the batch's gradient on the vectors, and return its loss.
@@ -97,11 +114,11 @@ class Trainer:
 
     @torch.no_grad()
     def measure(self, batch: Batch) -> float:
-        """The reconstruction loss of a batch."""
+        """The reconstruction loss of a batch, with what has been learned."""
         with self._hooked():
-            encoded = self._encode(batch.captions)
+            encoded = encode(self.model, batch.captions, {self.name: self.learned})
             parts = batch.split(self.pass_size or 1)
-            attempts = (Attempt(self.steps, self.vectors, part, *denoise(self.model, part, encoded)) for part in parts)
+            attempts = (Attempt(self.steps, self.learned, part, *denoise(self.model, part, encoded)) for part in parts)
             return sum(reconstruction(attempt).item() * len(attempt.batch) for attempt in attempts) / len(batch)
 
     def state(self) -> State:
@@ -109,7 +126,7 @@ class Trainer:
         state = {"steps": torch.tensor(self.steps)}
         state |= {f"scaler.{key}": torch.tensor(value) for key, value in self.scaler.state_dict().items()}
         for index, vectors in enumerate(self.vectors):
-            state[f"vectors.{index}"] = vectors.detach().clone()
+            state |= {f"vectors.{index}": vectors.detach().clone(), f"learned.{index}": self.learned[index].clone()}
             state |= {f"adam.{index}.{key}": value.clone() for key, value in self.optimiser.state[vectors].items()}
         return state
 
@@ -122,6 +139,7 @@ class Trainer:
             self.scaler.load_state_dict({key: value.item() for key, value in scaler.items()})
         for index, vectors in enumerate(self.vectors):
             vectors.detach().copy_(state[f"vectors.{index}"])
+            self.learned[index].copy_(state[f"learned.{index}"])
         moments = {index: own for index in range(len(self.vectors)) if (own := section(f"adam.{index}."))}
         self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": moments})
 

@@ -1,6 +1,7 @@
 """Chooses where a model runs, and in what precision."""
 
 import torch
+from torch import Tensor
 
 from stratype.errors import StratypeError
 
@@ -16,6 +17,11 @@ def choose_device(name: str | None) -> torch.device:
             f"PyTorch cannot use the device {name or best!r} here. The best at hand is {best}."
         ) from error
     return device
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """A plain copy to a CUDA device makes the host wait for all of its queued work. Only CUDA's can safely not wait."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
 
 
 def choose_dtype(name: str | None, device: torch.device) -> torch.dtype:

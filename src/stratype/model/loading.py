@@ -68,16 +68,26 @@ def load_pipeline(model: str | Path | Loading = DEFAULT_MODEL, **options: Any) -
 
     precision = str(dtype).removeprefix("torch.")
     logger.info("Loading %s (%s) on %s in %s.", loading.model, origin.family.title, device, precision)
-    pipe = _assemble(origin, loading, dtype).to(device)
+    pipe = _assemble(origin, loading, dtype).to("cpu" if loading.offload else device)
     for lora in loras:
         lora.merge_into(pipe)
     for part in pipe.components.values():
         if isinstance(part, torch.nn.Module):
             part.eval().requires_grad_(False)
+    _accelerate(pipe, loading, device)
     PROFILES[pipe.unet], LOADINGS[pipe.unet] = origin.profile, loading
     if isinstance(origin, Checkpoint) and not loading.prediction:
         check_prediction(Model(pipe), loading.model)
     return pipe
+
+
+def _accelerate(pipe: Pipeline, loading: Loading, device: torch.device) -> None:
+    if device.type == "cuda":  # The layout that tensor cores convolve in.
+        pipe.unet.to(memory_format=torch.channels_last)
+    if loading.compile:
+        pipe.unet.compile_repeated_blocks()
+    if loading.offload:
+        pipe.enable_model_cpu_offload(device=device)
 
 
 def _open(loading: Loading) -> ModelFolder | Checkpoint:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from stratype.errors import StratypeError
+from stratype.model.devices import send
 
 
 def progress_at(scheduler: Any, timestep: float | Tensor) -> float:
@@ -25,7 +26,7 @@ class NoiseLevel:
         """The level of each timestep, shaped to broadcast over latents. Fractional timesteps are interpolated."""
         if (kind := scheduler.config.prediction_type) not in ("epsilon", "v_prediction"):
             raise StratypeError(f"The model predicts {kind!r}. Stratype works with epsilon and v-prediction.")
-        table, t = scheduler.alphas_cumprod.to(timesteps.device, torch.float32), timesteps.float().reshape(-1, 1, 1, 1)
+        table, t = send(scheduler.alphas_cumprod.float(), timesteps.device), timesteps.float().reshape(-1, 1, 1, 1)
         level = torch.lerp(table[t.floor().long()], table[t.ceil().long()], t.frac())
         return cls(level.sqrt(), (1 - level).sqrt(), kind == "v_prediction")
 

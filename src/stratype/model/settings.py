@@ -21,6 +21,8 @@ class Loading(Settings):
     dtype: Literal["float32", "float16", "bfloat16"] | None = setting(
         None, "The precision of the weights. The default is float16 on a GPU and float32 on a CPU."
     )
+    compile: bool = setting(False, "Compile the U-Net's transformer blocks, which costs a minute or two at the start.")
+    offload: bool = setting(False, "Move each part of the model to the GPU only while it draws, to save its memory.")
     loras: tuple[str, ...] = setting((), "A LoRA to apply, as FILE or FILE:WEIGHT. Repeat for several.", flag="--lora")
     vae: str | None = setting(None, "A VAE to use instead of the model's: a Hub name, a folder or a .safetensors file.")
     config: str | None = setting(

@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 Config = dict[str, Any]
 
+MINI_FOLDER = Path(__file__).with_name(MINI)
 PICKLE_SUFFIXES = (".ckpt", ".pt", ".pth", ".bin", ".pkl")
 HUB_TIMEOUT = 10
 """Seconds to wait for the Hub's first answer."""
@@ -103,7 +104,7 @@ def locate_model(name: str) -> Path | Folder:
 def locate(name: str, role: str, advice: str = "") -> Path | Folder:
     """The safetensors file or the folder that `name` stands for. `role` says what it is wanted as, for messages."""
     if name == MINI:
-        return Folder(MINI, Path(__file__).with_name(MINI))
+        return Folder(MINI, MINI_FOLDER)
     path = Path(os.path.expanduser(name))
     if os.path.isdir(path):
         return Folder(name, path)

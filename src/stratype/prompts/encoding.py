@@ -11,6 +11,7 @@ from torch import Tensor
 
 from stratype.concepts.concept import Concept
 from stratype.errors import StratypeError
+from stratype.model.devices import send
 from stratype.model.families import SD1, SDXL
 from stratype.model.layers import POOLED
 from stratype.model.model import Model
@@ -52,7 +53,7 @@ def encode(model: Model, prompts: Sequence[Prompt], vectors: Vectors, clip_skip:
     for which, (tokenizer, encoder) in enumerate(model.encoders):
         tokens = [tokenised[prompt][which] for prompt, _ in inputs]
         own = {name: per_encoder[which] for name, per_encoder in vectors.items()}
-        ids = torch.tensor([[token.id for token in row] for row in tokens], device=model.device)
+        ids = send(torch.tensor([[token.id for token in row] for row in tokens]), model.device)
         with _substituting(encoder, tokens, [layer for _, layer in inputs], own):
             state, pooled = _run(model, encoder, ids.view(-1, tokenizer.model_max_length), clip_skip)
         if any(token.weight != 1 for row in tokens for token in row):
@@ -123,7 +124,7 @@ def _substituting(
     def substitute(_table: Any, _ids: Any, embedded: Tensor) -> Tensor | None:
         if not places or threading.get_ident() != thread:
             return None
-        where = torch.tensor(places, device=embedded.device)
+        where = send(torch.tensor(places), embedded.device)
         return embedded.flatten(0, 1).index_copy(0, where, torch.stack(values).to(embedded)).view_as(embedded)
 
     with encoder.get_input_embeddings().register_forward_hook(substitute):

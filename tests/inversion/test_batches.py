@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from stratype.inversion.batches import Dataset
+from stratype.inversion.lesson import Lesson
+from stratype.inversion.settings import Learning
+from stratype.model.model import Model
+from tests.probes import write_photos
+
+
+@pytest.fixture(scope="module")
+def dataset(sd15, tmp_path_factory):
+    model, photos = Model(sd15), write_photos(tmp_path_factory.mktemp("batches") / "photos")
+    lesson = Lesson([photos], "toy", "cat", Learning(), model.profile, model.size)
+    dataset = Dataset(model, lesson.files, lesson.captions, lesson.size, seed=0)
+    dataset.deviations.zero_()  # So that a latent tells which photo it is.
+    return dataset
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 10_000), st.integers(1, 8))
+def test_photos_take_equal_turns_and_a_batch_shares_its_caption(dataset, round_, size):
+    batches = [dataset.balanced_batch(3 * round_ + step, size) for step in range(3)]
+    _, counts = torch.cat([batch.latents for batch in batches]).unique(dim=0, return_counts=True)
+    assert counts.tolist() == [size] * 3
+    assert all(len(set(batch.captions)) == 1 for batch in batches)
+
+
+def test_the_papers_timesteps_are_uniform_and_each_sample_has_its_own_caption(dataset):
+    batch = dataset.random_batch(0, 1000)
+    assert np.quantile(batch.timesteps, [0.1, 0.5, 0.9]) == pytest.approx([100, 500, 900], abs=50)
+    assert len(set(batch.captions)) > 5
