@@ -1,4 +1,4 @@
-"""Placement and redrawing, on a scene with more in it than the built-in model can draw: signs on a textured wall."""
+"""Placement and redrawing, on a scene of signs on a textured wall."""
 
 import pytest
 import torch
@@ -72,6 +72,15 @@ def test_each_text_goes_on_the_sign_that_attends_to_it():
     for site, sign in zip(sites, (RIGHT, LEFT), strict=True):
         assert boxes.clipped(site.region, sign) == site.region
     assert not editable_cells(sites, (64, 96))[~(inside(LEFT, 64, 96) | inside(RIGHT, 64, 96))].any()
+
+
+@pytest.mark.parametrize("reach", [0, 0.04])
+def test_attention_on_a_whole_sign_does_not_make_the_sign_its_ink(reach):
+    draft = scene(LEFT)
+    wide = Draft(draft.pixels, draft.noise, inside(boxes.padded(LEFT, reach, 2 * reach), 16, 24)[..., None].float())
+    (site,) = find_sites(wide, PAGE, ["OPEN"], [[0]], [], CELL)
+    truth = PAGE.coverage(writing(LEFT)) > 0.5
+    assert (site.ink & truth).sum() / (site.ink | truth).sum() > 0.9
 
 
 def test_texts_that_want_the_same_sign_stand_one_under_the_other():

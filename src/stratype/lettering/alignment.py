@@ -27,7 +27,7 @@ Loss = Literal["attention", "points"]
 
 _SIDES: dict[Loss, int] = {"attention": 16, "points": 64}  # Section 1.4.
 _WEIGHTS: dict[Loss, float] = {"attention": 1.0, "points": 0.3}  # At equal weights, fewer characters read.
-_FEWEST_CELLS = 4  # Maps on which a character spans fewer cannot show its shape, so finer ones are used.
+_FEWEST_CELLS = 8  # Maps on which a character spans fewer cannot show its shape, so finer ones are used.
 _MARGIN = 0.25  # Of a character's size: the ground round it that its loss also sees.
 _UPDATES, _RATE = 2, 0.14  # For each sampling step. More, or larger, spoil the colours.
 _POWER_ITERATIONS = 32

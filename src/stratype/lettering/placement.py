@@ -1,7 +1,7 @@
 """Finds where the model is about to draw each text, from a quick draft of the picture, and sets the text there.
 
-The cross-attention to a text's tokens gives a rough window. The draft's pixels in that window give the exact place,
-size, tilt and weight of what the model would have written.
+The cross-attention to a text's tokens gives a rough window, where the draft is busy. Its pixels there give the exact
+place, size, tilt and weight of what the model would have written.
 """
 
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d
+from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d
 
 from stratype.lettering import boxes
 from stratype.lettering.ink import Hand, dilate, find_ink, label_patches, measure_hand
@@ -22,6 +22,7 @@ from stratype.model.taps import read_attention, up_layers
 _DRAFT_STEPS = 4
 _SEMANTIC_SIDE = 16  # Cross-attention shows where a word is best at this size (Attend-and-Excite).
 _REACH = 2  # Attention cells: how far past the attended place its lettering may run.
+_CALM = 0.005  # Where the draft is blank, attention alone decides.
 _COMFORTABLE_CELLS = 5  # Latent cells to the em. Smaller lettering is enlarged where there is room.
 
 
@@ -85,7 +86,8 @@ def find_sites(
     draft: Draft, page: Page, texts: Sequence[str], tokens: Sequence[Sequence[int]], given: Sequence[Box], cell: int
 ) -> list[Site]:
     """Sets each text in its `given` box, or else over the model's own attempt. Texts that collide share a site."""
-    focuses = [_focus(draft.heat(positions), page.bounds) for positions in tokens]
+    busy = _busyness(draft)
+    focuses = [_focus(draft.heat(positions) * busy, page.bounds) for positions in tokens]
     reach = [_REACH / side for side in draft.attention.shape[1::-1]]
     windows = [boxes.clipped(boxes.padded(focus, *reach), page.bounds) for focus in focuses]
     for i, box in enumerate(given):  # The model's attempt is rubbed out only if it is in the way.
@@ -117,11 +119,21 @@ def find_sites(
     return sites
 
 
+def _busyness(draft: Draft) -> Tensor:
+    """How thickly edges lie round each attention cell. Attention may cover a whole sign, but only its text is busy."""
+    edges = torch.stack(torch.gradient(draft.pixels, dim=(1, 2))).norm(dim=(0, 1))
+    return (_CALM + _smooth(adaptive_avg_pool2d(edges[None], draft.attention.shape[:2])[0])).square()
+
+
+def _smooth(cells: Tensor) -> Tensor:
+    return avg_pool2d(cells[None], 3, stride=1, padding=1, count_include_pad=False)[0]
+
+
 def _focus(heat: Tensor, bounds: Box) -> Box:
     """The box round the hottest patch, with a little ground round it. With nothing to go by, all of the bounds."""
     rows, columns = heat.shape
     crop = boxes.cells(bounds, rows, columns)
-    smooth = avg_pool2d(heat[crop][None], 3, stride=1, padding=1, count_include_pad=False)[0]
+    smooth = _smooth(heat[crop])
     level = smooth.min().lerp(smooth.max(), 0.4)
     warm, hot = torch.zeros(2, rows, columns, dtype=torch.bool)
     warm[crop], hot[crop] = smooth > level, heat[crop] > smooth.min().lerp(smooth.max(), 0.6)
@@ -129,7 +141,7 @@ def _focus(heat: Tensor, bounds: Box) -> Box:
     strongest = labels == labels[crop].flatten().bincount((smooth * warm[crop]).flatten()).argmax()
     if not (hot := hot & warm & strongest).any():
         return bounds
-    return boxes.clipped(boxes.padded(_bounds(hot), 0.75 / columns, 0.75 / rows), bounds)
+    return boxes.clipped(boxes.padded(_bounds(hot), 0.5 / columns, 0.5 / rows), bounds)
 
 
 def _plain_hand(focus: Box, page: Page) -> Hand:
