@@ -29,6 +29,13 @@ def test_photos_take_equal_turns_and_a_batch_shares_its_caption(dataset, round_,
     assert all(len(set(batch.captions)) == 1 for batch in batches)
 
 
+@settings(max_examples=20)
+@given(st.integers(0, 10_000))
+def test_timesteps_cover_the_schedule_more_evenly_than_chance(dataset, step):
+    timesteps = torch.cat([dataset.balanced_batch(step + later, 8).timesteps for later in range(5)])
+    assert np.histogram(timesteps, 5, (0, 1000))[0] == pytest.approx([8] * 5, abs=2)
+
+
 def test_the_papers_timesteps_are_uniform_and_each_sample_has_its_own_caption(dataset):
     batch = dataset.random_batch(0, 1000)
     assert np.quantile(batch.timesteps, [0.1, 0.5, 0.9]) == pytest.approx([100, 500, 900], abs=50)

@@ -58,13 +58,13 @@ class Dataset:
         return self._gather(random, photos.tolist(), timesteps.tolist(), random.random(size).tolist())
 
     def balanced_batch(self, step: int, size: int) -> Batch:
-        """Ours: photos take turns, and timesteps are spread evenly over the noise at which the model reads its prompt.
+        """Ours: photos take turns, and timesteps are spread evenly. The expected loss is the paper's.
 
         One template serves the whole batch, which saves most text encoding.
         """
         random, samples = np.random.default_rng([self.seed, 1, step]), range(step * size, (step + 1) * size)
         evenly = (np.random.default_rng([self.seed, 2]).random() + _GOLDEN * np.array(samples)) % 1
-        timesteps = (_noisier(evenly) * self.train_timesteps).astype(int)
+        timesteps = (evenly * self.train_timesteps).astype(int)
         return self._gather(random, list(map(self._turn, samples)), timesteps.tolist(), [random.random()] * size)
 
     def probe(self, size: int) -> Batch:
@@ -90,10 +90,6 @@ class Dataset:
             weights=self.weights[photos],
             geometry=self.geometry[photos],
         )
-
-
-def _noisier(evenly: np.ndarray) -> np.ndarray:
-    return 0.5 + evenly / 2
 
 
 def _encode(model: Model, file: PhotoFile, size: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:

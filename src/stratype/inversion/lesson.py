@@ -29,7 +29,7 @@ class Lesson:
         self.captions = captions_for(self.files, name, settings.kind, profile)
 
         self.as_in_paper = settings.preset == "paper"
-        self.batch_size = settings.batch_size or (8 if self.as_in_paper else 2)
+        self.batch_size = settings.batch_size
         own = Profile() if self.as_in_paper else profile
         self.steps = settings.steps or (own.learning_steps or 500) * (10 if settings.method == "ti" else 1)
         self.rate = settings.learning_rate or own.learning_rate or (0.001 if len(self.files) == 1 else 0.005)
@@ -43,7 +43,7 @@ class Lesson:
         record = asdict(self.settings)
         for key in ("steps", "pass_size", "checkpoint_every"):
             del record[key]
-        made = {"learning_rate": self.rate, "batch_size": self.batch_size, "density_weight": self.density_weight}
+        made = {"learning_rate": self.rate, "density_weight": self.density_weight}
         return record | made | {"size": self.size, "like": self.like, "photos": len(self.files)}
 
     def checkpoint(self, path: Path, model: str) -> Checkpoint:

@@ -12,7 +12,7 @@ PAPER_DENSITY_WEIGHT = 0.002
 class Learning(Settings):
     method: Literal["xti", "ti"] = setting("xti", "xti learns vectors for each layer; ti learns the same for all.")
     kind: Literal["subject", "style"] = setting("subject", "What the photos share, which chooses the captions.")
-    preset: Literal["paper"] | None = setting(None, "paper trains exactly as the P+ paper does, which is slower.")
+    preset: Literal["paper"] | None = setting(None, "paper trains exactly as P+ does, whatever the model brings.")
     vectors: int = setting(1, "Vectors a layer. More hold more detail, and yield less to a prompt.", low=1, high=75)
     for_mixing: bool = setting(False, "Keep the vectors near real words, which the paper advises for style mixing.")
     density_weight: float | None = setting(
@@ -21,7 +21,7 @@ class Learning(Settings):
     steps: int | None = setting(
         None, "The default is the model's own, else 500; ten times that for ti.", low=1, high=1_000_000
     )
-    batch_size: int | None = setting(None, "Noised photos a step: by default 2, and the paper's 8.", low=1, high=1024)
+    batch_size: int = setting(8, "Noised photos a step.", low=1, high=1024)
     learning_rate: float | None = setting(
         None, "The default is the model's own, else 0.005, or 0.001 for one photo.", low=1e-8, high=10
     )
