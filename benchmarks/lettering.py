@@ -1,14 +1,13 @@
-"""Scores the lettering methods on the built-in model: spelling, colours, the rest of the scene, and variety.
+"""Scores the lettering methods on a small model: spelling, colours, the rest of the scene, and variety.
 
-    python benchmarks/lettering.py [--methods prior textit] [--scheduler ddim] [--sheets FOLDER]
+    python -m benchmarks.lettering [--pilot FOLDER] [--methods prior textit] [--scheduler ddim] [--sheets FOLDER]
 
 Every picture is one try. Settings were tuned with `--tuning`, whose strings and seeds are not those reported.
 """
 
 import argparse
-import itertools
 import random
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,24 +15,12 @@ import torch
 from PIL import Image
 
 import stratype
+from benchmarks.signs import Case, Mini, Pilot, bounds
 from stratype.generation.pipelines import make_scheduler
-from stratype.lettering.glyphs import shape_text
-from stratype.lettering.reading import read_line
 from stratype.lettering.settings import Lettering
 from stratype.model.model import Model
 
 METHODS = ["prior", "prior+attention", "textit", "attention", "points"]
-COLOURS = {
-    "red": (220, 40, 40),
-    "green": (40, 170, 60),
-    "blue": (40, 80, 220),
-    "yellow": (245, 220, 50),
-    "orange": (245, 140, 30),
-    "purple": (140, 60, 190),
-    "pink": (250, 150, 200),
-    "white": (245, 245, 245),
-    "black": (20, 20, 20),
-}
 _TUNING_WORDS = """HI OK GO UP WE AN BE DO EX IF MY NO OX PA TV US AT CAT SUN BOX RED MAP ART BUS DOG EGG FLY FOX GYM
     HAT INK JAM KEY LOW MUD NEW OWL PEN RUG SKY TEA VAN WEB YES ZIP JOY"""
 _HELD_OUT_WORDS = """AM AS BY HE IN IS IT ME OF ON OR SO AIR BED BIG COW CUP DAY EAR END FAN GAS HOT ICE JET KID LAB
@@ -42,62 +29,11 @@ TUNING = {"unseen": list("247#?@$") * 6, "words": _TUNING_WORDS.split() * 2}
 HELD_OUT = {"unseen": list("0135689&%") * 8, "words": _HELD_OUT_WORDS.split() * 2}
 
 
-@dataclass(frozen=True)
-class Case:
-    text: str
-    ink: str
-    ground: str
-    seed: int
-
-    @property
-    def prompt(self):
-        return f"the {self.ink} {'letter' if len(self.text) == 1 else 'word'} {self.text} on {self.ground}"
-
-
-@dataclass(frozen=True)
-class Figure:
-    """A two-colour picture, taken apart without the help of the code that lettered it."""
-
-    mask: np.ndarray
-    ink: np.ndarray
-    ground: np.ndarray
-
-    @classmethod
-    def of(cls, picture):
-        pixels = np.asarray(picture, float)
-        ground = np.median(np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]]), axis=0)
-        distance = np.linalg.norm(pixels - ground, axis=2)
-        mask = distance >= np.quantile(distance, 0.97) / 2
-        return cls(mask, np.median(pixels[mask], axis=0), ground)
-
-    @property
-    def colours(self):
-        return [min(COLOURS, key=lambda name: np.linalg.norm(rgb - COLOURS[name])) for rgb in (self.ink, self.ground)]
-
-    @property
-    def box(self):
-        """`[[top, left], [bottom, right]]`, with stray pixels left out."""
-        return np.quantile(np.argwhere(self.mask), [0.005, 0.995], axis=0) + np.array([[0], [1]])
-
-    @property
-    def manner(self):
-        """The middle of its box, down and across, the side of a square of the same area, and its strokes' width."""
-        perimeter = np.hypot(*np.gradient(np.pad(self.mask, 2).astype(float))).sum()
-        return [*self.box.mean(0), np.diff(self.box, axis=0).prod() ** 0.5, 2 * self.mask.sum() / perimeter]
-
-
-def make_cases(texts, first_seed):
-    """Each text in two colours that differ in brightness enough to be read."""
-    luma = {name: np.dot(rgb, (0.299, 0.587, 0.114)) for name, rgb in COLOURS.items()}
-    pairs = [(ink, ground) for ink, ground in itertools.permutations(COLOURS, 2) if abs(luma[ink] - luma[ground]) > 50]
-    return [Case(text, *random.Random(seed).choice(pairs), seed) for seed, text in enumerate(texts, first_seed)]
-
-
-def sample(pipe, cases, method, batch=16):
-    model, pictures = Model(pipe), []
+def sample(world, cases, method, batch=8):
+    pipe, model, pictures = world.pipe, Model(world.pipe), []
     for group in (cases[first : first + batch] for first in range(0, len(cases), batch)):
         asked = {"text": "auto", "lettering": Lettering(method=method)} if method != "base" else {}
-        with stratype.steer(pipe, [case.prompt for case in group], **asked) as inputs:
+        with stratype.steer(pipe, [world.prompt(case) for case in group], **asked) as inputs:
             seeds = [torch.Generator().manual_seed(case.seed) for case in group]
             pictures += pipe(
                 **inputs, num_inference_steps=model.steps, guidance_scale=model.guidance, generator=seeds
@@ -105,22 +41,14 @@ def sample(pipe, cases, method, batch=16):
     return pictures
 
 
-def clean_glyphs(case, side):
-    coverage = shape_text(case.text).placed((0.08, 0.18, 0.92, 0.82)).outline.coverage(side, side)[..., None]
-    return Image.fromarray((coverage * COLOURS[case.ink] + (1 - coverage) * COLOURS[case.ground]).astype(np.uint8))
+def read_right(world, cases, pictures):
+    readings = map(world.read, cases, pictures)
+    return sum(read.replace(" ", "").upper() == case.text for case, read in zip(cases, readings, strict=True))
 
 
-def read_right(cases, pictures):
-    return sum(read_line(p).replace(" ", "").upper() == case.text for case, p in zip(cases, pictures, strict=True))
-
-
-def colours_right(cases, pictures):
-    return np.mean([Figure.of(p).colours == [case.ink, case.ground] for case, p in zip(cases, pictures, strict=True)])
-
-
-def change_outside(picture, base):
-    """The mean difference outside the box that holds the lettering of both pictures, and the share that lies there."""
-    corners = np.concatenate([Figure.of(picture).box, Figure.of(base).box])
+def change_outside(world, case, picture, base):
+    """The summed difference outside the box that holds the lettering of both pictures, that area, and the whole's."""
+    corners = np.concatenate([bounds(world.ink(case, own)) for own in (picture, base)])
     (top, left), (bottom, right) = np.floor(corners.min(0)).astype(int), np.ceil(corners.max(0)).astype(int)
     outside = np.ones(picture.size[::-1], bool)
     outside[top:bottom, left:right] = False
@@ -128,20 +56,27 @@ def change_outside(picture, base):
     return change[outside].sum(), outside.sum(), outside.size
 
 
-def spread(cases, pictures):
+def manner(ink):
+    """The middle of its box, down and across, the side of a square of the same area, and its strokes' width."""
+    perimeter, box = np.hypot(*np.gradient(np.pad(ink, 2).astype(float))).sum(), bounds(ink)
+    return [*box.mean(0), np.diff(box, axis=0).prod() ** 0.5, 2 * ink.sum() / perimeter]
+
+
+def spread(world, cases, pictures):
     """The standard deviation of position, size and weight among the seeds of one text, pooled over the texts."""
     manners = {}
     for case, picture in zip(cases, pictures, strict=True):
-        manners.setdefault(case.text, []).append(Figure.of(picture).manner)
+        manners.setdefault(case.text, []).append(manner(world.ink(case, picture)))
     down, across, size, weight = np.mean([np.var(group, axis=0, ddof=1) for group in manners.values()], axis=0)
     return np.sqrt([down + across, size, weight])
 
 
-def scores(cases, pictures, base):
-    change, outside, area = np.sum([change_outside(*pair) for pair in zip(pictures, base, strict=True)], axis=0)
-    variety = " / ".join(f"{ratio:.2f}" for ratio in spread(cases, pictures) / spread(cases, base))
+def scores(world, cases, pictures, base):
+    change, outside, area = np.sum(list(map(partial(change_outside, world), cases, pictures, base)), axis=0)
+    variety = " / ".join(f"{ratio:.2f}" for ratio in spread(world, cases, pictures) / spread(world, cases, base))
+    kept = [world.setting(own) == (case.colour, case.ground) for case, own in zip(cases, pictures, strict=True)]
     return (
-        f"read {read_right(cases, pictures):2} of {len(cases)}   colours {colours_right(cases, pictures):4.0%}   "
+        f"read {read_right(world, cases, pictures):2} of {len(cases)}   colour and ground {np.mean(kept):4.0%}   "
         f"outside {change / outside:4.1f} over {outside / area:.0%}   position / size / weight {variety}"
     )
 
@@ -157,23 +92,29 @@ def save_sheet(pictures, path, columns=18):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--pilot", type=Path, help="the second small model, to score in place of mini")
+    parser.add_argument("--only", choices=list(HELD_OUT), help="one of the two sets of strings")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     parser.add_argument("--scheduler", help="such as ddim or euler-a; the default is the model's own")
     parser.add_argument("--tuning", action="store_true", help="use the strings and seeds that settings were tuned on")
     parser.add_argument("--sheets", type=Path, help="a folder for the pictures")
     options = parser.parse_args()
 
-    pipe = stratype.load_pipeline("mini", device="cpu")
+    world = Pilot(options.pilot) if options.pilot else Mini()
+    pipe = world.pipe
     pipe.scheduler = make_scheduler(Model(pipe), options.scheduler)
     pipe.set_progress_bar_config(disable=True)
     for index, (name, texts) in enumerate((TUNING if options.tuning else HELD_OUT).items()):
-        cases = make_cases(texts, first_seed=(0 if options.tuning else 40_000) + 1000 * index)
-        own = read_right(cases, [clean_glyphs(case, Model(pipe).size) for case in cases])
+        if options.only not in (None, name):
+            continue
+        seeded = enumerate(texts, (0 if options.tuning else 40_000) + 1000 * index)
+        cases = [Case(text, *random.Random(seed).choice(world.settings), seed) for seed, text in seeded]
+        own = read_right(world, cases, map(world.clean, cases))
         print(f"{name}: the reader's own score is {own} of {len(cases)}")
-        base = sample(pipe, cases, "base")
+        base = sample(world, cases, "base")
         for method in ["base", *options.methods]:
-            pictures = base if method == "base" else sample(pipe, cases, method)
-            print(f"  {method:16}{scores(cases, pictures, base)}", flush=True)
+            pictures = base if method == "base" else sample(world, cases, method)
+            print(f"  {method:16}{scores(world, cases, pictures, base)}", flush=True)
             if options.sheets:
                 save_sheet(pictures, options.sheets / f"{name}-{method}.png")
 

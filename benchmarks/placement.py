@@ -1,7 +1,7 @@
 """Tries placement among real scenery, which the built-in model cannot draw: python benchmarks/placement.py PHOTOS
 
 Each photo gets a sign with a garbled word, and stands in for a draft. The attention is made up: a blurred, noisy patch
-on the word, on the whole sign, or on half of the word. Placement was tuned on other signs.
+on the word, on the whole sign, or on half of the word. Placement was tuned on other signs, and on mini.
 """
 
 import argparse

@@ -21,18 +21,9 @@ from stratype.studies.protocol import PROTOCOL_FILE
 
 log = logging.getLogger(__name__)
 
-STEPS, GUIDANCE = 20, 3.0
+STEPS, GUIDANCE = 20, 4.0
 
-SPLITS = (
-    "IN08-OUT03",
-    "IN07-OUT05",
-    "IN07-OUT06",
-    "IN07-OUT07",
-    "IN07-OUT08",
-    "IN04-OUT06",
-    "IN04-OUT08",
-    "IN04-OUT09",
-)
+SPLITS = "IN08-OUT03", "IN07-OUT06", "IN07-OUT07", "IN07-OUT08", "IN07-OUT09"
 """Candidates for the `shape` group, growing outwards from the P+ paper's own."""
 
 SHOWCASE = (
@@ -58,18 +49,18 @@ def export(pipe: Any, folder: Path) -> None:
 
 def write_profile(folder: Path, groups: Mapping[str, str]) -> None:
     captions = {"subject": ["a {}", "a photo of a {}", "{}"], "style": ["a {} thing", "a photo of a {} thing"]}
-    profile = Profile(STEPS, GUIDANCE, groups=groups, learning_rate=0.02, learning_steps=150, captions=captions)
+    profile = Profile(STEPS, GUIDANCE, groups, learning_rate=0.02, learning_steps=60, captions=captions, words=WORDS)
     (folder / PROFILE_FILE).write_text(json.dumps(asdict(profile), indent=2) + "\n", encoding="utf-8")
 
 
 def find_shape_layers(pipe: Any, judge: Tagger, pairs: int) -> str:
-    """The split that most often takes the object from one prompt, and the colour and texture from the other."""
+    """The split that most often takes the object from one prompt and the colour from the other, as in P+ figure 3."""
     trials = list(mixed_trials(Random("split"), pairs))
     expected, scores = [trial.expected for trial in trials], {}
     for split in SPLITS:
-        seen = verdicts(judge, draw(pipe, trials, seed=10_000, shape=split))
+        seen = verdicts(judge, draw(pipe, trials, seed=10_000, shape=[split]))
         parts = {key: share_right(expected, seen, key) for key in ("object", "colour", "texture")}
-        scores[split] = share_right(expected, seen, *parts), sum(parts.values())
+        scores[split] = share_right(expected, seen, "object", "colour"), sum(parts.values())
         log.info("shape = %s: %s", split, ", ".join(f"{key} {share:.0%}" for key, share in parts.items()))
     return max(scores, key=scores.__getitem__)
 

@@ -18,8 +18,9 @@ from mini.world.scenes import SIGN, THING, Subject, compose, draw_sign, draw_thi
 from mini.world.subjects import HELD_OUT_OBJECTS, OBJECTS, named, nameless
 
 OTHER = "other"
+_NAMED = (*OBJECTS, *HELD_OUT_OBJECTS)
 ANSWERS = {
-    "object": (*OBJECTS, *HELD_OUT_OBJECTS, SIGN, OTHER),
+    "object": (*_NAMED, SIGN, OTHER),
     "colour": tuple(COLOURS),
     "texture": tuple(TEXTURES),
     "place": tuple(PLACES),
@@ -65,12 +66,13 @@ class Tagger(nn.Module):
 class Matcher(nn.Module):
     """The subject judge. It brings pictures of one subject together, wherever it stands. In grey, it sees shape alone.
 
-    It never sees the held-out subjects.
+    It starts from the text judge's features. Like that judge, it knows the held-out objects, as DINO knows teapots.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, start: Tagger) -> None:
         super().__init__()
         self.net = ResNetModel(_config())
+        self.net.load_state_dict(start.net.resnet.state_dict())
 
     def forward(self, pictures: Tensor, subjects: Tensor) -> Tensor:
         """The supervised contrastive loss (Khosla et al. 2020)."""
@@ -84,7 +86,7 @@ class Matcher(nn.Module):
         """Each shape four times: in colour, two looks twice each, and in grey, four looks that count as one subject."""
         pictures, subjects = [], []
         for index in range(0, size, 4):
-            first = draw_thing(rng) if rng.random() < 0.7 else Subject(named(rng.choice(list(OBJECTS))), THING)
+            first = draw_thing(rng) if rng.random() < 0.4 else Subject(named(rng.choice(_NAMED)), THING)
             grey = index >= size // 2
             looks = [first, *(dress(rng, first) for _ in range(3))] if grey else [first, dress(rng, first)] * 2
             scenes = [compose(rng, look, rng.choice(list(PLACES))) for look in looks]

@@ -23,7 +23,7 @@ PROTOCOL = {
     "attributes_pairs": 24,
     "attributes_count": 1,
     "learning_steps": 50,
-    "learning_batch_size": 4,
+    "learning_batch_size": 2,
     "starts": {"*": THING},
     "descriptions": {"*": THING},
     "subjects_prompts": [
@@ -40,5 +40,5 @@ PROTOCOL = {
         f'a {colour} sign that says "{text}" {_PHRASES[at % len(_PHRASES)]}'
         for at, (text, colour) in enumerate(_SIGNS.items())
     ],
-    "text_count": 3,
+    "text_count": 2,
 }

@@ -36,8 +36,8 @@ class Plan:
 _CPU = Plan(
     autoencoder=Schedule(5000, 6, 4e-3),
     tagger=Schedule(1800, 32, 4e-3),
-    matcher=Schedule(600, 48, 4e-3),
-    denoiser=Schedule(7000, 32, 3e-3, shares=2),
+    matcher=Schedule(300, 48, 2e-3),
+    denoiser=Schedule(4400, 32, 3e-3, shares=2),
 )
 PLANS = {"cpu": _CPU, "gpu": replace(_CPU, denoiser=Schedule(6000, 192, 3e-3))}
 
@@ -57,10 +57,11 @@ def make(plan: Plan, run: Path, machine: Machine, until: int | None = None) -> P
 
 
 def make_judges(plan: Plan, run: Path, machine: Machine) -> None:
-    for name, kind, schedule in [("text_judge", Tagger, plan.tagger), ("subject_judge", Matcher, plan.matcher)]:
-        torch.manual_seed(schedule.seed)
-        train(judge := kind(), kind.lesson, schedule, run / f"{name}.pt", machine)
-        save_judge(judge, run / "model" / name)
+    torch.manual_seed(plan.tagger.seed)
+    train(tagger := Tagger(), Tagger.lesson, plan.tagger, run / "text_judge.pt", machine)
+    train(matcher := Matcher(tagger), Matcher.lesson, plan.matcher, run / "subject_judge.pt", machine)
+    save_judge(tagger, run / "model/text_judge")
+    save_judge(matcher, run / "model/subject_judge")
 
 
 def measure(model: Path, device: str, count: int, sheet: Path | None = None) -> Iterator[Figure]:

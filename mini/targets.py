@@ -14,7 +14,7 @@ from PIL import Image
 import stratype
 from mini.held_out import NEW_PLACES, SUBJECTS
 from mini.judges import ANSWERS, Labels, Tagger, draw_examples
-from mini.trials import Trial, draw, mixed_trials, plain_trials, share_right, verdicts
+from mini.trials import SHAPE, SHAPE_WITHOUT_TEXTURE, Trial, draw, mixed_trials, plain_trials, share_right, verdicts
 from mini.world.places import PLACES
 from mini.world.scenes import THING
 from stratype.generation.sheets import Cell, Row
@@ -58,10 +58,12 @@ def measure_prompts(pipe: Any, judge: Tagger, count: int) -> Iterator[Figure | R
 
 def measure_mixing(pipe: Any, judge: Tagger, count: int) -> Iterator[Figure | Row]:
     trials = list(mixed_trials(Random("measure mixing"), count))
-    images = draw(pipe, trials, seed=30_000)
-    share = share_right([trial.expected for trial in trials], verdicts(judge, images), "object", "colour", "texture")
-    yield Figure("Mixing: object, colour and texture at once", share, 0.7)
-    yield _row("Mixing", trials, images)
+    for name, shape in (("Mixing", SHAPE), ("Mixing, with a window", SHAPE_WITHOUT_TEXTURE)):
+        images = draw(pipe, trials, seed=30_000, shape=shape)
+        expected, seen = [trial.expected for trial in trials], verdicts(judge, images)
+        for keys in (("object", "colour"), ("object", "colour", "texture")):
+            yield Figure(f"{name}: {', '.join(keys)}", share_right(expected, seen, *keys), 0.7)
+        yield _row(name, trials, images)
 
 
 def measure_subjects(pipe: Any, judge: Tagger, count: int, photos: Path, **learning: Any) -> Iterator[Figure | Row]:

@@ -17,6 +17,9 @@ from mini.world.subjects import OBJECTS
 from stratype.model.model import Model
 
 BATCH = 8
+SHAPE = ("shape",)
+SHAPE_WITHOUT_TEXTURE = ("IN07-OUT07", "OUT08@0-0.45")
+"""OUT08 carries both the outline and the texture. It settles the outline first, so a window parts the two."""
 
 
 @dataclass(frozen=True)
@@ -46,17 +49,21 @@ def mixed_trials(rng: Random, count: int) -> Iterator[Trial]:
 
 
 def draw(
-    pipe: Any, trials: Sequence[Trial], seed: int, shape: str = "shape", concepts: Sequence[stratype.Concept] = ()
+    pipe: Any,
+    trials: Sequence[Trial],
+    seed: int,
+    shape: Sequence[str] = SHAPE,
+    concepts: Sequence[stratype.Concept] = (),
 ) -> list[Image.Image]:
     """Picture i has the seed `seed + i`. Where a trial has two prompts, `shape` selects the layers of its first."""
     model, images = Model(pipe), []
-    look = ",".join(name for name in model.layers.names if name not in model.layers.select(shape))
     for start in range(0, len(trials), BATCH):
         batch = trials[start : start + BATCH]
         prompts, looks = [trial.prompt for trial in batch], [trial.look or trial.prompt for trial in batch]
         used = [concept for concept in concepts if f"<{concept.name}>" in " ".join(prompts + looks)]
         generators = [torch.Generator().manual_seed(seed + start + i) for i in range(len(batch))]
-        with stratype.steer(pipe, prompts, layers={look: looks} if looks != prompts else {}, concepts=used) as inputs:
+        layers = dict.fromkeys(shape if looks != prompts else (), prompts)
+        with stratype.steer(pipe, looks, layers=layers, concepts=used) as inputs:
             options = {"num_inference_steps": model.steps, "guidance_scale": model.guidance}
             images += pipe(**inputs, **options, generator=generators).images
     return images

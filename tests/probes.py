@@ -1,13 +1,17 @@
 """Ways to watch a pipeline from outside, for tests that compare us with stock diffusers."""
 
 from contextlib import ExitStack, contextmanager
+from functools import cache
 
 import numpy as np
 import torch
 from PIL import Image, ImageDraw
 
+from mini.judges import Tagger
+from mini.trials import verdicts
 from stratype import Concept
 from stratype.model.model import Model
+from stratype.model.sources import MINI_FOLDER
 
 # Written out, so that the layer map is checked against something other than itself.
 SD_PATHS = [
@@ -24,6 +28,17 @@ def seeded(seed):
 
 def pixels(image):
     return np.asarray(image).astype(int)
+
+
+def judged(image, *keys, **among):
+    """The object, colour, texture or place that `mini`'s judge sees."""
+    [seen] = verdicts(_judge(), [image], **among)
+    return tuple(seen[key] for key in keys)
+
+
+@cache
+def _judge():
+    return Tagger(MINI_FOLDER / "text_judge")
 
 
 def stock_context(pipe, prompts, **options):

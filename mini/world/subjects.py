@@ -60,12 +60,15 @@ def sign(text: str, colour: Array, face: str) -> Array:
     """A framed board on a post. The board is in the middle of the sprite."""
     height = 0.66 if len(text) == 1 else 0.54
     width = 0.7 if len(text) == 1 else 1.0
-    ink = rgb("20222c") if colour @ LUMA > 0.6 else rgb("fffdf5")
     board = box(0.5, 0.5, width, height, 0.07)
     paint = blend(rgb("8a5a34"), colour * 0.62, board)
     paint = blend(paint, colour * (1.2 - 0.4 * Y[..., None]), box(0.5, 0.5, width - 0.07, height - 0.07, 0.04))
-    paint = blend(paint, ink, fonts.lettering(text, face, width - 0.15, height - 0.18))
+    paint = blend(paint, ink_on(colour), fonts.lettering(text, face, width - 0.15, height - 0.18))
     return np.dstack([paint, np.maximum(board, box(0.5, 0.75, 0.1, 0.5))])
+
+
+def ink_on(board: Array) -> Array:
+    return rgb("20222c") if board @ LUMA > 0.6 else rgb("fffdf5")
 
 
 def _toy(rng: Random) -> Array:

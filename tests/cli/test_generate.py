@@ -106,7 +106,7 @@ def test_a_picture_without_a_sound_recipe_is_named(stratype, recipe, cause):
 
 
 def test_a_trace_is_saved_beside_the_picture(stratype):
-    run = stratype('generate "the red letter 7 on white" --text-method textit --text-trace --steps 6')
+    run = stratype('generate "a sign that says 7" --text-method textit --text-trace --steps 6')
     assert [path.parent.name for path in run.files] == ["outputs", "traces"]
     assert "Lettering '7'" in run.err
 
@@ -119,7 +119,7 @@ def test_a_sweep_writes_its_pictures_and_one_sheet(stratype, toy):
 def test_layers_lists_every_name_of_every_layer(stratype):
     lines = stratype("layers").out.splitlines()
     assert len(lines) == 17
-    assert lines[6].split() == ["IN08", "16.down.1", "down_blocks.2.attentions.1", "4x4", "shape,", "coarse"]
+    assert lines[6].split() == ["IN08", "16.down.1", "down_blocks.2.attentions.1", "6x6", "shape,", "coarse"]
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,7 @@ def assert_same_pictures(first, second):
 
 
 def test_generate_prints_the_files_of_one_process_once(stratype):
-    command = "generate 'the red letter 7 on white' --count 3 --seed 5 --steps 6 --device cpu --out"
+    command = "generate 'a sign that says 7' --count 3 --seed 5 --steps 6 --device cpu --out"
     shared = [Path(line) for line in launch("-m", "stratype", *shlex.split(command), "two").splitlines()]
     assert len(shared) == 4  # With the contact sheet.
     assert_same_pictures(shared[:3], stratype(f"{command} one").files[:3])
@@ -78,7 +78,7 @@ def test_generate_prints_the_files_of_one_process_once(stratype):
 def test_each_process_takes_its_share_and_an_error_comes_back_to_the_first(stratype):
     write_photos(Path("photos"))
     Path("script.py").write_text(SCRIPT)
-    learn = "learn photos --name toy --like * --steps 3 --batch-size 3 --for-mixing --no-previews --device cpu --out"
+    learn = "learn photos --name toy --like cat --steps 3 --batch-size 3 --for-mixing --no-previews --device cpu --out"
     draw = "generate 'a red star on white' --count 3 --seed 0 --steps 1 --scheduler ddim --device cpu"
     printed = launch("script.py", json.dumps([shlex.split(f"{learn} two.safetensors"), shlex.split(draw)]))
 

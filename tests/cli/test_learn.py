@@ -11,7 +11,7 @@ from stratype import load_concept
 from stratype.storage import claimed
 from tests.probes import write_photos
 
-LEARN = "learn photos --name toy --like '*' --batch-size 1"
+LEARN = "learn photos --name toy --like thing --batch-size 1"
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and resource limits")
 
 
@@ -84,7 +84,7 @@ def test_a_full_disk_damages_neither_the_old_concept_nor_the_checkpoint(stratype
     before = Path("toy.safetensors").read_bytes()
 
     def fill():  # Room for the first checkpoint, but not for one with the optimiser's moments.
-        resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (24_000, 24_000))
 
     process = start("--steps 3 --no-previews --overwrite --checkpoint-every 2", preexec_fn=fill)
     assert process.communicate()[1].endswith("Error: File too large: toy.checkpoint.\n")

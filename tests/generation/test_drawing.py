@@ -16,9 +16,9 @@ from stratype.generation.settings import Sampling, SchedulerName
 from stratype.lettering.edges import edge_map
 from stratype.model.model import Model
 from stratype.model.prediction import with_zero_terminal_snr
-from tests.probes import condition, pixels, random_concept, seeded
+from tests.probes import condition, judged, pixels, random_concept, seeded
 
-STAR = "a red star on white"
+STAR, SEVEN = "a red star in the snow", 'a red sign that says "7" in the snow'
 
 
 def same(first, second, within=0):
@@ -27,7 +27,7 @@ def same(first, second, within=0):
 
 def test_the_defaults_are_the_models_own_and_the_picture_is_stock(mini):
     [picture] = generate(mini, STAR, seed=3)
-    assert same(picture.image, mini(STAR, num_inference_steps=20, guidance_scale=3, generator=seeded(3)).images[0])
+    assert same(picture.image, mini(STAR, num_inference_steps=20, guidance_scale=4, generator=seeded(3)).images[0])
 
 
 def test_each_family_draws_as_stock_diffusers_does_with_its_defaults(any_pipe):
@@ -45,9 +45,8 @@ def test_sd1_defaults_are_the_papers(sd15):
 @pytest.mark.parametrize("scheduler", get_args(SchedulerName))
 def test_every_scheduler_draws_the_prompt_and_leaves_the_pipelines_own(mini, scheduler):
     own = mini.scheduler
-    drawn = pixels(generate(mini, STAR, seed=0, steps=8, scheduler=scheduler)[0].image)
-    assert drawn[32, 32, 0] - drawn[32, 32, 2] > 100
-    assert drawn[2, 2].min() > 190
+    [picture] = generate(mini, STAR, seed=0, scheduler=scheduler)
+    assert judged(picture.image, "object", "colour", "place") == ("star", "red", "snow")
     assert mini.scheduler is own
 
 
@@ -59,7 +58,7 @@ def test_a_scheduler_that_would_drop_zero_terminal_snr_is_refused(sd21):
 
 
 def test_picture_i_uses_seed_plus_i_whatever_the_batch(mini):
-    prompts, options = [STAR, "a blue car on pink", "a green tree BREAK on white"], {"steps": 3, "scheduler": "euler-a"}
+    prompts, options = [STAR, "a blue car", "a green tree BREAK in space"], {"steps": 3, "scheduler": "euler-a"}
     batched = generate(mini, prompts, seed=5, count=2, batch_size=3, **options)
     assert [(picture.prompt, picture.seed) for picture in batched] == [(prompts[i // 2], 5 + i) for i in range(6)]
     for picture in batched:
@@ -107,9 +106,10 @@ def test_inpainting_is_the_stock_pipelines_within_the_mask_and_changes_nothing_o
     assert same(picture.image, Image.composite(expected, photo, mask))
 
 
-def test_inpainting_mends_text(mini, mask):
-    [wrong] = generate(mini, "the red letter K on white", text=None, seed=0)
-    [mended] = generate(mini, "the red letter 7 on white", image=wrong.image, mask=mask, seed=0, verify=True)
+def test_inpainting_mends_text(mini):
+    (mask := Image.new("L", (96, 96))).paste(255, (24, 20, 72, 72))
+    [wrong] = generate(mini, SEVEN.replace("7", "K"), text=None, seed=0)
+    [mended] = generate(mini, SEVEN, image=wrong.image, mask=mask, seed=0, verify=True)
     assert (mended.texts, mended.misread, mended.seed) == (("7",), (), 0)
 
 
@@ -121,9 +121,9 @@ def test_the_edges_method_is_the_stock_controlnet_pipeline(mini, tmp_path):
             torch.nn.init.normal_(parameter, std=0.1)
     controlnet.save_pretrained(tmp_path)
     stock = diffusers.StableDiffusionControlNetPipeline(**mini.components, controlnet=controlnet)
-    lettering, prompt = Lettering(method="edges"), "the red letter A on white"
-    options = {"num_inference_steps": 2, "guidance_scale": 3, "generator": seeded(0)}
-    expected = stock(prompt, image=edge_map(["A"], lettering, 64, 64), **options).images[0]
+    lettering, prompt = Lettering(method="edges"), SEVEN
+    options = {"num_inference_steps": 2, "guidance_scale": 4, "generator": seeded(0)}
+    expected = stock(prompt, image=edge_map(["7"], lettering, 96, 96), **options).images[0]
     ours, plain = generate(mini, [prompt, STAR], lettering=lettering, controlnet=str(tmp_path), steps=2, seed=0)
     assert same(ours.image, expected)
     assert not same(ours.image, generate(mini, prompt, text=None, steps=2, seed=0)[0].image, within=5)
@@ -131,7 +131,7 @@ def test_the_edges_method_is_the_stock_controlnet_pipeline(mini, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [("漢", "漢"), ("FAR TOO MANY LETTERS FOR SO SMALL A PICTURE", "too small")]
+    ("text", "cause"), [("漢", "漢"), ("FAR TOO MANY LETTERS FOR SO SMALL A PICTURE " * 3 + "AS THIS", "too small")]
 )
 def test_text_that_cannot_be_drawn_is_an_error_if_asked_for_and_a_message_if_inferred(mini, caplog, text, cause):
     prompt, options = f'a sign that says "{text}"', {"steps": 6, "seed": 0}
@@ -184,7 +184,7 @@ def test_a_drawing_reports_its_steps_and_can_be_abandoned(mini):
         if share > 0.5:
             raise KeyboardInterrupt
 
-    request = Request(prompts=["the red letter 7 on white"], sampling=Sampling(seed=0, steps=4, scheduler="ddim"))
+    request = Request(prompts=[SEVEN], sampling=Sampling(seed=0, steps=4, scheduler="ddim"))
     shares, before = [], condition(mini)
     [picture] = Drawing(Model(mini), request, shares.append)
     assert shares == [0.25, 0.5, 0.75, 1]
@@ -212,6 +212,14 @@ def test_a_wrong_font_or_box_is_an_error_even_for_inferred_text(mini, options, c
     mask.paste(255, (0, 32, 64, 64))
     with pytest.raises(StratypeError, match=cause):
         generate(mini, "the letter A", lettering=Lettering(**options), image=image, mask=mask)
+
+
+def test_words_that_the_model_does_not_know_are_named_but_not_those_to_be_shown(mini, sd15, caplog):
+    prompts = ['A (Green:1.2) lizard, with the text "KIWI"', "a <toy> on the moon"]
+    for pipe in (mini, sd15):
+        Drawing(Model(pipe), Request(prompts=prompts, layers=[("look", "a red cube")], concepts=[random_concept(pipe)]))
+    warnings = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert warnings == ["This model does not know: cube, lizard, moon. Its README.md lists its words."]
 
 
 def test_lettering_options_without_a_text_are_not_ignored_in_silence(mini, caplog):

@@ -5,27 +5,14 @@ from stratype import StratypeError, generate, mix
 from stratype.generation.mixing import Mix
 from stratype.generation.settings import Sampling
 from stratype.model.model import Model
-from tests.probes import pixels, random_concept
+from tests.probes import judged, pixels, random_concept
 
-STAR, HEART = "a red star on white", "a blue heart on white"
-
-
-def figure(picture):
-    return pixels(picture.image).min(axis=-1) < 140
-
-
-def overlap(first, second):
-    return (figure(first) & figure(second)).sum() / (figure(first) | figure(second)).sum()
+STAR, HEART = "a red star in the snow", "a blue heart in the snow"
 
 
 def test_a_mix_has_the_one_shape_and_the_other_colour(mini):
-    [mixed], [star], [heart] = (
-        mix(mini, shape=STAR, look=HEART, seed=0),
-        *(generate(mini, own, seed=0) for own in (STAR, HEART)),
-    )
-    assert overlap(mixed, star) > overlap(mixed, heart) + 0.1
-    red, _, blue = np.median(pixels(mixed.image)[figure(mixed)], axis=0)
-    assert blue > red + 100
+    [mixed] = mix(mini, shape=STAR, look=HEART, seed=0)
+    assert judged(mixed.image, "object", "colour") == ("star", "blue")
 
 
 def test_a_sweep_runs_from_the_look_alone_to_the_shape_alone_on_one_seed(mini):

@@ -14,7 +14,7 @@ def test_the_parameters_chunk_is_a1111s(mini, tmp_path):
     assert Image.open(path).text["parameters"].splitlines() == [
         "a (red:1.2) star",
         "Negative prompt: blue",
-        "Steps: 2, Sampler: DPM++ 2M, Schedule type: Karras, CFG scale: 3, Seed: 7, Size: 64x64, Clip skip: 2, "
+        "Steps: 2, Sampler: DPM++ 2M, Schedule type: Karras, CFG scale: 4, Seed: 7, Size: 96x96, Clip skip: 2, "
         'RNG: CPU, Layer prompts: "MID=a, b"',
     ]
 

@@ -188,9 +188,9 @@ def test_clip_skip_given_to_the_pipeline_is_not_ignored_in_silence(sd15):
 
 def test_lettering_leaves_the_callers_callback_in_place(mini):
     steps = []
-    with steer(mini, "the red letter 7 on white", text="auto") as inputs:
+    with steer(mini, 'a sign that says "7"', text="auto") as inputs:
         mini(**inputs, num_inference_steps=8, callback_on_step_end=lambda _, step, __, kw: steps.append(step) or kw)
-    assert steps == list(range(9))
+    assert steps == list(range(8))
 
 
 def test_a_concept_of_another_family_is_refused(sd15, sdxl):

@@ -1,14 +1,16 @@
 import pytest
 import torch
 
+from mini.held_out import SUBJECTS
 from stratype import StratypeError, generate, learn
 from stratype.inversion.lesson import Lesson
 from stratype.inversion.objective import vocabulary_densities
 from stratype.inversion.settings import Learning
 from stratype.model.model import Model
 from stratype.model.profile import Profile
+from stratype.model.sources import MINI_FOLDER
 from tests import architectures
-from tests.probes import condition, pixels, write_photos
+from tests.probes import condition, judged, pixels, write_photos
 
 QUICK = {"name": "toy", "like": "cat", "batch_size": 2}
 
@@ -18,16 +20,15 @@ def photos(tmp_path):
     return write_photos(tmp_path / "photos")
 
 
-def test_a_learned_subject_appears_in_a_new_setting_and_the_regulariser_does_not_stop_it(mini, photos):
+def test_a_learned_subject_appears_in_a_new_setting_and_the_regulariser_does_not_stop_it(mini):
     [density], likelihoods = vocabulary_densities(Model(mini)), []
     for for_mixing in (False, True):
         seen = []
         options = {"steps": 30, "batch_size": 4, "for_mixing": for_mixing, "on_progress": seen.append}
-        concept = learn(mini, photos, name="tri", like="*", **options)
+        concept = learn(mini, MINI_FOLDER / "subjects" / "teapot", name="pot", like="thing", **options)
         assert seen[-1].probe_loss < seen[0].probe_loss
-        drawn = pixels(generate(mini, "a <tri> on orange", concepts=[concept], seed=0)[0].image)
-        assert drawn[40, 32, 2] > drawn[40, 32, 0] + 100
-        assert drawn[3, 3, 0] > drawn[3, 3, 2] + 100
+        [picture] = generate(mini, "a <pot> on the beach", concepts=[concept], seed=0)
+        assert judged(picture.image, "object", "colour", "place", objects=SUBJECTS) == ("teapot", "blue", "beach")
         likelihoods.append(density.log_density(concept.vectors[0]).mean())
     assert likelihoods[1] > likelihoods[0]
 

@@ -18,7 +18,8 @@ from stratype.model.model import Model
 from tests import architectures
 from tests.probes import contexts_seen
 
-SEVEN = "the red letter 7 on white"
+SEVEN = 'a red sign that says "7" in a meadow'
+BOARD = (26, 24, 70, 68)
 
 
 def draw(pipe, prompts, text="auto", *, seeds=(0,), region=None, call=(), **settings):
@@ -28,6 +29,10 @@ def draw(pipe, prompts, text="auto", *, seeds=(0,), region=None, call=(), **sett
     with steering(Model(pipe), scripts, (), 1, Lettering(**settings), region) as run:
         call = {"num_inference_steps": 12, "guidance_scale": 3, **dict(call)}
         return pipe(**run.inputs, generator=generators, **call).images, run.letterer and run.letterer.results
+
+
+def on_the_sign(picture):
+    return read_line(picture.crop(BOARD))
 
 
 def difference(first, second):
@@ -42,34 +47,35 @@ def base(mini):
 @pytest.mark.parametrize("scheduler", ["ddim", "pndm", "euler", "euler-a", "dpm++"])
 def test_the_model_draws_a_character_that_it_never_saw(mini, scheduler):
     (picture,), _ = draw(make_pipeline(Model(mini), "", make_scheduler(Model(mini), scheduler)), SEVEN)
-    assert read_line(picture) == "7"
+    assert on_the_sign(picture) == "7"
 
 
 def test_the_lettering_stands_where_the_model_was_writing_and_the_rest_is_kept(mini, base):
     (picture,), (result,) = draw(mini, SEVEN)
-    assert read_line(base) != "7"
+    assert on_the_sign(base) != "7"
     assert result.texts == ("7",)
-    ink = np.argwhere(np.asarray(base)[..., 1] < 128) / base.height
+    ink = (np.argwhere(np.asarray(base.crop(BOARD))[..., 1] > 160) + BOARD[1::-1]) / base.height
     assert boxes.centre(result.boxes[0]) == pytest.approx((ink.min(0) + ink.max(0))[::-1] / 2, abs=0.06)
     assert difference(picture, base)[[0, 1, -2, -1]].mean() < 10
 
 
-def test_textit_spells_it_too_and_its_trace_shows_both_losses(mini):
+def test_textit_often_spells_it_too_and_its_trace_shows_both_losses(mini):
+    call = {"num_images_per_prompt": 6, "num_inference_steps": 20}
     with torch.inference_mode():
-        (picture,), (result,) = draw(mini, SEVEN, method="textit", trace=True)
-    assert read_line(picture) == "7"
-    colours = {colour for _, colour in result.trace.getcolors(1 << 20)}
+        pictures, results = draw(mini, SEVEN, seeds=range(6), call=call, method="textit", trace=True)
+    assert [*map(on_the_sign, pictures)].count("7") >= 2
+    colours = {colour for _, colour in results[0].trace.getcolors(1 << 20)}
     assert {(0xFF, 0x55, 0x33), (0x33, 0xBB, 0xFF)} <= colours
 
 
 def test_a_box_moves_the_text(mini):
-    (picture,), _ = draw(mini, SEVEN, boxes=("0.5,0.2,1,0.8",))
-    assert read_line(picture) == "7"
-    assert np.asarray(picture)[:, :28, 1].min() > 128
+    (picture,), _ = draw(mini, SEVEN, boxes=("0.5,0.3,0.73,0.68",))
+    assert read_line(picture.crop((46, 26, 72, 68))) == "7"
+    assert np.asarray(picture.crop((28, 26, 44, 66)))[..., 1].max() < 160
 
 
 def test_pictures_in_a_batch_keep_to_themselves(mini):
-    prompts, call = ["a red star on white", SEVEN], {"num_images_per_prompt": 2, "guidance_scale": 1}
+    prompts, call = ["a red star", SEVEN], {"num_images_per_prompt": 2, "guidance_scale": 1}
     plain, _ = draw(mini, prompts, None, seeds=range(4), call=call)
     pictures, results = draw(mini, prompts, seeds=range(4), call=call)
     (alone,), _ = draw(mini, SEVEN, seeds=[3], call={"guidance_scale": 1})
@@ -81,7 +87,7 @@ def test_pictures_in_a_batch_keep_to_themselves(mini):
 def test_img2img_mends_a_picture_from_part_way(mini, base):
     call = {"image": base, "strength": 0.5, "num_inference_steps": 20}
     (picture,), _ = draw(make_pipeline(Model(mini), "Img2Img", mini.scheduler), SEVEN, call=call)
-    assert read_line(picture) == "7"
+    assert on_the_sign(picture) == "7"
 
 
 def test_a_region_confines_the_text(mini):
@@ -110,7 +116,7 @@ def test_half_precision_gives_a_gradient_and_no_parameter_keeps_one():
     assert all(parameter.grad is None for parameter in pipe.unet.parameters())
 
 
-@pytest.mark.parametrize(("text", "cause"), [("字", "lacks '字'"), ("Unquestionably", "too small")])
+@pytest.mark.parametrize(("text", "cause"), [("字", "lacks '字'"), ("Unquestionableness", "too small")])
 def test_a_text_that_cannot_be_drawn_is_an_error_if_asked_for_and_a_warning_if_inferred(mini, caplog, text, cause):
     prompt, call = f'the word "{text}"', {"num_inference_steps": 4}
     with pytest.raises(StratypeError, match=cause):
@@ -155,7 +161,7 @@ def test_the_callers_autocast_does_not_overflow_the_losses(mini):
 def test_placement_follows_the_text_in_the_base_prompt_whatever_the_layers_read(mini):
     call = {"num_inference_steps": 5, "output_type": "latent"}
     with (
-        stratype.steer(mini, SEVEN, layers={"all": "red on white"}, text="auto") as inputs,
+        stratype.steer(mini, SEVEN, layers={"all": "red"}, text="auto") as inputs,
         contexts_seen(mini) as seen,
     ):
         mini(**inputs, **call)

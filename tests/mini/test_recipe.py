@@ -80,7 +80,7 @@ def test_an_untrained_model_and_judge_miss_their_targets(run, pipe):
         *measure_subjects(pipe, judge, 2, run / "model/subjects", steps=1, batch_size=1),
     ]
     shares = [result for result in results if isinstance(result, Figure) and not result.in_seconds]
-    assert len(shares) == 11
+    assert len(shares) == 14
     assert all(str(share).endswith("MISSED") for share in shares)
 
 

@@ -31,6 +31,7 @@ def test_a_profile_saved_by_notepad_reads_like_a_clean_one(tmp_path):
         ('{"captions": {"subject": "a {}"}}', "must be a list"),
         ('{"captions": {"style": []}}', "must be a list"),
         ('{"captions": {"subject": ["a photo"]}}', "each with {}"),
+        ('{"words": "cat dog"}', "words must be a list"),
     ],
 )
 def test_a_wrong_value_is_named_with_its_file(text, message, tmp_path):

@@ -46,8 +46,8 @@ def test_a_concept_is_never_split_between_chunks(sd15):
 
 
 def test_a_concept_too_long_for_a_chunk_is_refused(mini):
-    with pytest.raises(StratypeError, match="15 vectors"):
-        context(mini, "<toy>", {"toy": random_concept(mini, count=15).vectors})
+    with pytest.raises(StratypeError, match="47 vectors"):
+        context(mini, "<toy>", {"toy": random_concept(mini, count=47).vectors})
 
 
 def test_weights_scale_states_and_restore_the_mean_as_a1111_does():

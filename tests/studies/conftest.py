@@ -14,7 +14,7 @@ def protocol(tmp_path):
     """Writes a protocol that is as small as can be, but for the given values."""
 
     def write(**values):
-        small = {"learning_steps": 1, "learning_batch_size": 1, "subjects_prompts": ["a {} on white"]}
+        small = {"learning_steps": 1, "learning_batch_size": 1, "subjects_prompts": ["a {} in the snow"]}
         counts = {f"{study}_count": 1 for study in ("attention", "attributes", "subjects", "mixing", "text")}
         (path := tmp_path / "protocol.json").write_text(json.dumps(small | counts | values))
         return path

@@ -11,7 +11,7 @@ from stratype.studies.report import run
 from stratype.studies.subjects import Subjects
 from tests.probes import pixels, write_photos
 
-PROMPTS = ["a red star on white", "a blue car on pink"]
+PROMPTS = ["a red star in the snow", "a blue car in space"]
 
 
 @pytest.fixture
@@ -81,8 +81,8 @@ def test_blanked_pictures_are_counted_and_left_out(bench, hasty, protocol, tmp_p
         return torch.cat([-torch.ones_like(images[:1]), images[1:]]), [True] + [False] * (len(images) - 1)
 
     monkeypatch.setattr(diffusers.StableDiffusionPipeline, "run_safety_checker", blank_the_first)
-    own = bench(hasty, protocol=protocol(subjects_prompts=["a red {} on white", "a green {} on pink"]))
+    own = bench(hasty, protocol=protocol(subjects_prompts=["a red {} in the snow", "a green {} in space"]))
     run(Subjects(own, find_subjects(own, None)[:1], ["description"]), tmp_path)
     record = json.loads((tmp_path / "results.json").read_text())
     assert record["pictures"] == {"drawn": 2, "blanked": 1}
-    assert list(record["results"]["by_group"]["description"]["text_similarity"]) == ["a green {} on pink"]
+    assert list(record["results"]["by_group"]["description"]["text_similarity"]) == ["a green {} in space"]

@@ -49,8 +49,10 @@ def test_only_the_same_run_or_overwrite_replaces_results(study, stratype):
 def test_attributes_follow_the_second_prompt_and_mix_takes_the_recommendation(study, stratype):
     record = study("analyze attributes", attributes_pairs=2)
     subsets, best = record["results"]["subsets"], record["results"]["shape_layers"]
-    shares = {name: [own["follows_second"]["mean"] for own in subsets[name].values()] for name in ("none", best, "all")}
-    assert shares == {"none": [0, 0, 0], best: [1, 0, 0], "all": [1, 1, 1]}
+    shares = {
+        name: [own[key]["follows_second"]["mean"] for key in ("object", "colour")] for name, own in subsets.items()
+    }
+    assert [shares[name] for name in ("none", best, "all")] == [[0, 0], [1, 0], [1, 1]]
     assert f"--shape-layers {best}" in record["printed"]
     assert stratype(f"mix --shape star --look heart --shape-layers {best} --steps 1").files
 
@@ -73,8 +75,8 @@ def test_density_finds_a_real_word_and_ranks_it_above_a_stray_vector(study, mini
     assert stray[0]["log_density"] < word["log_density"]
 
 
-def test_each_row_learns_as_the_paper_says_and_density_reuses_its_concepts(study):
-    write_photos(Path("toy"))
+def test_each_row_learns_as_the_paper_says_and_density_reuses_its_concepts(study, hasty):
+    shutil.copytree(hasty / "subjects/teapot", "toy", ignore=shutil.ignore_patterns("s*"))
     rows = study("evaluate subjects toy")["results"]["rows"]
     assert list(rows) == ["reference", "description", "ti", "ti-10x", "xti", "xti-regularised", "xti-one-photo"]
     assert max(rows, key=lambda row: rows[row]["subject_similarity"]["mean"]) == "reference"
@@ -95,7 +97,7 @@ def test_the_reference_row_compares_no_photo_with_itself(bench, tmp_path):
     own = bench()
     [subject] = find_subjects(own, write_photos(tmp_path / "toy", 2))
     study = Subjects(own, [subject], ["reference"])
-    first, second = study.dino.pictures(subject.pictures(64))
+    first, second = study.dino.pictures(subject.pictures(96))
     measured = study.measure().results["rows"]["reference"]["subject_similarity"]
     assert measured.mean == pytest.approx(float(first @ second), abs=1e-5)
 
@@ -116,7 +118,7 @@ def test_mixing_scores_a_true_mix_and_not_the_unmixed_shape(bench, protocol, min
     own, subjects = bench(protocol=protocol()), tmp_path / "subjects"
     for words in ("red star", "blue car"):
         (folder := subjects / words).mkdir(parents=True)
-        own.draw([f"a {words} on yellow"], 1)[0][0].save(folder / "0.png")
+        own.draw([f"a {words} on a table"], 1)[0][0].save(folder / "0.png")
 
     def learned(subject, *_):
         return Concept(subject.name, (word_vectors(Model(mini), subject.name.replace("_", " "), 2)[0][None],))
@@ -130,7 +132,7 @@ def test_mixing_scores_a_true_mix_and_not_the_unmixed_shape(bench, protocol, min
 
 
 def test_lettering_reads_better_than_the_base_model_on_a_users_prompts(study):
-    Path("prompts.txt").write_text("the black letter 7 on white\n")
+    Path("prompts.txt").write_text('a white sign that says "7" in a meadow\n')
     results = study("evaluate text --model mini --prompts prompts.txt --text-method prior --count 2")["results"]
     base, prior = ({key: own["mean"] for key, own in row.items()} for row in results["rows"].values())
     assert (base["exact"], base["edit_distance"], prior["exact"], prior["edit_distance"]) == (0, 1, 1, 0)
@@ -143,6 +145,7 @@ def test_sdxl_is_studied_over_its_own_layers(study, hasty):
     architectures.build("sdxl").save_pretrained("xl")
     Path("xl/stratype.json").write_text('{"steps": 1}')
     judge = f"--text-judge {hasty}/text_judge"
+    shutil.copy(hasty / "studies.json", "xl")
     record = study(f"analyze attributes --model xl {judge}", attributes_pairs=1)
     assert "POOLED" in record["settings"]["subsets"]["all"]
     assert len(study("analyze attention --model xl --overwrite", **ATTENTION)["results"]["layers"]) == 11

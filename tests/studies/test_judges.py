@@ -95,7 +95,7 @@ def test_a_judge_of_the_wrong_kind_or_with_weights_missing_is_refused(clip):
 
 
 def test_minis_text_judge_matches_its_pictures_to_their_prompts(bench, mini):
-    prompts = ["a red star on white", "a red heart on white", "a blue star on white", "a red star on black"]
+    prompts = ["a red star in space", "a red heart in space", "a blue star in space", "a red star in the snow"]
     judge, pictures = bench().judge("text"), [own.image for own in generate(mini, prompts, seed=0, steps=8)]
     assert (judge.pictures(pictures) @ judge.texts(prompts).T).argmax(1).tolist() == [0, 1, 2, 3]
 
@@ -103,7 +103,7 @@ def test_minis_text_judge_matches_its_pictures_to_their_prompts(bench, mini):
 def test_minis_subject_judge_sorts_its_subjects_photos_even_in_grey(bench):
     own = bench()
     judge, subjects = own.judge("subject"), find_subjects(own, None)
-    photos = [(subject.name, photo.convert("L")) for subject in subjects for photo in subject.pictures(64)]
+    photos = [(subject.name, photo.convert("L")) for subject in subjects for photo in subject.pictures(96)]
     seen = judge.pictures([photo for _, photo in photos])
     nearest = (seen @ seen.T).fill_diagonal_(-1).argmax(1)
     assert len(subjects) >= 5

@@ -178,7 +178,7 @@ def test_learn(page, shell, tmp_path):
     tab.find("input[type=file]").set_input_files(photos)
     expect(tab.find(".photos img")).to_have_count(3)
     tab.unfold("How to learn")
-    tab.fill({"Name": "toy", "A word to start from": "*", "Batch size": "1", "Steps": "100000"})
+    tab.fill({"Name": "toy", "A word to start from": "thing", "Batch size": "1", "Steps": "100000"})
     tab.press("Learn")
     expect(tab.find(".curve circle").nth(1)).to_be_attached()
     expect(tab.find(".figure img").first).to_be_visible()
@@ -188,7 +188,7 @@ def test_learn(page, shell, tmp_path):
 
     tab.press("Export")
     kept = load_concept(tab.save(".saved"))
-    assert 20 <= kept.settings["steps"] < 100000
+    assert 80 <= kept.settings["steps"] < 100000
     assert load_concept(shell(f"{line} --no-previews")[0]).digest == kept.digest
     for tool, note in (("kohya", "Nothing is lost"), ("a1111", "This format has no layers"), ("diffusers", "<toy>")):
         tab.find("input[aria-label=Format]").click()
@@ -239,6 +239,7 @@ def test_lettering(page, shell):
     expect(tab.find(".figure .right")).to_have_text("OCR reads “7”")
     expect(tab.find(".figure").first.locator(".wrong")).to_contain_text("for “7”")
     expect(tab.find(".trace img")).to_be_visible()
+    expect(tab.find(".note.warning")).to_have_count(0)
 
     tab.unfold("Font and method")
     tab.unfold("Seed and sampling")

@@ -53,7 +53,7 @@ def generate(
     if sum(given is not None for given in (prompt, prompts, source)) > 1:
         raise StratypeError("Give only one of a prompt, --prompts and --from.")
     if prompt is None and not (prompts or source or layer):
-        raise StratypeError('Give a prompt, such as "a red star on white", or a file of them with --prompts.')
+        raise StratypeError('Give a prompt, such as "a red star on the beach", or a file of them with --prompts.')
     if text and no_text:
         raise StratypeError("--text and --no-text contradict each other.")
     picture = stencil = None

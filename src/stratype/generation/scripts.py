@@ -3,11 +3,12 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from stratype.errors import StratypeError
 from stratype.lettering.finding import find_texts, with_texts
 from stratype.model.selectors import Selector
-from stratype.prompts.syntax import Prompt, check_text, parse, parse_plain
+from stratype.prompts.syntax import Prompt, Words, check_text, parse, parse_plain
 
 AUTO = "auto"
 
@@ -35,6 +36,13 @@ class Script:
     @property
     def mentions(self) -> set[str]:
         return {name for prompt in self.prompts for name in prompt.mentions}
+
+    @property
+    def words(self) -> set[str]:
+        """Those that describe the picture, in lower case. A text that it is to show is not among them."""
+        pieces = chain.from_iterable(section for prompt in self.prompts for section in prompt.sections)
+        shown = chain(self.texts, (found.text for prompt in self.prompts for found in find_texts(prompt.source)))
+        return _words_in(piece.text for piece in pieces if isinstance(piece, Words)) - _words_in(shown)
 
     def mention_of(self, text: str) -> tuple[str, str]:
         """How the base prompt writes a text, and what comes before it there if it asks for it outright."""
@@ -97,6 +105,10 @@ def write_scripts(
         raise StratypeError(f"Prompt {len(scripts) + 1}, {prompts[len(scripts)][:40]!r}: {error}") from error
     _check_mentions({name for script in scripts for name in script.mentions}, concepts)
     return scripts
+
+
+def _words_in(texts: Iterable[str]) -> set[str]:
+    return set(re.findall(r"[^\W\d_]+", " ".join(texts).casefold()))
 
 
 def _one_each(prompts: Prompts, count: int) -> Sequence[str]:

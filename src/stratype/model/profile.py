@@ -24,6 +24,8 @@ class Profile:
     learning_steps: int | None = None
     captions: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """Caption templates for `subject` and `style`, with `{}` for the concept."""
+    words: Sequence[str] = ()
+    """All the words that a model of a small world knows, in lower case."""
 
     def __post_init__(self) -> None:
         _check_number("steps", self.steps, 1, 1000, whole=True)
@@ -38,6 +40,8 @@ class Profile:
         for kind, captions in self.captions.items():
             if not (isinstance(captions, list | tuple) and captions and all(map(_is_template, captions))):
                 raise StratypeError(f"The {kind} captions must be a list of texts, each with {{}} for the concept.")
+        if not (isinstance(self.words, list | tuple) and all(isinstance(word, str) for word in self.words)):
+            raise StratypeError("The words must be a list of texts.")
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -2,27 +2,26 @@
 
 from collections.abc import Mapping
 
-from stratype.demo.subjects import hourglass, mushroom
 from stratype.model.settings import MINI
+from stratype.model.sources import MINI_FOLDER
 from stratype.studio.fields import Form
 
-_HOURGLASS = {"photos": (hourglass, (40, 80, 220)), "name": "hourglass"}
-_MUSHROOM = {"photos": (mushroom, (220, 40, 40)), "name": "mushroom"}
+_DUCK, _TEAPOT = ({"photos": MINI_FOLDER / "subjects" / name, "name": name} for name in ("duck", "teapot"))
 
 _FOR_MINI: Mapping[str, Mapping[str, Form]] = {
     "Layers": {
-        "Star to heart": {"prompt": "a red star on white", "prompt1": "a green heart on white", "layers1": "shape"},
-        "Repaint a car": {"prompt": "a yellow car on blue", "prompt1": "a black bell on pink", "layers1": "look"},
+        "Star to heart": {"prompt": "a red star on the beach", "prompt1": "a green heart", "layers1": "shape"},
+        "Repaint a car": {"prompt": "a car in the desert", "prompt1": "a teal bell in the snow", "layers1": "look"},
     },
-    "Learn": {"Hourglass": _HOURGLASS | {"like": "*"}, "Mushroom": _MUSHROOM | {"like": "*"}},
+    "Learn": {"Duck": _DUCK | {"like": "thing"}, "Teapot": _TEAPOT | {"like": "thing"}},
     "Mix": {
-        "House and star": {"shape": "blue house", "look": "orange star", "prompt": "a {} on white"},
-        "Tree and heart": {"shape": "green tree", "look": "pink heart", "prompt": "a {} on black"},
+        "Boat and star": {"shape": "blue boat", "look": "orange star", "prompt": "a {} on the beach"},
+        "Pear and heart": {"shape": "green dotted pear", "look": "pink heart", "prompt": "a {} in a meadow"},
     },
     "Lettering": {
-        "A digit": {"prompt": "the red letter 7 on white", "method": "prior+attention"},
-        "A word": {"prompt": "the yellow word SUN on purple"},
-        "In a box": {"prompt": "the white letter & on blue", "places": "0.35,0.05,0.95,0.7"},
+        "A digit": {"prompt": 'a red sign that says "7" on the beach'},
+        "A word": {"prompt": 'a white sign that says "OPEN" in the city'},
+        "In a box": {"prompt": 'a blue sign that says "SKI" in the snow', "places": "0.2,0.33,0.8,0.62"},
     },
 }
 _FOR_OTHERS: Mapping[str, Mapping[str, Form]] = {
@@ -30,7 +29,7 @@ _FOR_OTHERS: Mapping[str, Mapping[str, Form]] = {
         "Cube to lizard": {"prompt": "a red cube", "prompt1": "a green lizard", "layers1": "shape"},
         "Repaint a cat": {"prompt": "a photo of a cat", "prompt1": "a watercolour of a parrot", "layers1": "look"},
     },
-    "Learn": {"Hourglass": _HOURGLASS | {"like": "hourglass"}, "Mushroom": _MUSHROOM | {"like": "mushroom"}},
+    "Learn": {"Duck": _DUCK | {"like": "duck"}, "Teapot": _TEAPOT | {"like": "teapot"}},
     "Mix": {
         "Teapot and melon": {"shape": "teapot", "look": "watermelon", "prompt": "a photo of a {} on a table"},
         "Rabbit and gold": {"shape": "rabbit", "look": "golden statue", "prompt": "a photo of a {}"},

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import shutil
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,7 +14,6 @@ from markupsafe import Markup
 
 from stratype.concepts.concept import Concept
 from stratype.concepts.export import Tool, export_concept
-from stratype.demo.subjects import photograph
 from stratype.errors import StratypeError
 from stratype.generation.previews import draw_previews, preview_due
 from stratype.inversion.learning import Progress, train
@@ -65,9 +65,8 @@ class LearnTab(Tab):
         self._export.click(self._run_export, [self._concept, self._tool], self._exported, **QUIET)
 
     def example(self, form: Form) -> dict[Any, Any]:
-        outline, colour = form["photos"]
         folder = Path(tempfile.mkdtemp(dir=self.fields["photos"].GRADIO_CACHE)) / "photos"
-        photograph(outline(), colour, folder)
+        shutil.copytree(form["photos"], folder)
         return self.fill({**form, "photos": sorted(map(str, folder.iterdir()))})
 
     def _learn(self, job: Job, form: Form) -> None:

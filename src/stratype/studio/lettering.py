@@ -69,7 +69,7 @@ class LetteringTab(Tab):
         if not script.texts:
             raise StratypeError('The prompt asks for no text. Put it in quotes, as in: a sign that says "OPEN".')
         after, [lettered, *traces] = self.draw(job, "Lettering", request)
-        unaided = replace(request, prompts=[script.prompt.source], text=None)
+        unaided = replace(request, prompts=[script.prompt.source], text=None, lettering=Lettering())
         before, [address] = self.draw(job, "Drawing without lettering", unaided)
         job.begin("Reading the text back")
         readings = _readings(before, after, placed=bool(request.lettering.boxes))
