@@ -29,17 +29,22 @@ class Tab:
         return self.find("label", has=self.page.get_by_text(label, exact=True)).locator("input, textarea").first
 
     def fill(self, values):
-        for label, value in values.items():
-            self.field(label).fill(value)
+        """Gradio resets a panel's controls just after it first opens, so what was typed is checked."""
+        for _ in range(5):
+            for label, value in values.items():
+                self.field(label).fill(value)
+            self.page.wait_for_timeout(300)
+            self.page.evaluate("async () => { for (const _ of [1, 2]) await new Promise(requestAnimationFrame); }")
+            if all(self.field(label).input_value() == value for label, value in values.items()):
+                return
+        pytest.fail(f"The page does not keep {values}.")
 
     def press(self, label):
         self.find("button").filter(has_text=re.compile(rf"^\W*{re.escape(label)}\W*$")).first.click()
 
     def unfold(self, label):
-        """Gradio builds a panel's controls when it is first opened, and resets them a frame after they appear."""
         self.press(label)
         expect(self.find(".gr-accordion", has_text=label).locator("label").last).to_be_visible()
-        self.page.evaluate("async () => { for (const _ of [1, 2]) await new Promise(requestAnimationFrame); }")
 
     def run(self, label):
         """Press a button that gives a new result, and return its command line."""

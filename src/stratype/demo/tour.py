@@ -36,8 +36,8 @@ def draw_tour() -> Image.Image:
 
 def _layers(pipe: Pipeline) -> Row:
     logger.info("Prompting layer by layer.")
-    heart, mushroom = "a red heart in a meadow", "a blue dotted mushroom on a table"
-    star, boat = "a yellow star in space", "a teal striped boat on the beach"
+    heart, mushroom = "a red heart in a meadow", "a blue dotted mushroom in a meadow"
+    star, boat = "a yellow star on the beach", "a teal striped boat on the beach"
     looks, shapes = [heart, mushroom, heart, star, boat, star], [heart, mushroom, mushroom, star, boat, boat]
     pictures = generate(pipe, looks, layers={"shape": shapes}, seed=0, batch_size=len(looks))
     cells = [

@@ -10,8 +10,12 @@ _DUCK, _TEAPOT = ({"photos": MINI_FOLDER / "subjects" / name, "name": name} for 
 
 _FOR_MINI: Mapping[str, Mapping[str, Form]] = {
     "Layers": {
-        "Star to heart": {"prompt": "a red star on the beach", "prompt1": "a green heart", "layers1": "shape"},
-        "Repaint a car": {"prompt": "a car in the desert", "prompt1": "a teal bell in the snow", "layers1": "look"},
+        "Star to heart": {
+            "prompt": "a red star on the beach",
+            "prompt1": "a green heart on the beach",
+            "layers1": "shape",
+        },
+        "Repaint a car": {"prompt": "a car in the desert", "prompt1": "a teal bell in the desert", "layers1": "look"},
     },
     "Learn": {"Duck": _DUCK | {"like": "thing"}, "Teapot": _TEAPOT | {"like": "thing"}},
     "Mix": {

@@ -62,7 +62,8 @@ class Tab:
             self._run_on(filled.success, self._actions[0][1])
         if "prompt" in self.fields:
             typed = [field.submit for field in self.fields.values() if isinstance(field, gr.Textbox)]
-            self._run_on(partial(gr.on, typed), self._actions[0][1])
+            # By default, Gradio drops an Enter that comes before the last job's stream has closed.
+            self._run_on(partial(gr.on, typed, trigger_mode="multiple"), self._actions[0][1])
         self.connect()
 
     def controls(self) -> None:
