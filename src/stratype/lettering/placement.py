@@ -122,7 +122,8 @@ def find_sites(
 def _busyness(draft: Draft) -> Tensor:
     """How thickly edges lie round each attention cell. Attention may cover a whole sign, but only its text is busy."""
     edges = torch.stack(torch.gradient(draft.pixels, dim=(1, 2))).norm(dim=(0, 1))
-    return (_CALM + _smooth(adaptive_avg_pool2d(edges[None], draft.attention.shape[:2])[0])).square()
+    rows, columns, _ = draft.attention.shape
+    return (_CALM + _smooth(adaptive_avg_pool2d(edges[None], (rows, columns))[0])).square()
 
 
 def _smooth(cells: Tensor) -> Tensor:
