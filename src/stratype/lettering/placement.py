@@ -22,6 +22,7 @@ from stratype.model.taps import read_attention, up_layers
 _DRAFT_STEPS = 4
 _SEMANTIC_SIDE = 16  # Cross-attention shows where a word is best at this size (Attend-and-Excite).
 _REACH = 2  # Attention cells: how far past the attended place its lettering may run.
+_SCANT = 0.1  # With less ink than this share, fat letters may have been taken for the ground, so we look more widely.
 _CALM = 0.005  # Where the draft is blank, attention alone decides.
 _COMFORTABLE_CELLS = 5  # Latent cells to the em. Smaller lettering is enlarged where there is room.
 
@@ -99,8 +100,11 @@ def find_sites(
         focus, window = (boxes.union(own[i] for i in members) for own in (focuses, windows))
         crop = boxes.cells(window, page.height, page.width)
         ink, attended = torch.zeros(2, page.height, page.width, dtype=torch.bool)
-        attended[boxes.cells(focus, page.height, page.width)] = True
-        ink[crop] = find_ink(draft.pixels[:, crop[0], crop[1]], attended[crop])
+        for near in (focus, boxes.clipped(boxes.padded(focus, reach[0] / 3, reach[1] / 3), window)):
+            attended[boxes.cells(near, page.height, page.width)] = True
+            ink[crop] = find_ink(draft.pixels[:, crop[0], crop[1]], attended[crop])
+            if ink.sum() > _SCANT * attended.sum():
+                break
         if given:
             block = [page.set_in_box(texts[i], given[i]) for i in members]
         else:
