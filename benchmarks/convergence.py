@@ -16,9 +16,7 @@ import numpy as np
 
 import stratype
 from benchmarks.likeness import Mini, Pilot, score
-from stratype.inversion.lesson import Lesson
 from stratype.inversion.settings import Learning
-from stratype.model.model import Model
 
 MARKS = (0, 16, 32, 64, 128, 256, 512, 1024, 4000)
 """Counts of samples at which a concept is scored. The last is the paper's 500 steps of 8."""
@@ -27,8 +25,7 @@ GOAL = 0.95
 
 def curve(world, photos, settings, last, seed):
     """Rows of samples, likeness and obedience, through one run."""
-    model, rows = Model(world.pipe), []
-    batch = Lesson([photos], "subject", world.like, settings, model.profile, model.size).batch_size
+    batch, rows = settings.batch_size, []
 
     def watch(progress):
         if (samples := progress.step * batch) in MARKS:

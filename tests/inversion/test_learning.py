@@ -59,7 +59,7 @@ def test_only_our_vectors_learn_and_each_photo_is_encoded_once(photos):
 def test_the_paper_preset_overrides_a_models_own_settings(photos, method, count, steps, rate):
     settings, profile = Learning(preset="paper", method=method), Profile(learning_rate=0.02, learning_steps=7)
     lesson = Lesson(sorted(photos.iterdir())[:count], "toy", "cat", settings, profile, 512)
-    assert (lesson.steps, lesson.rate, lesson.batch_size, lesson.density_weight) == (steps, rate, 8, 0)
+    assert (lesson.steps, lesson.rate, lesson.settings.batch_size, lesson.density_weight) == (steps, rate, 8, 0)
 
 
 def test_for_mixing_turns_on_the_papers_lambda(photos):

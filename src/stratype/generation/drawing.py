@@ -94,8 +94,8 @@ class Drawing:
             raise StratypeError("This is an inpainting model. Give it an --image and a --mask.")
         for concept in request.concepts:
             check_fits(concept, model.family, model.widths, model.layers.names)
-        said = {word for script in scripts for word in script.words}
-        if model.profile.words and (unknown := sorted(said.difference(model.profile.words))):
+        said = (word for script in scripts for word in script.words)
+        if model.profile.words and (unknown := sorted(set(said).difference(model.profile.words))):
             logger.warning("This model does not know: %s. Its README.md lists its words.", ", ".join(unknown))
         self.scripts = [self._letterable(script) for script in scripts]
         lettered = any(script.texts for script in self.scripts)

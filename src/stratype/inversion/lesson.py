@@ -29,7 +29,6 @@ class Lesson:
         self.captions = captions_for(self.files, name, settings.kind, profile)
 
         self.as_in_paper = settings.preset == "paper"
-        self.batch_size = settings.batch_size
         own = Profile() if self.as_in_paper else profile
         self.steps = settings.steps or (own.learning_steps or 500) * (10 if settings.method == "ti" else 1)
         self.rate = settings.learning_rate or own.learning_rate or (0.001 if len(self.files) == 1 else 0.005)
@@ -43,8 +42,8 @@ class Lesson:
         record = asdict(self.settings)
         for key in ("steps", "pass_size", "checkpoint_every"):
             del record[key]
-        made = {"learning_rate": self.rate, "density_weight": self.density_weight}
-        return record | made | {"size": self.size, "like": self.like, "photos": len(self.files)}
+        made = {"learning_rate": self.rate, "size": self.size, "density_weight": self.density_weight}
+        return record | made | {"like": self.like, "photos": len(self.files)}
 
     def checkpoint(self, path: Path, model: str) -> Checkpoint:
         """A checkpoint that only this lesson can resume, on the model that `model` identifies."""
