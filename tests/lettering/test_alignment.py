@@ -44,9 +44,10 @@ def test_the_focal_loss_is_equation_1():
     [
         ("A", (0.2, 0.2, 0.8, 0.8), [("attention", "16.up.2"), ("points", "64.up.2")]),
         ("GO", (0.1, 0.2, 0.9, 0.8), [("attention", "16.up.2")] * 2),
-        ("STOP", (0.3, 0.4, 0.7, 0.6), [("attention", "32.up.2")] * 4),
+        ("STOP", (0.05, 0.3, 0.95, 0.7), [("attention", "32.up.2")] * 4),
+        ("STOP", (0.3, 0.4, 0.7, 0.6), [("attention", "64.up.2")] * 4),
     ],
-    ids=["both losses for a character", "the first for each of a word's", "finer maps for small letters"],
+    ids=["both losses for a character", "the first for each of a word's", "finer for small letters", "the finest"],
 )
 def test_the_papers_layers_are_used_at_512_pixels(sd15, text, box, expected):
     step = Step(Model(sd15), torch.zeros(1, 4, 64, 64), torch.tensor(500), {})
