@@ -2,44 +2,60 @@
 
     python -m benchmarks.convergence FOLDER [--pilot FOLDER] [--sweep 0.01 0.02 0.04]
 
-`--sweep` tries rates for the paper's preset on a subject that is not reported. The curves of that preset are kept in
-FOLDER, and a later run reuses them.
+`--sweep` tries rates for the paper's preset on a subject that is not reported. That preset's curves are kept in FOLDER,
+and a later run reuses them.
 """
 
 import argparse
 import json
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 
 import numpy as np
 
 import stratype
 from benchmarks.likeness import Mini, Pilot, score
+from stratype.inversion.lesson import Lesson
 from stratype.inversion.settings import Learning
+from stratype.model.profile import Profile
 
-MARKS = (0, 16, 32, 64, 128, 256, 512, 1024, 4000)
-"""Counts of samples at which a concept is scored. The last is the paper's 500 steps of 8."""
 GOAL = 0.95
+SEEDS = (1000, 2000, 3000)
+# The counts of samples at which concepts are scored.
+SWEEP_MARKS = (64, 128, 256)
+PAPER_MARKS = (0, 32, 64, 96, 128, 192, 256, 384, 512)
+WHOLE_RUN = (1000, 2000, 4000)
+OUR_MARKS = (0, 8, 16, 24, 32, 48, 64, 96)
+OUR_WHOLE_RUN = (250, 500, 1000)
 
 
-def curve(world, photos, settings, last, seed):
+def curve(world, photos, settings, marks):
     """Rows of samples, likeness and obedience, through one run."""
-    batch, rows = settings.batch_size, []
+    rows, batch = [], Lesson([photos], "subject", world.like, settings, Profile(), 0).batch_size
 
     def watch(progress):
-        if (samples := progress.step * batch) in MARKS:
-            rows.append([samples, *score(world, progress.concept, photos, seed)[:2]])
+        if (samples := progress.step * batch) in marks:
+            rows.append([samples, *score(world, progress.concept, photos, settings.seed)[:2]])
 
-    options = vars(replace(settings, steps=last // batch))
+    options = vars(replace(settings, steps=marks[-1] // batch))
     stratype.learn(world.pipe, photos, name="subject", like=world.like, on_progress=watch, **options)
     return rows
 
 
-def baseline(world, photos, rate, last, seed):
-    if not (path := photos.with_name(f"{photos.name}-paper-{rate}-{last}.json")).exists():
-        path.write_text(json.dumps(curve(world, photos, Learning(preset="paper", learning_rate=rate), last, seed)))
-    return json.loads(path.read_text())
+def baseline(world, subjects, seeds, rate, marks):
+    """The mean curve of the paper's preset."""
+    curves = []
+    for photos, seed in product(subjects, seeds):
+        if not (path := photos.with_name(f"{photos.name}-paper-{rate}-{marks[-1]}-{seed}.json")).exists():
+            settings = Learning(preset="paper", learning_rate=rate, seed=seed)
+            path.write_text(json.dumps(curve(world, photos, settings, marks)))
+        curves.append(json.loads(path.read_text()))
+    return np.mean(curves, axis=0)
+
+
+def default(world, subjects, seeds, marks):
+    return np.mean([curve(world, photos, Learning(seed=seed), marks) for photos, seed in product(subjects, seeds)], 0)
 
 
 def reaching(rows, likeness):
@@ -51,10 +67,10 @@ def reaching(rows, likeness):
     return np.inf, np.nan
 
 
-def show(label, rows):
-    print(
-        f"| {label} | " + " | ".join(f"{likeness:.3f}, {obeyed:.0%}" for _, likeness, obeyed in rows) + " |", flush=True
-    )
+def shown(label, rows):
+    cells = (f"{samples:.0f}: {likeness:.3f}, {obeyed:.0%}" for samples, likeness, obeyed in rows)
+    print(label, *cells, sep=" | ", flush=True)
+    return rows
 
 
 def main():
@@ -69,22 +85,22 @@ def main():
         photos.mkdir(parents=True, exist_ok=True)
         world.photograph(photos.name, photos)
 
-    print("Likeness and obedience after", ", ".join(map(str, MARKS)), "samples")
-    swept = {rate: np.array(baseline(world, tuning, rate, 256, seed=0)) for rate in options.sweep}
-    for rate, rows in swept.items():
-        show(f"paper at {rate}, on the {tuning.name}", rows)
-    rate = max(swept, key=lambda rate: swept[rate][-3:, 1].mean())
-    paper = np.mean([baseline(world, photos, rate, MARKS[-1], seed=1000) for photos in subjects], axis=0)
-    show(f"paper at {rate}", paper)
-    ours = np.mean([curve(world, photos, Learning(), 256, seed=1000) for photos in subjects], axis=0)
-    show("default", ours)
+    def trial(rate):
+        return shown(f"{tuning.name} at {rate}", baseline(world, [tuning], (0, 100, 200), rate, SWEEP_MARKS))
+
+    print("Samples: likeness, obedience")
+    rate = max(options.sweep, key=lambda rate: trial(rate)[:, 1].mean())
+    early, late = baseline(world, subjects, SEEDS, rate, PAPER_MARKS), baseline(world, subjects, [0], rate, WHOLE_RUN)
+    paper = shown(f"paper at {rate}", np.concatenate([early, late]))
+    early, late = default(world, subjects, SEEDS, OUR_MARKS), default(world, subjects, [0], OUR_WHOLE_RUN)
+    ours = shown("default", np.concatenate([early, late]))
 
     goal = paper[0, 1] + GOAL * (paper[-1, 1] - paper[0, 1])
     (slow, theirs), (fast, own) = reaching(paper, goal), reaching(ours, goal)
     print(f"\n{GOAL:.0%} of the paper's gain is a likeness of {goal:.3f}.")
     print(f"The paper's preset is there after {slow:.0f} samples, obeying {theirs:.0%}.")
     print(f"The default is there after {fast:.0f}, obeying {own:.0%}: {slow / fast:.1f} times fewer.")
-    print(f"Apart from that, stopping the paper's preset there would save {MARKS[-1] / slow:.1f} times.")
+    print(f"Apart from that, stopping the paper's preset there would save {WHOLE_RUN[-1] / slow:.1f} times.")
 
 
 if __name__ == "__main__":

@@ -21,9 +21,7 @@ from stratype.prompts.encoding import word_vectors
 
 def candidates(world, photos):
     def learned(source, method):
-        return stratype.learn(
-            world.pipe, source, name="subject", like=world.like, method=method, steps=64, batch_size=2
-        )
+        return stratype.learn(world.pipe, source, name="subject", like=world.like, method=method, steps=64)
 
     yield "XTI", (xti := learned(photos, "xti"))
     yield "TI, from the photos", learned(photos, "ti")

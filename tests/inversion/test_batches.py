@@ -11,11 +11,15 @@ from stratype.model.model import Model
 from tests.probes import write_photos
 
 
+def dataset_of(pipe, folder):
+    model = Model(pipe)
+    lesson = Lesson([write_photos(folder / "photos")], "toy", "cat", Learning(), model.profile, model.size)
+    return Dataset(model, lesson.files, lesson.captions, lesson.size, seed=0)
+
+
 @pytest.fixture(scope="module")
 def dataset(sd15, tmp_path_factory):
-    model, photos = Model(sd15), write_photos(tmp_path_factory.mktemp("batches") / "photos")
-    lesson = Lesson([photos], "toy", "cat", Learning(), model.profile, model.size)
-    dataset = Dataset(model, lesson.files, lesson.captions, lesson.size, seed=0)
+    dataset = dataset_of(sd15, tmp_path_factory.mktemp("batches"))
     dataset.deviations.zero_()  # So that a latent tells which photo it is.
     return dataset
 
@@ -34,6 +38,15 @@ def test_photos_take_equal_turns_and_a_batch_shares_its_caption(dataset, round_,
 def test_timesteps_cover_the_schedule_more_evenly_than_chance(dataset, step):
     timesteps = torch.cat([dataset.balanced_batch(step + later, 8).timesteps for later in range(5)])
     assert np.histogram(timesteps, 5, (0, 1000))[0] == pytest.approx([8] * 5, abs=2)
+    assert dataset.balanced_batch(step, 8).weights.eq(1).all()
+
+
+def test_v_prediction_draws_more_noisy_timesteps_and_weighs_them_back_to_uniform(mini, tmp_path):
+    batch = dataset_of(mini, tmp_path).balanced_batch(0, 1000)
+    counts, _ = np.histogram(batch.timesteps, 5, (0, 1000))
+    weighed, _ = np.histogram(batch.timesteps, 5, (0, 1000), weights=batch.weights.mean((1, 2, 3)).numpy())
+    assert counts[-1] > 4 * counts[0]
+    assert weighed == pytest.approx([200] * 5, rel=0.03)
 
 
 def test_the_papers_timesteps_are_uniform_and_each_sample_has_its_own_caption(dataset):

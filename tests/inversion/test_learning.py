@@ -24,7 +24,7 @@ def test_a_learned_subject_appears_in_a_new_setting_and_the_regulariser_does_not
     [density], likelihoods = vocabulary_densities(Model(mini)), []
     for for_mixing in (False, True):
         seen = []
-        options = {"steps": 30, "batch_size": 4, "for_mixing": for_mixing, "on_progress": seen.append}
+        options = {"for_mixing": for_mixing, "on_progress": seen.append}
         concept = learn(mini, MINI_FOLDER / "subjects" / "teapot", name="pot", like="thing", **options)
         assert seen[-1].probe_loss < seen[0].probe_loss
         [picture] = generate(mini, "a <pot> on the beach", concepts=[concept], seed=0)
@@ -59,7 +59,12 @@ def test_only_our_vectors_learn_and_each_photo_is_encoded_once(photos):
 def test_the_paper_preset_overrides_a_models_own_settings(photos, method, count, steps, rate):
     settings, profile = Learning(preset="paper", method=method), Profile(learning_rate=0.02, learning_steps=7)
     lesson = Lesson(sorted(photos.iterdir())[:count], "toy", "cat", settings, profile, 512)
-    assert (lesson.steps, lesson.rate, lesson.settings.batch_size, lesson.density_weight) == (steps, rate, 8, 0)
+    assert (lesson.steps, lesson.rate, lesson.batch_size, lesson.density_weight) == (steps, rate, 8, 0)
+
+
+def test_the_default_takes_the_papers_steps_and_rate_with_a_quarter_of_its_samples(photos):
+    lesson = Lesson([photos], "toy", "cat", Learning(), Profile(), 512)
+    assert (lesson.steps, lesson.rate, lesson.record["batch_size"]) == (500, 0.005, 2)
 
 
 def test_for_mixing_turns_on_the_papers_lambda(photos):

@@ -120,15 +120,22 @@ def test_the_passes_of_a_step_never_make_the_host_wait_for_a_value(photos, famil
     assert [vectors.grad.shape for vectors in blind.vectors] == [vectors.shape for vectors in start]
 
 
-def test_the_average_weighs_late_steps_most_and_the_paper_keeps_the_last(sd15, photos):
-    (ours, batch), (paper, _) = prepared(sd15, photos, size=32), prepared(sd15, photos, size=32, preset="paper")
-    path = []
+def test_the_average_weighs_late_steps_most(sd15, photos):
+    (ours, batch), path = prepared(sd15, photos, size=32), []
     for _ in range(3):
         ours.step(batch)
-        paper.step(batch)
         path.append(ours.vectors[0].detach().clone())
     assert_close(ours.learned[0], (path[0] + 4 * path[1] + 10 * path[2]) / 15)
-    assert torch.equal(paper.learned[0], path[2])
+
+
+def test_the_paper_preset_is_stock_adam_and_keeps_its_last_step(sd15, photos):
+    paper, batch = prepared(sd15, photos, size=32, preset="paper")
+    stock = torch.optim.Adam([vectors := paper.vectors[0].detach().clone()], 0.005)
+    for _ in range(3):
+        paper.step(batch)
+        vectors.grad = paper.vectors[0].grad
+        stock.step()
+    assert torch.equal(paper.learned[0], vectors)
 
 
 def test_xti_with_tied_vectors_is_ti(any_pipe, photos):

@@ -8,7 +8,7 @@ from stratype.inversion.learning import Progress
 from stratype.inversion.lesson import Lesson
 from stratype.model.model import Model
 
-_PREVIEWS_A_RUN, _LEAST_GAP, _MOST_STEPS = 10, 25, 20
+_PREVIEWS_A_RUN, _LEAST_GAP, _MOST_STEPS = 4, 25, 20
 
 
 def preview_due(progress: Progress) -> bool:

@@ -15,6 +15,9 @@ from stratype.prompts.syntax import Prompt
 
 _GOLDEN = (5**0.5 - 1) / 2
 """Strides of this share of a circle cover it evenly, however many are taken."""
+_LEAST_ODDS = 0.15
+"""The odds of a timestep rise in a line from this to 1 more, much as the size of a v-prediction model's gradient does.
+Epsilon's loss is that one times the squared signal, which levels its gradient, so its timesteps have equal odds."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Batch:
     noise: Tensor
     timesteps: Tensor
     weights: Tensor
-    """How much each latent cell counts: the photo's mask, scaled to a mean of 1."""
+    """How much each latent cell counts, 1 on average: the photo's mask, divided by the odds of the timestep."""
     geometry: Tensor
     """SDXL's `time_ids`: the photo's own size, the corner of its crop, and the size trained at."""
 
@@ -47,7 +50,10 @@ class Dataset:
         self, model: Model, files: Sequence[PhotoFile], captions: Sequence[Sequence[Prompt]], size: int, seed: int
     ) -> None:
         self.captions, self.seed = captions, seed
-        self.train_timesteps = int(model.pipe.scheduler.config.num_train_timesteps)
+        schedule = model.pipe.scheduler.config
+        self.train_timesteps, rise = int(schedule.num_train_timesteps), schedule.prediction_type == "v_prediction"
+        odds = _LEAST_ODDS + np.linspace(0, float(rise), self.train_timesteps)
+        self.odds = odds / odds.mean()
         columns = zip(*(_encode(model, file, size) for file in files), strict=True)
         self.means, self.deviations, self.weights, self.geometry = map(torch.cat, columns)
 
@@ -58,14 +64,15 @@ class Dataset:
         return self._gather(random, photos.tolist(), timesteps.tolist(), random.random(size).tolist())
 
     def balanced_batch(self, step: int, size: int) -> Batch:
-        """Ours: photos take turns, and timesteps are spread evenly. The expected loss is the paper's.
+        """Ours: photos take turns, and timesteps are spread evenly by their odds. The expected loss is the paper's.
 
         One template serves the whole batch, which saves most text encoding.
         """
         random, samples = np.random.default_rng([self.seed, 1, step]), range(step * size, (step + 1) * size)
         evenly = (np.random.default_rng([self.seed, 2]).random() + _GOLDEN * np.array(samples)) % 1
-        timesteps = (evenly * self.train_timesteps).astype(int)
-        return self._gather(random, list(map(self._turn, samples)), timesteps.tolist(), [random.random()] * size)
+        timesteps = self.odds.cumsum()[:-1].searchsorted(evenly * self.train_timesteps)
+        batch = self._gather(random, list(map(self._turn, samples)), timesteps.tolist(), [random.random()] * size)
+        return replace(batch, weights=batch.weights / batch.weights.new_tensor(self.odds[timesteps]).view(-1, 1, 1, 1))
 
     def probe(self, size: int) -> Batch:
         """A fixed batch, spread evenly over photos and noise levels, whose loss can be compared from step to step."""

@@ -81,8 +81,8 @@ def train(
     try:
         on_progress(Progress(trainer.steps, lesson.steps, loss, _concept(trainer, lesson)))
         while trainer.steps < lesson.steps:
-            trainer.step(draw(trainer.steps, settings.batch_size), crew)
-            if trainer.steps % math.ceil(_SAMPLES_A_PROBE / settings.batch_size) == 0 or trainer.steps == lesson.steps:
+            trainer.step(draw(trainer.steps, lesson.batch_size), crew)
+            if trainer.steps % math.ceil(_SAMPLES_A_PROBE / lesson.batch_size) == 0 or trainer.steps == lesson.steps:
                 loss = trainer.measure(probe)
             good = trainer.state()
             if checkpoint and trainer.steps % settings.checkpoint_every == 0:

@@ -31,6 +31,7 @@ class Lesson:
         self.as_in_paper = settings.preset == "paper"
         own = Profile() if self.as_in_paper else profile
         self.steps = settings.steps or (own.learning_steps or 500) * (10 if settings.method == "ti" else 1)
+        self.batch_size = settings.batch_size or (8 if self.as_in_paper else 2)
         self.rate = settings.learning_rate or own.learning_rate or (0.001 if len(self.files) == 1 else 0.005)
         self.size = settings.size or model_size
         pull = PAPER_DENSITY_WEIGHT if settings.for_mixing else 0.0
@@ -42,8 +43,8 @@ class Lesson:
         record = asdict(self.settings)
         for key in ("steps", "pass_size", "checkpoint_every"):
             del record[key]
-        made = {"learning_rate": self.rate, "size": self.size, "density_weight": self.density_weight}
-        return record | made | {"like": self.like, "photos": len(self.files)}
+        record |= {"batch_size": self.batch_size, "learning_rate": self.rate, "density_weight": self.density_weight}
+        return record | {"size": self.size, "like": self.like, "photos": len(self.files)}
 
     def checkpoint(self, path: Path, model: str) -> Checkpoint:
         """A checkpoint that only this lesson can resume, on the model that `model` identifies."""

@@ -21,7 +21,7 @@ class Learning(Settings):
     steps: int | None = setting(
         None, "The default is the model's own, else 500; ten times that for ti.", low=1, high=1_000_000
     )
-    batch_size: int = setting(8, "Noised photos a step.", low=1, high=1024)
+    batch_size: int | None = setting(None, "Noised photos a step. The default is 2, or 8 for paper.", low=1, high=1024)
     learning_rate: float | None = setting(
         None, "The default is the model's own, else 0.005, or 0.001 for one photo.", low=1e-8, high=10
     )

@@ -28,7 +28,7 @@ class Trainer:
 
     `pass_size` samples go through the U-Net at once; 0 means one, with gradient checkpointing.
     What is `learned` is the latest `vectors`, or with `averaged` their running average. That steadies small batches as
-    a falling rate would, and need not know when the run will end.
+    a falling rate would, and need not know when the run will end. It also replaces momentum, which lags and overshoots.
     """
 
     def __init__(
@@ -45,7 +45,7 @@ class Trainer:
         self.model, self.name, self.terms, self.pass_size = model, name, (reconstruction, *terms), pass_size
         self.vectors = tuple(vectors.clone().requires_grad_() for vectors in start)
         self.learned, self.averaged = tuple(vectors.clone() for vectors in start), averaged
-        self.optimiser = torch.optim.Adam(self.vectors, rate)
+        self.optimiser = torch.optim.Adam(self.vectors, rate, betas=(0.0 if averaged else 0.9, 0.999))
         self.scaler = torch.amp.GradScaler(model.device.type, enabled=model.unet.dtype == torch.float16)
         self.steps = 0
 
