@@ -77,7 +77,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--pilot", type=Path, help="the second small model, to measure in place of mini")
-    parser.add_argument("--sweep", type=float, nargs="+", default=[0.01, 0.02, 0.04, 0.08])
+    parser.add_argument("--sweep", type=float, nargs="+", default=[0.005, 0.01, 0.02, 0.04, 0.08])
     options = parser.parse_args()
     world = Pilot(options.pilot) if options.pilot else Mini()
     tuning, *subjects = (options.folder / world.name / name for name in (world.tuning[0], *world.subjects))

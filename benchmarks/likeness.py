@@ -3,20 +3,18 @@
 from random import Random
 
 import numpy as np
-import torch
 from PIL import Image, ImageDraw, ImageFont
 
 import stratype
 from benchmarks import pilot
 from mini import held_out
 from mini.judges import Tagger
-from mini.trials import verdicts
+from mini.trials import Trial, draw, verdicts
 from mini.world import fonts
 from mini.world.canvas import to_array, to_image
 from mini.world.places import PLACES
 from mini.world.scenes import THING, Subject, compose
 from stratype.lettering.glyphs import BUNDLED_FONT
-from stratype.model.model import Model
 from stratype.model.sources import locate_model
 from stratype.pixels import open_picture
 from stratype.studies.judges import Judge
@@ -30,12 +28,9 @@ _SYMBOLS = {
 
 def score(world, concept, photos, seed):
     """A concept's likeness in new settings, and its obedience there and in other colours. Then the pictures."""
-    model, asked = Model(world.pipe), [(None, place) for place in world.places] + list(world.recolourings)
+    asked = [(None, place) for place in world.places] + list(world.recolourings)
     prompts = [world.prompt(f"{colour or ''} <{concept.name}>".strip(), place) for colour, place in asked]
-    generators = [torch.Generator().manual_seed(seed + index) for index in range(len(prompts))]
-    with stratype.steer(world.pipe, prompts, concepts=[concept]) as inputs:
-        sampling = {"num_inference_steps": model.steps, "guidance_scale": model.guidance}
-        pictures = world.pipe(**inputs, **sampling, generator=generators).images
+    pictures = draw(world.pipe, list(map(Trial, prompts)), seed, concepts=[concept])
     pairs = zip(asked, world.read(pictures), strict=True)
     obeyed = [want == got for own, seen in pairs for want, got in zip(own, seen, strict=True) if want]
     return float(world.likeness(pictures[: len(world.places)], photos)), float(np.mean(obeyed)), pictures

@@ -15,7 +15,7 @@ from stratype.inversion.learning import Progress, learn
 from stratype.model.loading import load_pipeline
 from stratype.model.model import Pipeline
 from stratype.model.settings import MINI
-from stratype.model.sources import MINI_FOLDER
+from stratype.model.sources import MINI_SUBJECTS
 from stratype.pixels import open_picture
 
 logger = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ def _layers(pipe: Pipeline) -> Row:
 
 
 def _learning(pipe: Pipeline, name: str) -> tuple[Concept, Row]:
-    photos = sorted((MINI_FOLDER / "subjects" / name).iterdir())
+    photos = sorted((MINI_SUBJECTS / name).iterdir())
     with tqdm(desc=f"Learning <{name}>", unit="step") as bar:
 
         def show(progress: Progress) -> None:

@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 Config = dict[str, Any]
 
 MINI_FOLDER = Path(__file__).with_name(MINI)
+MINI_SUBJECTS = MINI_FOLDER / "subjects"
 PICKLE_SUFFIXES = (".ckpt", ".pt", ".pth", ".bin", ".pkl")
 HUB_TIMEOUT = 10
 """Seconds to wait for the Hub's first answer."""

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from stratype.model.settings import MINI
-from stratype.model.sources import MINI_FOLDER
+from stratype.model.sources import MINI_SUBJECTS
 from stratype.studio.fields import Form
 
-_DUCK, _TEAPOT = ({"photos": MINI_FOLDER / "subjects" / name, "name": name} for name in ("duck", "teapot"))
+_DUCK, _TEAPOT = ({"photos": MINI_SUBJECTS / name, "name": name} for name in ("duck", "teapot"))
 
 _FOR_MINI: Mapping[str, Mapping[str, Form]] = {
     "Layers": {
