@@ -2,8 +2,8 @@
 
     python -m benchmarks.convergence FOLDER [--pilot FOLDER] [--sweep 0.01 0.02 0.04]
 
-`--sweep` tries rates for the paper's preset on a subject that is not reported. That preset's curves are kept in FOLDER,
-and a later run reuses them.
+`--sweep` tries rates for the paper's preset on a subject that is not reported. The default takes the winner too, as it
+takes the paper's rate on real models. The preset's curves are kept in FOLDER, and a later run reuses them.
 """
 
 import argparse
@@ -26,7 +26,7 @@ SEEDS = (1000, 2000, 3000)
 SWEEP_MARKS = (64, 128, 256)
 PAPER_MARKS = (0, 32, 64, 96, 128, 192, 256, 384, 512)
 WHOLE_RUN = (1000, 2000, 4000)
-OUR_MARKS = (0, 8, 16, 24, 32, 48, 64, 96)
+OUR_MARKS = (0, 8, 16, 24, 32, 48, 64, 96, 128)
 OUR_WHOLE_RUN = (250, 500, 1000)
 
 
@@ -54,8 +54,9 @@ def baseline(world, subjects, seeds, rate, marks):
     return np.mean(curves, axis=0)
 
 
-def default(world, subjects, seeds, marks):
-    return np.mean([curve(world, photos, Learning(seed=seed), marks) for photos, seed in product(subjects, seeds)], 0)
+def default(world, subjects, seeds, rate, marks):
+    runs = product(subjects, (Learning(learning_rate=rate, seed=seed) for seed in seeds))
+    return np.mean([curve(world, photos, settings, marks) for photos, settings in runs], axis=0)
 
 
 def reaching(rows, likeness):
@@ -90,10 +91,12 @@ def main():
 
     print("Samples: likeness, obedience")
     rate = max(options.sweep, key=lambda rate: trial(rate)[:, 1].mean())
-    early, late = baseline(world, subjects, SEEDS, rate, PAPER_MARKS), baseline(world, subjects, [0], rate, WHOLE_RUN)
-    paper = shown(f"paper at {rate}", np.concatenate([early, late]))
-    early, late = default(world, subjects, SEEDS, OUR_MARKS), default(world, subjects, [0], OUR_WHOLE_RUN)
-    ours = shown("default", np.concatenate([early, late]))
+
+    def whole(trainer, early, late):
+        parts = trainer(world, subjects, SEEDS, rate, early), trainer(world, subjects, [0], rate, late)
+        return shown(f"{trainer.__name__} at {rate}", np.concatenate(parts))
+
+    paper, ours = whole(baseline, PAPER_MARKS, WHOLE_RUN), whole(default, OUR_MARKS, OUR_WHOLE_RUN)
 
     goal = paper[0, 1] + GOAL * (paper[-1, 1] - paper[0, 1])
     (slow, theirs), (fast, own) = reaching(paper, goal), reaching(ours, goal)
