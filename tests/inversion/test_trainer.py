@@ -160,6 +160,20 @@ def test_sdxl_is_told_each_photos_true_size_and_crop(sdxl, photos):
     assert seen[0]["added_cond_kwargs"]["time_ids"].tolist() == [[72, 80, 0, 8, 144, 144]]
 
 
+@pytest.mark.parametrize("family", ["sd15", "sdxl"])
+def test_a_lone_caption_is_encoded_once_where_there_is_room_and_the_gradient_is_the_same(request, photos, family):
+    pipe, calls = request.getfixturevalue(family), []
+    (roomy, batch), (tight, _) = prepared(pipe, photos, pass_size=2), prepared(pipe, photos, pass_size=1)
+    batch = replace(batch, captions=batch.captions[:1] * len(batch))
+    with pipe.text_encoder.register_forward_hook(lambda *_: calls.append(torch.is_grad_enabled())):
+        roomy.accumulate(batch)
+        assert calls == [True]
+        tight.accumulate(batch)
+        assert calls == [True, False, True]
+    for kept, rebuilt in zip(roomy.vectors, tight.vectors, strict=True):
+        assert_gradients_agree(kept.grad, rebuilt.grad)
+
+
 def test_a_researchers_term_is_added_once_however_the_batch_is_split(sd15, photos):
     plain, batch = prepared(sd15, photos, pass_size=3)
     pulled, _ = prepared(sd15, photos, [lambda attempt: 0.5 * attempt.vectors[0].square().sum()], pass_size=2)

@@ -71,13 +71,16 @@ class Trainer:
         """Leave the batch's gradient on the vectors, and return its loss.
 
         Each pass adds to the gradient of the captions' encoding. The sum then goes back through the text encoders a
-        caption at a time: keeping their graph through the passes would take gigabytes for each caption on SDXL.
+        caption at a time. Their graph takes gigabytes for each caption on SDXL, so it is kept through the passes only
+        for a lone caption, where there is room for several samples. Otherwise it is built again.
         """
         self.optimiser.zero_grad()
         loss = batch.latents.new_zeros(())
+        kept = self.pass_size > 1 and len(set(batch.captions)) == 1
         with self._hooked(), torch.enable_grad():
-            with torch.no_grad():
-                encoded = self._encode(batch.captions)
+            with torch.set_grad_enabled(kept):
+                whole = self._encode(batch.captions)
+            encoded = whole.detach()
             leaves = [tensor.requires_grad_() for tensor in encoded.tensors]
             for part in batch.split(self.pass_size or 1):
                 attempt = Attempt(self.steps, self.vectors, part, *denoise(self.model, part, encoded))
@@ -86,7 +89,7 @@ class Trainer:
                 loss += share.detach()
             gradients = [leaf.grad for leaf in leaves if leaf.grad is not None]
             for caption, by_layer in encoded.rows.items():
-                outputs, first = self._encode([caption]).tensors, min(by_layer.values())
+                outputs, first = (whole if kept else self._encode([caption])).tensors, min(by_layer.values())
                 # A caption's own rows, less any chunks that only padded it to the length of the others.
                 own = [all_[first:][: len(one), : one.shape[1]] for one, all_ in zip(outputs, gradients, strict=True)]
                 torch.autograd.backward(outputs, own)

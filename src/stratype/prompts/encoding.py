@@ -34,6 +34,9 @@ class Encoded:
     def tensors(self) -> list[Tensor]:
         return [self.contexts] if self.pooled is None else [self.contexts, self.pooled]
 
+    def detach(self) -> "Encoded":
+        return Encoded(self.contexts.detach(), None if self.pooled is None else self.pooled.detach(), self.rows)
+
     def at(self, layer: str, prompts: Sequence[Prompt]) -> Tensor:
         """What `layer` is given for a batch of prompts."""
         table = self.pooled if layer == POOLED and self.pooled is not None else self.contexts
