@@ -17,7 +17,7 @@ def load(folder):
     pipe = stratype.load_pipeline(folder, device="cpu")
     pipe.set_progress_bar_config(disable=True)
     captions = {"subject": ["a {}", "a photo of a {}", "{}"]}
-    PROFILES[pipe.unet] = Profile(steps=20, guidance=3.0, learning_rate=0.02, captions=captions)
+    PROFILES[pipe.unet] = Profile(steps=20, guidance=3.0, captions=captions)
     return pipe
 
 
