@@ -36,6 +36,15 @@ def find_texts(prompt: str) -> list[FoundText]:
     return found
 
 
+def passed_over(prompt: str) -> list[FoundText]:
+    """The quotations in `prompt` that are not lettered, in its order."""
+    return [
+        FoundText(prompt[quotation.start : quotation.end], quotation.start, quotation.end)
+        for quotation in quotations(prompt)
+        if not quotation.is_lettering
+    ]
+
+
 def with_texts(prompt: str, texts: Iterable[str]) -> str:
     """`prompt`, with a phrase added for each text that is not yet in it as whole words."""
     for text in texts:
