@@ -24,7 +24,7 @@ _OPAQUE = 250
 
 def open_picture(path: Path) -> Image.Image:
     """An RGB picture, or RGBA if some of it is transparent. It carries none of the file's metadata."""
-    source = _decode(path)
+    source = decode_picture(path)
     picture = _to_srgb(source, path)
     if alpha := _transparency(source):
         picture.putalpha(alpha)
@@ -34,12 +34,12 @@ def open_picture(path: Path) -> Image.Image:
 
 def open_mask(path: Path) -> Image.Image:
     """An `L` picture: the file's opacity if some of it is transparent, or else its brightness."""
-    source = _decode(path)
+    source = decode_picture(path)
     return _transparency(source) or _plain_rgb(source).convert("L")
 
 
-def _decode(path: Path) -> Image.Image:
-    """The first frame, upright and with 8 bits a channel."""
+def decode_picture(path: Path) -> Image.Image:
+    """The first frame, upright and with 8 bits a channel. It keeps its alpha, and the colours under it."""
     try:
         # Pillow warns of sizes that are within our limit, and of flaws in metadata that we do not use.
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as file:
