@@ -1,10 +1,25 @@
 """The one exception that stands for a mistake in the input rather than a fault in the program."""
 
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")  # torch's words, by device.
+_OUT_OF_MEMORY = (
+    "out of memory",  # CUDA, ROCm, MPS and XPU.
+    "can't allocate memory",  # The CPU, on Linux and macOS.
+    "not enough memory",  # The CPU, on Windows.
+    "_status_alloc_failed",  # cuBLAS and cuDNN, which allocate outside PyTorch's pool.
+)
 
 
 class StratypeError(ValueError):
     """Bad input. The message names the cause and, where there is one, the fix."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether the host or a device refused an allocation. Only CUDA's refusal has a class, so this reads the text."""
+    if isinstance(error, MemoryError):
+        return True
+    if not isinstance(error, RuntimeError):
+        return False
+    message = str(error).lower()
+    return type(error).__name__ == "OutOfMemoryError" or any(sign in message for sign in _OUT_OF_MEMORY)
 
 
 def explain(error: Exception) -> str | None:
@@ -13,7 +28,6 @@ def explain(error: Exception) -> str | None:
         return str(error)
     if isinstance(error, OSError):
         return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}."
-    exhausted = isinstance(error, RuntimeError) and any(sign in str(error) for sign in _OUT_OF_MEMORY)
-    if exhausted or isinstance(error, MemoryError):
-        return "Out of memory. Try a smaller picture or --batch-size, or --pass-size 1 when learning."
+    if is_out_of_memory(error):
+        return "Out of memory. Close other programs that use the device, or try a smaller picture or --batch-size."
     return None

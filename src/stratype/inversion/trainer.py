@@ -107,7 +107,7 @@ class Trainer:
         loss, *gradients = (torch.stack(column).sum(0) for column in zip(*shares, strict=True))
         for vectors, gradient in zip(self.vectors, gradients, strict=True):
             vectors.grad = gradient.to(vectors.device)
-        return loss
+        return loss.to(self.model.device)
 
     def _gradients(self, share: tuple[State, Batch]) -> list[Tensor]:
         """A batch's loss at a state, then its gradient for each text encoder's vectors."""
