@@ -1,10 +1,8 @@
 """Shapes a text with HarfBuzz, and takes its outlines from a TrueType or CFF font as quadratic curves."""
 
 import math
-import struct
 import unicodedata
 from collections.abc import Iterator
-from io import BytesIO
 from itertools import pairwise
 from pathlib import Path
 
@@ -13,11 +11,10 @@ import pathops
 import uharfbuzz as hb
 from fontTools.pens.cu2quPen import Cu2QuPen
 from fontTools.pens.transformPen import TransformPen
-from fontTools.ttLib import TTLibError
-from fontTools.ttLib.sfnt import SFNTReader
 
 from stratype.errors import StratypeError
 from stratype.lettering.directions import runs_leftwards, visual_runs
+from stratype.lettering.font_files import open_face, picture_kind
 from stratype.lettering.outlines import Glyphs, Outline, Points
 
 BUNDLED_FONT = Path(__file__).parent / "fonts" / "DejaVuSans-Bold.ttf"
@@ -57,25 +54,15 @@ def shape_text(text: str, font: Path | None = None, *, aspect: float | None = No
 
 
 def check_font(path: Path) -> None:
-    _Typeface(path)
+    open_face(path)
 
 
 class _Typeface:
     """A font file, open for shaping."""
 
     def __init__(self, path: Path) -> None:
-        damaged = f"{path} is damaged, or is not a TrueType or OpenType font. Use a .ttf, .otf or .ttc file."
-        try:
-            data = path.read_bytes()
-            tables = SFNTReader(BytesIO(data), fontNumber=0).tables.values()
-        except OSError as error:
-            raise StratypeError(f"Cannot read the font {path}: {error.strerror}.") from error
-        except (TTLibError, ImportError, struct.error) as error:  # Opening WOFF2 imports Brotli.
-            raise StratypeError(damaged) from error
-        face = hb.Face(data)
-        # HarfBuzz takes a table that it cannot read for an empty one, which would pass for missing characters.
-        if not (face.glyph_count and face.unicodes) or any(table.offset + table.length > len(data) for table in tables):
-            raise StratypeError(damaged)
+        face = open_face(path)
+        self.picture_kind = picture_kind(face)
         self.name = path.name
         self.font = hb.Font(face)
         self.font.scale = (_UNITS, _UNITS)
@@ -101,7 +88,8 @@ class _Typeface:
                 characters.append(character)
                 outlines.append(Outline(contours))
             elif unicodedata.category(character[0])[0] in "LNPS":
-                raise StratypeError(f"The font {self.name} has no outline for {character!r}. It may be damaged.")
+                cause = f"It is {self.picture_kind}." if self.picture_kind else "It leaves that character blank."
+                raise StratypeError(f"The font {self.name} has no outline for {character!r}. {cause} Choose another.")
         return Glyphs(line, tuple(characters), tuple(outlines)) if outlines else None
 
     def _shape(self, line: str, leftwards: bool) -> Iterator[tuple[hb.GlyphInfo, hb.GlyphPosition]]:
@@ -118,7 +106,8 @@ class _Typeface:
                 if glyph.codepoint == 0:
                     lacking = min(line[glyph.cluster :], key=lambda c: bool(self.font.get_nominal_glyph(ord(c))))
                     label = f"U+{ord(lacking):04X} {unicodedata.name(lacking, '')}".strip()
-                    raise StratypeError(f"The font {self.name} lacks {lacking!r} ({label}). Choose a font that has it.")
+                    font = f"{self.name}, {self.picture_kind}," if self.picture_kind else self.name
+                    raise StratypeError(f"The font {font} lacks {lacking!r} ({label}). Choose a font that has it.")
                 yield glyph, position
 
 
