@@ -1,13 +1,22 @@
 """How texts are lettered."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Literal
 
 from stratype.errors import StratypeError
-from stratype.settings import Settings, setting
+from stratype.settings import Settings, choices, flags, setting
 
 Method = Literal["prior", "prior+attention", "textit", "attention", "points", "edges"]
+
+METHODS_USING = {
+    "hold": ("prior", "prior+attention"),
+    "trace": tuple(method for method in choices(Method) if method != "edges"),
+}
+"""The settings that only some methods use. The rest act with every method."""
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,7 +27,7 @@ class Lettering(Settings):
         "control-point loss alone; or with glyph edges through a ControlNet.",
         flag="--text-method",
     )
-    font: Path | None = setting(None, "A TrueType or OpenType font, in place of the bundled DejaVu Sans Bold.")
+    font: Path | None = setting(None, "A TrueType, OpenType or WOFF font, in place of the bundled DejaVu Sans Bold.")
     boxes: tuple[str, ...] = setting(
         (),
         "Where a text goes: left,top,right,bottom as fractions of the picture. Give one for each text. "
@@ -41,6 +50,19 @@ class Lettering(Settings):
         super().__post_init__()
         for box in self.boxes:
             parse_box(box)
+        self._drop_unused()
+
+    def _drop_unused(self) -> None:
+        """Names each setting that the method cannot use, and resets it, so that copies and recipes do not repeat it.
+
+        It is no error, since the recipe of a saved picture may hold such a setting.
+        """
+        for field in fields(self):
+            methods = METHODS_USING.get(field.name, choices(Method))
+            if self.method not in methods and getattr(self, field.name) != field.default:
+                message = "%s does nothing with the %s method. It acts with: %s."
+                logger.warning(message, flags(field)[0], self.method, ", ".join(methods))
+                object.__setattr__(self, field.name, field.default)
 
 
 def parse_box(text: str) -> tuple[float, float, float, float]:
