@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from stratype.concepts.names import check_name
+from stratype.concepts.names import check_name, normalise_name
 from stratype.errors import StratypeError
 from stratype.model.families import FAMILIES, Family
 
@@ -30,6 +30,7 @@ class Concept:
 
     def __post_init__(self) -> None:
         check_name(self.name)
+        object.__setattr__(self, "name", normalise_name(self.name))
         shapes, rows = [list(vectors.shape) for vectors in self.vectors], len(self.layers) or 1
         if not shapes or any(len(shape) != 3 or 0 in shape or shape[:2] != [rows, shapes[0][1]] for shape in shapes):
             raise StratypeError(
@@ -71,10 +72,11 @@ def check_fits(concept: Concept, family: Family, widths: Sequence[int], layer_na
         title = FAMILIES[concept.family].title
         raise StratypeError(f"<{concept.name}> was learned for {title}, and this model is {family.title}. {fix}")
     if concept.widths != tuple(widths):
-        own, wanted = (" and ".join(map(str, each)) for each in (concept.widths, widths))
+        learned = " and ".join(map(str, concept.widths))
+        wanted = " and ".join(map(str, widths))
         origin = f"an {family.title} model" if concept.family else "a model"
         raise StratypeError(
-            f"<{concept.name}> was learned for {origin} whose word vectors are {own} wide, "
+            f"<{concept.name}> was learned for {origin} whose word vectors are {learned} wide, "
             f"and this {family.title} model's are {wanted} wide. {fix}"
         )
     if concept.layers and concept.layers != tuple(layer_names):

@@ -17,7 +17,7 @@ from stratype.errors import StratypeError
 MAX_FILE_BYTES = 32 * 2**20
 """Four times the largest concept that a prompt can hold: SDXL, with 75 vectors for each layer."""
 
-_DAMAGED = "It is cut short or damaged. Copy or download it again."
+DAMAGED = "It is cut short or damaged. Copy or download it again."
 _TOO_LARGE = f"It is over the limit of {MAX_FILE_BYTES >> 20} MB for a concept. Is it a checkpoint or a LoRA?"
 
 _SIGNATURES = {
@@ -58,7 +58,7 @@ def _read_safetensors(data: bytes) -> tuple[dict[str, Any], dict[str, str]]:
     try:
         header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
     except (ValueError, RecursionError) as error:
-        raise StratypeError(_DAMAGED) from error
+        raise StratypeError(DAMAGED) from error
     tensor_names = header.keys() - {"__metadata__"}
     if len(tensor_names) > 1:  # A lone key is a token, and may be any word.
         _refuse_weights(tensor_names)
@@ -67,7 +67,7 @@ def _read_safetensors(data: bytes) -> tuple[dict[str, Any], dict[str, str]]:
     try:
         return safetensors.torch.load(data), header.get("__metadata__") or {}
     except (safetensors.SafetensorError, KeyError) as error:
-        raise StratypeError(_DAMAGED) from error
+        raise StratypeError(DAMAGED) from error
 
 
 def _read_pytorch(data: bytes) -> dict[str, Any]:
@@ -87,7 +87,7 @@ def _read_pytorch(data: bytes) -> dict[str, Any]:
             raise StratypeError(
                 f"Opening it would run pickled code ({wanted[1]}), which Stratype never does."
             ) from None
-        raise StratypeError(_DAMAGED) from error
+        raise StratypeError(DAMAGED) from error
     if not isinstance(entries, dict) or not all(isinstance(key, str) for key in entries):
         raise StratypeError(f"It holds a bare {type(entries).__name__}, and not named vectors.")
     if len(entries) > 1 or "state_dict" in entries:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from stratype.concepts.concept import Concept
 from stratype.concepts.containers import MAX_FILE_BYTES
-from stratype.concepts.names import usable_name
+from stratype.concepts.names import name_some, usable_name
 from stratype.errors import StratypeError
 from stratype.model.families import FAMILIES, SDXL
 
@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 KOHYA_LAYERS = ("IN01", "IN02", "IN04", "IN05", "IN07", "IN08", "MID", *(f"OUT{i:02d}" for i in range(3, 12)))
 SDXL_KEYS = ("clip_l", "clip_g")
 
+_SDXL_PAIRS = (SDXL_KEYS, ("emb", "emb2"), ("text_encoders_0", "text_encoders_1"))
 _LAYER_TOKEN = re.compile(r"<(.+)-[0-9]+-[0-9]+>")
 
 
@@ -26,30 +27,46 @@ def recognise(entries: Mapping[str, Any], stem: str) -> tuple[str, Concept]:
     """The name of the layout and its concept, which is named after the token in the file or else after `stem`."""
     keys = entries.keys()
     if "string_to_param" in keys:
-        terms = entries["string_to_param"]
-        if not isinstance(terms, dict) or len(terms) != 1:
-            raise StratypeError("Its string_to_param does not hold exactly one term.")
-        settings = {"steps": entries["step"]} if isinstance(entries.get("step"), int) else {}
-        return "a1111", _concept(stem, [list(terms.values())], settings=settings)
+        return "a1111", _a1111(entries, stem)
     if keys & {"emp_params_out", "clip_l_out", "clip_g_out"}:
         raise StratypeError("It is a OneTrainer output embedding, which replaces a text encoder's output, not a word.")
-    if keys >= set(SDXL_KEYS):
-        if others := sorted(keys - set(SDXL_KEYS)):
-            raise StratypeError(f"Beside SDXL's clip_l and clip_g it holds {_some(others)}, which SDXL cannot use.")
-        return "sdxl", _concept(stem, [[entries[key]] for key in SDXL_KEYS])
+    for first, second in _SDXL_PAIRS:
+        if first in keys and second in keys:
+            return "sdxl", _sdxl(entries, first, second, stem)
     if keys == set(KOHYA_LAYERS):
         return "kohya-xti", _concept(stem, [[entries[key] for key in KOHYA_LAYERS]], KOHYA_LAYERS)
     if len(keys) == 1:
         ((key, value),) = entries.items()
-        if key in ("emb_params", "emp_params", *SDXL_KEYS):
+        if key in ("emb_params", "emp_params", "emb", "emb2", *SDXL_KEYS):
             return "kohya", _concept(stem, [[value]])
         return "diffusers", _concept(key if re.search(r"\w", key) else stem, [[value]])
     if tokens := {match[1] for key in keys if (match := _LAYER_TOKEN.fullmatch(key))}:
         return "promptplusplus", _promptplusplus(entries, min(tokens))
     if keys & set(KOHYA_LAYERS):
         odd = sorted(keys ^ set(KOHYA_LAYERS))
-        raise StratypeError(f"It does not hold exactly the 16 layers of kohya's XTI: it differs in {_some(odd)}.")
-    raise StratypeError(f"It is in no layout that Stratype knows. It holds {_some(sorted(keys)) or 'nothing'}.")
+        raise StratypeError(f"It does not hold exactly the 16 layers of kohya's XTI: it differs in {name_some(odd)}.")
+    raise StratypeError(f"It is in no layout that Stratype knows. It holds {name_some(sorted(keys)) or 'nothing'}.")
+
+
+def _a1111(entries: Mapping[str, Any], name: str) -> Concept:
+    terms = entries["string_to_param"]
+    if not isinstance(terms, dict) or len(terms) != 1:
+        raise StratypeError("Its string_to_param does not hold exactly one term.")
+    settings: dict[str, Any] = {}
+    if isinstance(entries.get("step"), int):
+        settings["steps"] = entries["step"]
+    for key in ("sd_checkpoint", "sd_checkpoint_name"):  # The hash and the name of the model that it was learned on.
+        if isinstance(entries.get(key), str):
+            settings[key] = entries[key]
+    return _concept(name, [list(terms.values())], settings=settings)
+
+
+def _sdxl(entries: Mapping[str, Any], first: str, second: str, name: str) -> Concept:
+    """`first` and `second` are the keys of the two text encoders' vectors."""
+    others = sorted(entries.keys() - {first, second})
+    if others:
+        raise StratypeError(f"Beside SDXL's {first} and {second} it holds {name_some(others)}, which SDXL cannot use.")
+    return _concept(name, [[entries[first]], [entries[second]]])
 
 
 def _promptplusplus(entries: Mapping[str, Any], token: str) -> Concept:
@@ -57,7 +74,7 @@ def _promptplusplus(entries: Mapping[str, Any], token: str) -> Concept:
     keys = entries.keys() - {f"<{token}>"}
     layers = [[f"<{token}-{i}-{j}>" for j in range(len(keys) // 16 or 1)] for i in range(16)]
     if odd := sorted(keys ^ {key for layer in layers for key in layer}):
-        raise StratypeError(f"It does not hold the 16 layers of one concept: it differs in {_some(odd)}.")
+        raise StratypeError(f"It does not hold the 16 layers of one concept: it differs in {name_some(odd)}.")
     if len(keys) < len(entries):
         logger.info("Reading <%s> without its shared vector, as promptplusplus does with preserve_prefix=False.", token)
     rows = [_stack([entries[key] for key in layer]).flatten(0, 1) for layer in layers]
@@ -85,7 +102,3 @@ def _stack(rows: Sequence[Any]) -> Tensor:
         raise StratypeError("Its layers hold vectors of different shapes.")
     stacked = torch.stack([row.detach().float() for row in rows])
     return stacked if stacked.ndim == 3 else stacked[:, None]
-
-
-def _some(keys: Sequence[str]) -> str:
-    return ", ".join(repr(key[:40]) for key in keys[:4]) + (f" and {len(keys) - 4} more" if len(keys) > 4 else "")

@@ -3,15 +3,19 @@
 import hashlib
 import logging
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
+from stratype.concepts.concept import Concept
+from stratype.concepts.names import normalise_name
 from stratype.errors import StratypeError
 from stratype.model.addons import vae_part
-from stratype.model.settings import MINI, Loading, split_weight
+from stratype.model.settings import DEFAULT_MODEL, MINI, Loading, split_weight
 from stratype.model.sources import Folder, Repository, locate, locate_file, locate_model
 from stratype.model.weights import weight_files
 from stratype.storage import write_file
@@ -46,20 +50,53 @@ def identify(loading: Loading) -> Identity:
     vae = locate(loading.vae, "VAE") if loading.vae else None
     loras = [(locate_file(name, "LoRA"), weight) for name, weight in map(split_weight, loading.loras)]
     return Identity(
-        _fingerprint(model),
+        _fingerprint(model, vae_replaced=vae is not None),
         _fingerprint(vae, vae_only=True) if vae else None,
         tuple((_fingerprint(path), weight) for path, weight in loras),
     )
 
 
-def _fingerprint(source: Path | Folder, *, vae_only: bool = False) -> Fingerprint:
+def warn_if_learned_elsewhere(concept: Concept, model: Fingerprint) -> None:
+    """Say in one line that `concept` records another model than `model`. One that records none passes."""
+    origin = _other_origin(concept.settings, model)
+    if origin is None:
+        return
+    if origin == model.name:
+        difference = f"another version of {model.name!r}"
+    else:
+        difference = f"{origin[:100]!r}, and this model is {model.name!r}"
+    logger.warning("<%s> was learned on %s. It may look different here.", concept.name, difference)
+
+
+def _other_origin(settings: Mapping[str, Any], model: Fingerprint) -> str | None:
+    """The name of the model that a concept's settings record, unless that is `model`."""
+    name = settings.get("model")
+    if settings.get("model_hash"):
+        return None if settings["model_hash"] == model.hash else str(name or settings["model_hash"])
+    if name:
+        return None if normalise_name(str(name)) == normalise_name(model.name) else str(name)
+
+    # A1111's hash differs between the .ckpt and the .safetensors of one model, so the name counts too.
+    checkpoint = str(settings.get("sd_checkpoint_name") or "")
+    if not checkpoint or settings.get("sd_checkpoint") == model.hash:
+        return None
+    is_same_file = f"_{checkpoint}".endswith(f"_{model.name}")  # It puts any subfolder before the name.
+    is_default_model = model.name == DEFAULT_MODEL and "v1-5-pruned" in checkpoint
+    return None if is_same_file or is_default_model else checkpoint
+
+
+def _fingerprint(source: Path | Folder, *, vae_only: bool = False, vae_replaced: bool = False) -> Fingerprint:
     if isinstance(source, Path):
         return Fingerprint(source.stem, _sha256(source)[:10], portable=False)
     if isinstance(source, Repository):
         return Fingerprint(source.name, source.commit[:10], portable=True)
     second = ["text_encoder_2"] if "text_encoder_2/config.json" in source.files() else []
     parts = [vae_part(source)] if vae_only else ["unet", "vae", "text_encoder", *second]
-    hashes = [_sha256(source.path / file) for part in parts for file in weight_files(source, part, torch.float32)]
+    if vae_replaced and not any(source.path.glob("vae/*.safetensors")):
+        parts.remove("vae")
+    hashes = []
+    for part in parts:
+        hashes += [_sha256(source.path / file) for file in weight_files(source, part, torch.float32)]
     digest = hashlib.sha256("".join(hashes).encode()).hexdigest()
     return Fingerprint(source.path.resolve().name, digest[:10], portable=source.name == MINI)
 

@@ -26,12 +26,23 @@ from stratype.model.settings import DEFAULT_MODEL, Loading
 from stratype.model.sources import Folder, locate, locate_model
 from stratype.model.weights import empty_model, quiet_libraries
 
-__all__ = ["Blueprint", "Fingerprint", "Identity", "describe", "identify", "load_controlnet", "load_pipeline"]
+__all__ = [
+    "Blueprint",
+    "Fingerprint",
+    "Identity",
+    "describe",
+    "identify",
+    "identity_of",
+    "load_controlnet",
+    "load_pipeline",
+]
 
 logger = logging.getLogger(__name__)
 
 LOADINGS: weakref.WeakKeyDictionary[Any, Loading] = weakref.WeakKeyDictionary()
 """How each U-Net was loaded, so that another process can load the same."""
+
+_IDENTITIES: weakref.WeakKeyDictionary[Any, Identity] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -75,10 +86,17 @@ def load_pipeline(model: str | Path | Loading = DEFAULT_MODEL, **options: Any) -
         if isinstance(part, torch.nn.Module):
             part.eval().requires_grad_(False)
     _accelerate(pipe, loading, device)
-    PROFILES[pipe.unet], LOADINGS[pipe.unet] = origin.profile, loading
+    PROFILES[pipe.unet] = origin.profile
+    LOADINGS[pipe.unet] = loading
+    _IDENTITIES[pipe.unet] = identify(loading)  # Taken now, since the files may later move or change.
     if isinstance(origin, Checkpoint) and not loading.prediction:
         check_prediction(Model(pipe), loading.model)
     return pipe
+
+
+def identity_of(pipe: Pipeline) -> Identity | None:
+    """The weights that `load_pipeline` read for `pipe`, or `None` if it was loaded some other way."""
+    return _IDENTITIES.get(pipe.unet)
 
 
 def _accelerate(pipe: Pipeline, loading: Loading, device: torch.device) -> None:

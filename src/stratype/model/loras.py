@@ -1,6 +1,7 @@
 """Merges LoRA files, in kohya's or diffusers' layout, into a freshly loaded pipeline."""
 
 import json
+import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +11,16 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
+from stratype.concepts.bundles import bundled_names, read_bundled
+from stratype.concepts.concept import Concept
 from stratype.errors import StratypeError
 from stratype.model.families import FAMILIES, Family
 from stratype.model.model import Pipeline
-from stratype.model.settings import split_weight
+from stratype.model.settings import Loading, split_weight
 from stratype.model.sources import locate_file
 from stratype.model.weights import Header
+
+logger = logging.getLogger(__name__)
 
 _DOWN = r"(lora_A|[._]down)\.weight$"
 _UNSUPPORTED = {
@@ -75,6 +80,24 @@ class Lora:
         for part in ("text_encoder", "text_encoder_2"):
             if part in pipe.components:
                 pipe.load_lora_into_text_encoder(tensors, None, pipe.components[part], prefix=part, metadata=metadata)
+
+
+def bundled_concepts(loading: Loading) -> list[Concept]:
+    """The embeddings that travel inside the LoRAs. Any that cannot be used is named, and left out."""
+    concepts: dict[str, Concept] = {}
+    for text in loading.loras:
+        lora = Lora.open(text)
+        for name in bundled_names(lora.header.shapes):
+            try:
+                concept = read_bundled(lora.path, name)
+            except StratypeError as error:
+                logger.warning("The embedding <%s> in %s is left unused. %s", name, lora.path, error)
+                continue
+            if concepts.setdefault(name, concept).digest != concept.digest:
+                logger.warning(
+                    "The embedding <%s> in %s is left unused: an earlier LoRA has that name.", name, lora.path
+                )
+    return list(concepts.values())
 
 
 def _fold_alphas(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

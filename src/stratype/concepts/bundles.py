@@ -1,0 +1,62 @@
+"""Reads the embeddings that travel inside a LoRA file, under the keys `bundle_emb.NAME.*`."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+
+from stratype.concepts.concept import Concept
+from stratype.concepts.containers import DAMAGED
+from stratype.concepts.layouts import recognise
+from stratype.concepts.names import usable_name
+from stratype.errors import StratypeError
+
+BUNDLE_PREFIX = "bundle_emb."
+
+# A name may hold dots, so it ends where a key of one of the embedding layouts begins.
+_ENTRY = re.compile(r"\.(string_to_(?:param|token)\.[^.]+|(?:clip_[lgh]|em[bp]_params|t5)(?:_out)?|emb2?)$")
+
+
+def bundled_names(keys: Iterable[str]) -> list[str]:
+    """The names of the embeddings among a LoRA's keys, as they are written in prompts."""
+    return sorted({_split_key(key)[0] for key in keys if key.startswith(BUNDLE_PREFIX)})
+
+
+def read_bundled(path: Path, name: str) -> Concept:
+    """One of the file's `bundled_names`. The rest of the LoRA, which may be large, is not read."""
+    entries: dict[str, Any] = {}
+    try:
+        with safe_open(path, "pt") as file:
+            keys = file.keys()
+            for key in keys:
+                if not key.startswith(BUNDLE_PREFIX):
+                    continue
+                owner, entry = _split_key(key)
+                if owner == name:
+                    _insert(entries, entry, file.get_tensor(key))
+    except (OSError, SafetensorError) as error:
+        raise StratypeError(DAMAGED) from error
+    _, concept = recognise(entries, name)
+    return replace(concept, name=name)
+
+
+def _split_key(key: str) -> tuple[str, str]:
+    """The embedding's name, and the key that the tensor would have in a file of its own."""
+    rest = key.removeprefix(BUNDLE_PREFIX)
+    entry = _ENTRY.search(rest)
+    if entry is None:
+        return usable_name(rest), "emb_params"
+    return usable_name(rest[: entry.start()]), entry[1]
+
+
+def _insert(entries: dict[str, Any], entry: str, tensor: Any) -> None:
+    """Undo the flattening of A1111's nested `string_to_param`."""
+    if "." in entry:
+        group, entry = entry.split(".")
+        entries = entries.setdefault(group, {})
+    if entry in entries:
+        raise StratypeError("It bundles two embeddings whose names differ only in punctuation.")
+    entries[entry] = tensor
