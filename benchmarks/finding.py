@@ -1,16 +1,20 @@
-"""Measures `find_texts` on two public sets of prompts. Run: python benchmarks/finding.py FOLDER
+"""Measures `find_texts` on our own prompts, and on two public sets. Run: python benchmarks/finding.py [FOLDER]
 
 FOLDER holds `parti/PartiPrompts.tsv` from google-research/parti (commit 5a657978), and under `glyphcontrol/` the
 `text_prompts/paper/` folder of AIGText/GlyphControl-release (commit 5891d9b2).
 """
 
 import argparse
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from stratype.lettering.finding import find_texts
+
+# Model-written and model-labelled, in the manner of Civitai's users. Each set has a tuning half and a held-out half.
+COMMUNITY_PROMPTS = Path(__file__).parents[1] / "tests" / "lettering" / "prompts"
 
 # Model-labelled: the rows of PartiPrompts, counted from 1, that give a text without quotes. Any other prompt with no
 # quotation is taken to ask for none, so a text that the labelling missed counts against the finder.
@@ -22,7 +26,6 @@ QUOTED = re.compile(r"""["“](.+?)["”]|(?<!\w)['‘](.+?)['’](?!\w)""")
 
 class Case(NamedTuple):
     prompt: str
-    held_out: bool
     has_unquoted_text: bool = False
 
     @property
@@ -31,35 +34,64 @@ class Case(NamedTuple):
 
     @property
     def found(self) -> list[str]:
-        return [found.text for found in find_texts(self.prompt)]
+        return texts_in(self.prompt)
+
+
+def texts_in(prompt: str) -> list[str]:
+    return [found.text for found in find_texts(prompt)]
+
+
+def false_triggers(half: str) -> list[bool]:
+    """For each prompt that has quotes and asks for no lettering, whether a text is found."""
+    prompts = (COMMUNITY_PROMPTS / f"unlettered-{half}.txt").read_text(encoding="utf-8").splitlines()
+    return [bool(texts_in(prompt)) for prompt in prompts]
+
+
+def lettered_prompts_found(half: str) -> list[bool]:
+    """For each prompt that asks for lettering, whether exactly its texts are found."""
+    hits = []
+    for row in (COMMUNITY_PROMPTS / f"lettered-{half}.tsv").read_text(encoding="utf-8").splitlines():
+        prompt, texts = row.split("\t")
+        hits.append(texts_in(prompt) == json.loads(texts))
+    return hits
 
 
 def read_cases(folder: Path) -> Iterator[Case]:
-    """The rules were written with only Parti's odd rows and GlyphControl's commonest words in view."""
     _, *rows = (folder / "parti" / "PartiPrompts.tsv").read_text(encoding="utf-8").splitlines()
     for number, row in enumerate(rows, 1):
-        yield Case(row.split("\t")[0], number % 2 == 0, number in UNQUOTED_ROWS)
+        yield Case(row.split("\t")[0], number in UNQUOTED_ROWS)
     for path in sorted((folder / "glyphcontrol").glob("*/*.txt")):
         for prompt in path.read_text(encoding="utf-8").splitlines():
-            yield Case(prompt, "top_1000" not in path.name)
+            yield Case(prompt)
 
 
-def report(name: str, cases: list[Case]) -> None:
-    quoting, others = [case for case in cases if case.quoted], [case for case in cases if not case.quoted]
-    outcomes = {
-        "quoted texts found exactly": [text in case.found for case in quoting for text in case.quoted],
-        "prompts with quotes given a further text": [not set(case.found) <= set(case.quoted) for case in quoting],
-        "prompts with an unquoted text that trigger": [bool(case.found) for case in others if case.has_unquoted_text],
-        "prompts with no text that trigger": [bool(case.found) for case in others if not case.has_unquoted_text],
-    }
-    print(f"{name} ({len(cases)} prompts)")
-    for measure, hits in outcomes.items():
-        print(f"  {measure}: {sum(hits)} of {len(hits)} ({sum(hits) / len(hits):.1%})")
+def report(measure: str, hits: list[bool]) -> None:
+    print(f"  {measure}: {sum(hits)} of {len(hits)} ({sum(hits) / len(hits):.1%})")
+
+
+def report_public_sets(cases: list[Case]) -> None:
+    """The rules were tuned on these. GlyphControl repeats its templates, so no part of it can be held out."""
+    quoting = [case for case in cases if case.quoted]
+    unquoted = [case for case in cases if not case.quoted and case.has_unquoted_text]
+    textless = [case for case in cases if not case.quoted and not case.has_unquoted_text]
+    found_exactly: list[bool] = []
+    for case in quoting:
+        found_exactly.extend(text in case.found for text in case.quoted)
+
+    print(f"PartiPrompts and GlyphControl ({len(cases)} prompts)")
+    report("quoted texts found exactly", found_exactly)
+    report("prompts with quotes given a further text", [not set(case.found) <= set(case.quoted) for case in quoting])
+    report("prompts with an unquoted text that trigger", [bool(case.found) for case in unquoted])
+    report("prompts with no text that trigger", [bool(case.found) for case in textless])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    everything = list(read_cases(parser.parse_args().folder))
-    report("Held out", [case for case in everything if case.held_out])
-    report("All", everything)
+    parser.add_argument("folder", type=Path, nargs="?")
+    folder = parser.parse_args().folder
+    for half in ("tuning", "held-out"):
+        print(f"Community-style prompts, {half}")
+        report("prompts with quotes and no lettering that trigger", false_triggers(half))
+        report("prompts with lettering that give exactly their texts", lettered_prompts_found(half))
+    if folder:
+        report_public_sets(list(read_cases(folder)))

@@ -1,12 +1,17 @@
+import json
 import subprocess
 import sys
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
-from stratype.lettering.finding import FoundText, find_texts, with_texts
+from benchmarks.finding import false_triggers, lettered_prompts_found
+from stratype.lettering.finding import FoundText, find_texts, passed_over, reworded, with_texts
+
+FAULTS = Path(__file__).parents[1] / "faults" / "prompts" / "texts.tsv"
 
 
 def check(marked):
@@ -30,17 +35,14 @@ def check(marked):
         'a door marked"{PRIVATE}"',
         'a door marked " {PRIVATE} " in gold',
         'a door marked "{PRIVATE}," in gold',
-        "une porte « {Entrée} »",
-        "eine Tür „{Büro}“, eine Tür »{Küche}«, eine Tür ‚{Bad}‘",
-        "en dörr ”{Öppet}”",
+        "une porte marquée « {Entrée} »",
+        "ein Schild „{Büro}“, ein Schild »{Küche}«, ein Schild ‚{Bad}‘",
+        "en skylt ”{Öppet}”",
         "招牌上写着“{欢迎}”和「{你好}」",
-        '"{HELLO}"',
-        '"{The End}"',
-        '"{Hello, World!}"',
         'a "{welcome}" mat',
         "\"{UP}\" on one arrow and '{DOWN}' on the other",
-        'three jars: "{tea}", "{rice}" and "{salt}"',
-        'a card with "{two\nlines}"',
+        'three jars labelled "{tea}", "{rice}" and "{salt}"',
+        'a card that says "{two\nlines}"',
         'a sign that says "{the letter A}"',
         "\"a shop window that says '{SALE}'\"",
     ],
@@ -55,7 +57,7 @@ def test_text_in_any_quote_marks_is_found(marked):
         "a kid's mug that says '{Don't Panic}'",
         "a kid’s mug that says ‘{Don’t Panic}’",
         "the twins' door with '{Kids' Room}' on it",
-        "'{CATS}' on the dogs' bowl",
+        "'{CATS}' written on the dogs' bowl",
         "a '{CATS}' poster in the girls' room",
         "a jukebox with '{Rock 'n' Roll}' on top",
         "a rock 'n' roll poster with '{LIVE}' on it",
@@ -185,6 +187,8 @@ def test_a_cue_finds_text_without_quotes(marked):
         '"Portrait of an old man, dramatic light"',
         'portrait of Dwayne "The Rock" Johnson',
         'a "cute" cat',
+        '"HELLO"',
+        '"The End"',
     ],
 )
 def test_a_prompt_that_asks_for_no_text_has_none(prompt):
@@ -233,6 +237,267 @@ def test_weights_and_concepts_are_not_text(marked):
     check(marked)
 
 
+@pytest.mark.parametrize("line", FAULTS.read_text(encoding="utf-8").splitlines())
+def test_each_prompt_that_the_release_got_wrong_gives_its_texts(line):
+    prompt, answers = line.split("\t")
+    assert [found.text for found in find_texts(prompt)] in [json.loads(answer) for answer in answers.split(" or ")]
+
+
+@pytest.mark.parametrize("half", ["tuning", "held-out"])
+def test_at_most_one_in_fifty_prompts_with_quotes_and_no_lettering_triggers(half):
+    triggers = false_triggers(half)
+    assert len(triggers) == 150
+    assert sum(triggers) <= 0.02 * len(triggers)
+
+
+@pytest.mark.parametrize("half", ["tuning", "held-out"])
+def test_most_prompts_that_ask_for_lettering_give_exactly_their_texts(half):
+    hits = lettered_prompts_found(half)
+    assert sum(hits) >= 0.8 * len(hits)
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "un panneau qui dit « {Entrée} »",
+        "une porte avec l'inscription « {Entrée} »",
+        'une affiche où il est écrit "{bonjour}"',
+        "un panneau sur lequel on peut lire « {Fermé} »",
+        "ein Schild mit der Aufschrift „{Büro}“",
+        "ein Schild, auf dem „{Büro}“ steht",
+        "auf dem Schild steht »{Küche}«",
+        'un letrero que dice "{abierto}"',
+        'una camiseta con la palabra "{hola}"',
+        'uma placa escrito "{aberto}"',
+        'un cartello con la scritta "{aperto}"',
+        'een bord met de tekst "{open}"',
+        "вывеска с надписью «{Открыто}»",
+        "на стене написано «{привет}»",
+        "en skylt där det står ”{Öppet}”",
+        "szyld z napisem „{Otwarte}”",
+        "portrait d'une femme nommée « Marie »",
+        "ein Hafen im Stil von „Sternennacht“",
+        "девушка по имени «Маша» на пляже",
+        'portrait of "El Chapo", cartel, "gritty"',
+        "看板に「{営業中}」と書かれている",
+        "「{ラーメン}」の看板",
+        "「{愛}」という文字のTシャツ",
+        "「初音ミク」のイラスト",
+        "少女が「こんにちは」と言う",
+        "一个名字是“小红”的女孩",
+        "一个女孩，“赛博朋克”风格，霓虹灯",
+        "墙上有“{福}”字",
+        'T恤上印着"{你好}"',
+        "霓虹灯招牌，“最佳质量”，夜晚",
+        "'{환영}'이라는 문구가 있는 현수막",
+        "'철수'라는 소년",
+    ],
+)
+def test_a_reason_is_understood_in_other_languages(marked):
+    check(marked)
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        'a sign that says "{OPEN}", "best quality", "soft light"',
+        'a sign that says "{OPEN}", "8K"',
+        'a sign that says "{OPEN}", a woman named "Sarah" at the top of a hill',
+        'a sign that says "{OPEN}" at the top and "{All Night}" below',
+        'a sign that says "{OPEN}" and another that says "{closed}"',
+    ],
+)
+def test_a_reason_covers_a_list_of_texts_but_not_the_tags_after_it(marked):
+    check(marked)
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        'a sign that says "{He said "hi" to me}"',
+        'a sign that says "{12" PIZZA}"',
+        'a sign that says ""{OPEN}""',
+        "a sign that says \"'{OPEN}'\"",
+        "a sign that says \"{'a' or 'b'}\"",
+        '"a sign that says ""{OPEN}"""',
+        '"a sign that says "{OPEN}""',
+        '"a sign that says {OPEN}"',
+        'a sign that says "OPEN',
+        "the letter “A",
+        'the letter "{A}"',
+        "the letter «{A}»",
+        "the letter ＂{A}＂",
+        'a sign that says "{:)}"',
+        "a sign that says '{$4.99}'",
+        "a sign that says '{I <3 NY}'",
+        'a sign that says "{?}"',
+    ],
+)
+def test_a_quoted_text_is_found_whole_and_without_its_marks(marked):
+    check(marked)
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "a shirt that says {I <3 NY}",
+        "a shirt that says {I ❤️ NY}",
+        "a shirt that says {I love NY}",
+        "a sign that says {$4.99}",
+        "a sign that says {50% off}",
+        "a sign that says {AT&T}",
+        "a sign that says {Tom & Jerry}",
+        "a sign that says {www.example.com}",
+        "a sign that says {https://example.com/a?b=1&c=2}",
+        "a sign that says {me@example.com}",
+        "a sign that says {#1 DAD}",
+        "a sign that says {C++}",
+        "a sign that says {U.S.A.}",
+        "a sign that says {24/7}",
+        "a sign that says {Joe's Diner}",
+        "a sign that says {keep calm and carry on}",
+        "a sign that says OPEN 24 hours",
+        "a sign that says SALE: 50%",
+        "a sign that says HELLO, WORLD",
+        "a sign that says Hello, World",
+        "a sign that says OPEN - 24 HOURS",
+        "a sign that says Back in 5 minutes",
+        "a sign that says Made in Italy",
+        "a sign that says Rock 'n' Roll",
+        "a sign that says hello :)",
+        "a sign that says 1 < 2",
+        "a sign that says Kids' Room",
+        "a sign that says STOP! THIEF!",
+        "a sign that says wait... what",
+        "a sign that says E=mc^2 > 3",
+        "a sign that says Fresh Eggs for sale",
+        "a sign that says {OPEN}, masterpiece",
+        "a sign that says {OPEN} <lora:x:1>",
+        "a sign that says {OPEN}. A cat sleeps.",
+        "a sign that says {OPEN} at night",
+        "{I <3 NY} written on a wall",
+        "HELLO, WORLD written on a wall",
+        "the word {rock'n'roll}",
+        "the number {9:30}",
+        "the number 555 1234",
+        "the letter {É}",
+        "the word {New} York",
+    ],
+)
+def test_an_unquoted_text_is_found_whole_or_not_at_all(marked):
+    check(marked)
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        'the word "{SALE}" in "Helvetica" font',
+        'a sign that says "{OPEN}" in "gothic" letters',
+        'a "rustic" sign that says "{OPEN}"',
+        'a car with license plate "{AB 123}"',
+        'a neon sign "{Bar}" at night',
+        'a (sign:1.3) "{OPEN}"',
+        'holding_sign, text: "{hello}"',
+        'sign with text ("{OPEN}":1.4)',
+        'a graffiti "{ZAP}" on a train',
+        'a mug with "{Boss}" on it',
+        'a cake with "{Happy Birthday}" on top',
+        'a birthday cake with "{Happy Birthday}"',
+        'a t-shirt with "{hello}" printed on it',
+        'a book titled "{Dune}"',
+        'a movie poster, title "{DUNE}"',
+        '"{OPEN}" in red neon',
+        'a neon "{OPEN}" sign',
+        'a red sign saying "{7}" on the beach',
+        'a red sign reading "{ok}" on the beach',
+        'a tattoo of the word "{mom}"',
+        'a keyboard key with the character "{A}"',
+        'a sign that says "{OPEN}" neon style',
+    ],
+)
+def test_a_quotation_attached_to_a_thing_that_carries_writing_is_found(marked):
+    check(marked)
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        'a "vintage" poster of Paris',
+        'a "cowboy" hat, a "Santa" hat',
+        'a girl making a "peace" sign',
+        'a scene from the book "Dune"',
+        '"Dune" written by Frank Herbert',
+        '"Mona Lisa" painted in oils',
+        'a painting titled "Dawn"',
+        'Title: "Whispers", a forest',
+        'a poster of "Taylor Swift"',
+        'a poster in the style of "Akira"',
+        '"Vogue" magazine cover style',
+        '1girl, white shirt, "blue eyes"',
+        'a man says "hello"',
+        'a man in a hat saying "Hello"',
+        'a girl reading "Dune"',
+        'a girl with "freckles" on her face',
+        '"Batman" on a rooftop',
+        '"BATMAN" on a rooftop',
+        '"Geralt" in the center, forest',
+        '"Geralt" in a black t-shirt',
+        '"Sarah" with a sign',
+        '"Sarah" holding a sign',
+        '"Sarah" carrying a sign',
+        '"Batman" comic book',
+        '"Sarah" reads a book',
+        '"Sarah" writes a letter',
+        '"Sarah" writing a letter',
+        '"Hermione" writing in a library',
+        'no text, "EPIC"',
+        'negative prompt: "text", "watermark"',
+        'trigger word: "ohwx"',
+        'trigger words "ohwx man", portrait',
+        'a cat, (text:0) "soft light"',
+        'text prompt "a red cat"',
+        'text-to-image "a red cat"',
+        'a bar called "Joe\'s"',
+        'a woman in a red top "Summer vibes"',
+        'a logo in "Bauhaus" colours',
+        'a sign in "Helvetica" font',
+        'a sign with "rusty" edges',
+        'a poster with "bold" text',
+        'a "love" letter on a desk',
+        'masterpiece, 1girl, holding sign, "best quality", city',
+        '1girl, t-shirt, "Hatsune Miku", twintails',
+        'portrait of "Lara Croft" in front of a neon sign',
+        '"Lara Croft" in neon',
+        'a red "BMW M3" on a mountain road',
+        '"R2-D2" on a ship',
+        '"AC/DC" on stage',
+        'a car "BMW M3"',
+        '"1984" street scene',
+        '"1950" car',
+        'key words: "dark", "moody"',
+        'keywords: "dark", "moody"',
+        'a look that says "leave me alone"',
+        'an outfit that says "rich"',
+        'her smile says "yes"',
+        'a wizard with a hat says "Lumos"',
+        'a sign of "hope"',
+        'signs of "decay"',
+        'the zodiac sign "Leo"',
+    ],
+)
+def test_quoted_tags_names_titles_styles_and_speech_are_left_alone(marked):
+    check(marked)
+
+
+def test_the_quotations_that_are_not_lettered_are_named():
+    prompt = 'a sign that says "OPEN", "soft light", a girl named “Sarah”'
+    assert passed_over(prompt) == [FoundText("soft light", 26, 36), FoundText("Sarah", 53, 58)]
+
+
+def test_a_prompt_pasted_in_quotes_is_not_passed_over_when_its_text_is_lettered():
+    assert passed_over("\"a shop window that says 'SALE'\"") == []
+
+
 FRAGMENTS = [*"\"'“”‘’«»`()<>:,.!\\\n aAI7&", "the letter ", "the word ", "sign that says ", " written", "STOP", "<c>"]
 prompts = st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=3), max_size=20).map("".join)
 
@@ -277,10 +542,36 @@ def test_a_text_that_the_prompt_has_is_not_added(prompt, text):
     assert with_texts(prompt, [text]) == prompt
 
 
-@given(st.text(st.characters(categories=["L", "N", "Zs"]), max_size=10))
-def test_a_text_is_added_only_once(text):
-    once = with_texts("a sign", [text])
-    assert with_texts(once, [text]) == once
+any_texts = st.lists(st.sampled_from([*FRAGMENTS, ":2)"]) | st.text(max_size=3), max_size=4).map("".join)
+
+
+@given(prompts, st.lists(any_texts, max_size=3))
+@example("a sign", ["<b>"])
+@example("a sign", ["(x:2)", "a", '"'])
+def test_a_text_is_added_only_once(prompt, texts):
+    once = with_texts(prompt, texts)
+    assert with_texts(once, texts) == once
+
+
+@given(st.sampled_from(['a sign that says "OPEN"', "a sign that says OPEN", "the letter 'A' in red"]), any_texts)
+@example('a sign that says "OPEN"', "<b>")
+@example("a sign that says OPEN", "<b>")
+def test_a_reworded_prompt_needs_no_further_phrase(prompt, text):
+    changed = reworded(prompt, [text])
+    assert with_texts(changed, [text]) == changed
+
+
+@pytest.mark.parametrize(
+    ("prompt", "text", "expected"),
+    [
+        ('a sign that says "OPEN", "soft light"', "SHUT", 'a sign that says "SHUT", "soft light"'),
+        ("a sign that says OPEN at night", "SHUT", "a sign that says SHUT at night"),
+        ("a sign that says OPEN at night", "SALE: 50%", 'a sign that says "SALE: 50%" at night'),
+        ('a sign, the word "<b>"', "SHUT", 'a sign, the word "SHUT"'),
+    ],
+)
+def test_rewording_replaces_the_text_and_quotes_it_where_it_must(prompt, text, expected):
+    assert reworded(prompt, [text]) == expected
 
 
 def test_finding_text_imports_nothing_heavy():

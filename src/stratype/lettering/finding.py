@@ -2,19 +2,22 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from stratype.concepts.names import NAME
-from stratype.lettering.phrases import cued_phrases
-from stratype.lettering.quotations import quotations
+from stratype.lettering.context import QUOTATION
+from stratype.lettering.phrases import Span, cued_phrases
+from stratype.lettering.quotations import QUOTE_MARKS, Quotation, find_quotations
+from stratype.lettering.reasons import lettered_quotations
 
 _CONCEPT = re.compile(rf"(?<!\\)<{NAME}>")
+_WEIGHT = re.compile(r":\s*[\d.]+\s*\)")
 
 
 @dataclass(frozen=True)
 class FoundText:
-    """A text to letter, which is `prompt[start:end]`."""
+    """A text, which is `prompt[start:end]`."""
 
     text: str
     start: int
@@ -22,53 +25,100 @@ class FoundText:
 
 
 def find_texts(prompt: str) -> list[FoundText]:
-    """The texts that `prompt` asks for, in its order: in quotes, or after a cue such as "a sign that says"."""
-    quoted = list(quotations(prompt))
-    unquoted = list(prompt)
-    for quotation in quoted:
-        unquoted[quotation.start : quotation.end] = '"' * (quotation.end - quotation.start)
-    spans = [(quotation.start, quotation.end) for quotation in quoted if quotation.is_lettering]
-
-    found: list[FoundText] = []
-    for start, end in sorted([*spans, *cued_phrases("".join(unquoted))]):
-        if not (found and start < found[-1].end) and not _CONCEPT.search(prompt, start, end):
-            found.append(FoundText(prompt[start:end], start, end))
-    return found
+    """The texts that `prompt` says are written, in its order, and as often as it gives them."""
+    return [found for found in _written_texts(prompt) if not _CONCEPT.search(found.text)]
 
 
 def passed_over(prompt: str) -> list[FoundText]:
     """The quotations in `prompt` that are not lettered, in its order."""
+    text_starts = {found.start for found in find_texts(prompt)}
     return [
-        FoundText(prompt[quotation.start : quotation.end], quotation.start, quotation.end)
-        for quotation in quotations(prompt)
-        if not quotation.is_lettering
+        FoundText(quotation.text, quotation.start, quotation.end)
+        for quotation in find_quotations(prompt)
+        if text_starts.isdisjoint(range(quotation.start, quotation.end))
     ]
 
 
 def with_texts(prompt: str, texts: Iterable[str]) -> str:
     """`prompt`, with a phrase added for each text that is not yet in it as whole words."""
-    for text in texts:
-        words = " ".join(text.split())
-        if words and not _mentions(prompt, words):
-            prompt = f"{prompt.rstrip().removesuffix(',')}, {_phrase(words)}" if prompt.strip() else _phrase(words)
+    wanted = [_on_one_line(text) for text in texts if text.strip()]
+    while missing := next((words for words in wanted if not _mentions(prompt, words)), None):
+        opening = f"{prompt.rstrip().removesuffix(',')}, " if prompt.strip() else ""
+        prompt = opening + _phrase(missing)
+        wanted.remove(missing)
     return prompt
 
 
 def reworded(prompt: str, texts: Iterable[str]) -> str:
     """`prompt`, asking for `texts` in place of its own."""
-    for found, text in reversed(list(zip(find_texts(prompt), texts, strict=False))):
-        prompt = prompt[: found.start] + " ".join(text.split()) + prompt[found.end :]
+    quoted_starts = {quotation.start for quotation in find_quotations(prompt)}
+    replacements = list(zip(_written_texts(prompt), texts, strict=False))
+    for found, text in reversed(replacements):
+        words = _on_one_line(text)
+        before = prompt[: found.start]
+        after = prompt[found.end :]
+        prompt = before + words + after
+        is_quoted = found.start in quoted_starts or before.endswith(tuple(QUOTE_MARKS))
+        if words and not is_quoted and FoundText(words, len(before), len(before + words)) not in find_texts(prompt):
+            prompt = before + _quoted(words) + after
     return prompt
 
 
+def _written_texts(prompt: str) -> list[FoundText]:
+    texts: list[FoundText] = []
+    for start, end in sorted(_spans(prompt)):
+        if not texts or start >= texts[-1].end:
+            texts.append(FoundText(prompt[start:end], start, end))
+    return texts
+
+
+def _spans(prompt: str) -> Iterator[Span]:
+    quotations = list(find_quotations(prompt))
+    masked = _masked(prompt, quotations)
+    yield from cued_phrases(masked)
+
+    lettered = set(lettered_quotations(masked, quotations))
+    for quotation in quotations:
+        if quotation in lettered:
+            yield quotation.start, quotation.end
+        elif _may_be_a_prompt(quotation.text):
+            for start, end in _spans(quotation.text):
+                yield quotation.start + start, quotation.start + end
+
+
+def _masked(prompt: str, quotations: list[Quotation]) -> str:
+    """The prompt with its quotations overwritten, so that no word in one is taken for a cue."""
+    characters = list(prompt)
+    for quotation in quotations:
+        characters[quotation.opening : quotation.closing] = QUOTATION * (quotation.closing - quotation.opening)
+    return "".join(characters)
+
+
+def _may_be_a_prompt(text: str) -> bool:
+    """Whether a quotation could be a prompt that was pasted in its quotes, rather than a title."""
+    return not text.istitle()
+
+
 def _mentions(prompt: str, words: str) -> bool:
-    if any(f" {_folded(words)} " in f" {_folded(found.text)} " for found in find_texts(prompt)):
+    folded_prompt = _folded(_on_one_line(prompt))
+    folded_words = _folded(words)
+    in_quotes = rf"[{QUOTE_MARKS}] ?{re.escape(folded_words)}[ ,\\]*[{QUOTE_MARKS}]"
+    if re.search(in_quotes, folded_prompt) or _has_whole(folded_prompt, _folded(_phrase(words))):
         return True
-    if words.lower() in ("a", "i"):  # Words in their own right: "a sign" does not mention the letter A.
+    if any(f" {folded_words} " in f" {_folded(found.text)} " for found in find_texts(prompt)):
+        return True
+    if folded_words in ("a", "i"):  # Words in their own right: "a sign" does not mention the letter A.
         return False
-    prose = re.sub(rf"{_CONCEPT.pattern}|:\s*[\d.]+\s*\)", "|", " ".join(prompt.split()))
-    whole = rf"(?<!\w)(?<!\w['’]){re.escape(_folded(words))}(?!['’]?\w)"
-    return re.search(whole, _folded(prose)) is not None
+    prose = _WEIGHT.sub("\n", _CONCEPT.sub("\n", folded_prompt))
+    return _has_whole(prose, folded_words)
+
+
+def _has_whole(prose: str, words: str) -> bool:
+    return re.search(rf"(?<!\w)(?<!\w['’]){re.escape(words)}(?!['’]?\w)", prose) is not None
+
+
+def _on_one_line(text: str) -> str:
+    return " ".join(text.split())
 
 
 def _folded(text: str) -> str:
@@ -78,7 +128,12 @@ def _folded(text: str) -> str:
 
 def _phrase(words: str) -> str:
     """Plain words go unquoted, as in the captions that the built-in model learned from."""
-    noun = "letter" if len(_folded(words)) == 1 else "words" if " " in words else "word"
-    if re.fullmatch(r"[\w&%]+", words):
-        return f"the {noun} {words}"
-    return f"the {noun} “{words}”" if '"' in words else f'the {noun} "{words}"'
+    noun = "words" if " " in words else "word"
+    if len(_folded(words)) == 1:
+        noun = "letter"
+    is_plain = re.fullmatch(r"[\w&%]+", words)
+    return f"the {noun} {words if is_plain else _quoted(words)}"
+
+
+def _quoted(words: str) -> str:
+    return f"“{words}”" if '"' in words else f'"{words}"'

@@ -1,106 +1,184 @@
-"""Finds a prompt's quotations, telling quote marks from apostrophes and inches, and lettering from titles."""
+"""Pairs a prompt's quote marks, telling them from apostrophes and inches."""
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
-from stratype.lettering.phrases import BEARER
+_DOUBLE = '"“”„‟＂'
+_SINGLE = "'‘’‚＇"
+_BRACKETS = {"«": "»", "»": "«", "‹": "›", "「": "」", "『": "』", "｢": "｣", "《": "》", "〝": "〞〟", "`": "`"}
+QUOTE_MARKS = _DOUBLE + _SINGLE + "".join(_BRACKETS) + "".join(_BRACKETS.values())
 
-_REACH = 80  # How many characters on each side of a quotation are read to judge it.
+_MAX_INNER_MARKS = 16  # The search for a closing mark gives up after this many others, so its time is linear.
 
-# No body may run past the next mark that could open one, or past 500 characters, so the search takes linear time.
-_LETTER = r"[^\W\u3000-\u9fff]"  # Chinese and Japanese put no space before a quote.
-_ELISION = r"(?i:n|em|til|till|tis|twas|cause|bout|round|\d0s|\d\d(?!['’]))\b"
-_INNER = rf"[^'‘’]|(?<={_LETTER})['‘’](?={_LETTER})|(?<=\s)['‘’](?={_ELISION})"
-_POSSESSIVE = r"(?<=[sSnNoO\d])['’](?=\s+(?!(?i:on|in|at|and|or|with|written|printed|painted|is|are)\b)\w)"
-_SINGLE = rf"(?<!{_LETTER})(?<![.!?)>'’])['‘’‚](?=[^\s'’])"
-_QUOTATION = re.compile(
-    rf"""“([^“”"]{{1,500}}|[^“”]{{1,500}})”
-    | (?<!\d)(?!(?<=\d\s).\s)(?!(?<={_LETTER}|").\W)["“”„]([^"“”„]{{1,500}})(?!(?<=\s).\w)["“”]
-    | (?<![\w'])(?:''|``)((?:[^'`]|'(?!')){{1,500}}+)''
-    | {_SINGLE}((?:{_INNER}|{_POSSESSIVE}){{1,500}}+)(?<=\S)['’‘](?!{_LETTER})
-    | {_SINGLE}((?:{_INNER}){{1,500}}+)(?<=\S)['’‘](?!{_LETTER})
-    | «([^«»]{{1,500}})» | »([^«»]{{1,500}})« | ‹([^‹›]{{1,500}})›
-    | [「『]([^「」『』]{{1,500}})[」』] | (?<!\w)`([^`]{{1,500}})`""",
-    re.VERBOSE,
-)
-
-_WRITING_BEFORE = re.compile(
-    r"""\b(?:says?|saying|reads?|spell(?:s|ing|ed|t)(?:\ out)?|letters?|words?|text|phrase|caption(?:ed)?|slogan
-    |message|title|headline|label(?:l?ed)?|inscription|inscribed|written|writes|writing|sign)[\s:,(\\]*$""",
-    re.VERBOSE | re.IGNORECASE,
-)
-_WRITING_AFTER = re.compile(
-    r"\W*(?:(?:is|are) )?(?:written|printed|spel(?:led|t)|engraved|inscribed|lettering|text|sign|logo)\b", re.IGNORECASE
-)
-_REFERENCE_BEFORE = re.compile(
-    r"""\b(?:(?:style|manner|spirit|aesthetic|vein|reminiscent|parody|pastiche)\ of|style\s*:|[aà]\ la|so.called
-    |(?:inspired|influenced)\ by|based\ on|(?:homage|tribute|similar)\ to|as\ seen\ in|(?:cosplay|dressed)\ as
-    |(?:scene|still|character|screenshot|screencap|frame)s?\ (?:from|in))
-    (?:\ (?!(?:with|and|holding|featuring|showing|on)\b)(?:[\w'’-]+|\w\.)){0,5}[\s(\\]*$""",
-    re.VERBOSE | re.IGNORECASE,
-)
-_WORK_BEFORE = re.compile(
-    r"""(?:\b[A-Z]\w+(?:['’]s|s['’])|\bfrom|\b(?:the|\w+['’]s)\ (?:\w+\ )?
-    (?:movie|film|show|series|anime|game|novel|song|opera|painting|masterpiece),?)\ $""",
-    re.VERBOSE,
-)
-_REFERENCE_AFTER = re.compile(r",? by (?:van |de |da )?[A-Z]|[ -](?i:style|inspired|esque|themed|aesthetic|vibes?)\b")
-_TITLED = re.compile(r"\b(?:poster|cover|logo|title|titled|marquee|banner)\b", re.IGNORECASE)
-_DENIAL_BEFORE = re.compile(r"\b(?:no|without)(?: the| any)?(?: words?| letters?| text)? $", re.IGNORECASE)
-_LIST = re.compile(r",? ?(?:and|or|&)? ?")
-_DESCRIPTION = re.compile(r"(?:[Aa]n?|the)(?: [a-z<]\S*){2}|The(?: [a-z]\S*){3}|\S+ of |.*, .*, |\S+ [a-z].*, [a-z]")
-_NICKNAME = re.compile(r"\b[A-Z][a-z]+ \W[^\n]{1,30}\W [A-Z][a-z]+")
-_SCARE_QUOTES = re.compile(r"\b(?:an?|the|very) \W[a-z]+\W (?!(?:in|on|at|with|made)\b)[a-z]+")
+_MARK = re.compile(f"[{QUOTE_MARKS}]")
+_TYPEWRITER_QUOTATION = re.compile(r"(?<![\w'])(?:''|``)((?:[^'`]|'(?!'))++)''")
+_SPACED_LETTER = re.compile(r"[^\W\u0e00-\u0e7f\u3000-\u9fff\uac00-\ud7af]")  # Thai and CJK touch their quote marks.
+_ELISION = re.compile(r"(?:n|em|til|till|tis|twas|cause|bout|round|\d0s|\d\d(?!['’]))\b", re.IGNORECASE)
+_NEXT_WORD = re.compile(r"\s+(\w+)")
+_FOLLOWS_A_QUOTATION = {"on", "in", "at", "and", "or", "with", "written", "printed", "painted", "is", "are"}
 
 
 class Quotation(NamedTuple):
-    """What lies between a pair of quote marks, and whether it is meant to appear in the picture."""
+    """`text` is `prompt[start:end]`. With its quote marks it is `prompt[opening:closing]`."""
 
+    text: str
     start: int
     end: int
-    is_lettering: bool
+    opening: int
+    closing: int
 
 
-def quotations(prompt: str) -> Iterator[Quotation]:
+def find_quotations(prompt: str) -> Iterator[Quotation]:
     """The prompt's outermost quotations, in order."""
-    position, last_end, is_lettering = 0, None, True
-    whole = (len(prompt) - len(prompt.lstrip()), len(prompt.rstrip()))
-    while match := _QUOTATION.search(prompt, position):
-        start, end = match.span(match.lastindex or 0)
-        body = prompt[start:end]
-        before = prompt[max(0, match.start() - _REACH) : match.start()]
-        after = prompt[match.end() : match.end() + _REACH]
-        elided = match[0][0] in "'‘’" and re.match(_ELISION, match[0][1:]) and not _is_written(before, after)
-        if elided or (match.span() == whole and _DESCRIPTION.match(body)):  # Rock 'n' roll; a prompt pasted in quotes.
-            position = start
+    position = 0
+    while mark := _MARK.search(prompt, position):
+        closing = _end_of_quotation(prompt, mark.start())
+        if closing is None:
+            position = mark.end()
             continue
-        if last_end is None or not _LIST.fullmatch(prompt, last_end, match.start()) or _is_written(before, after):
-            is_lettering = _is_lettering(before, after)  # Otherwise it shares the verdict on the list that it is in.
-            is_lettering &= _is_written(before, after) or not _is_aside(before, match[0], after)
-        position = last_end = match.end()
-        if text := body.strip().removesuffix("\\").rstrip(", "):
-            start += len(body) - len(body.lstrip())
-            yield Quotation(start, start + len(text), is_lettering)
+        start, end = _text_within(prompt, mark.start(), closing)
+        if start < end:
+            yield Quotation(prompt[start:end], start, end, mark.start(), closing)
+        position = closing
 
 
-def _is_written(before: str, after: str) -> bool:
-    return bool(_WRITING_BEFORE.search(before) or _WRITING_AFTER.match(after))
+def _end_of_quotation(prompt: str, opening: int) -> int | None:
+    """Where the quotation that the mark at `opening` starts ends, if it starts one."""
+    if typewritten := _TYPEWRITER_QUOTATION.match(prompt, opening):
+        return typewritten.end()
+    if prompt[opening] in _DOUBLE:
+        closing_mark = _closing_double(prompt, opening)
+    elif prompt[opening] in _SINGLE:
+        closing_mark = _closing_single(prompt, opening)
+    else:
+        closing_mark = _closing_bracket(prompt, opening)
+    return None if closing_mark is None else closing_mark + 1
 
 
-def _is_aside(before: str, quoted: str, after: str) -> bool:
-    """Whether the quotes mark a nickname or an ironic adjective, with nothing near that could bear the words."""
-    neighbours = " ".join([*before.split(" ")[-2:-1], quoted, *after.split(" ")[1:2]])
-    return not BEARER.search(f"{before} {after}") and any(own.match(neighbours) for own in (_NICKNAME, _SCARE_QUOTES))
+def _closing_double(prompt: str, opening: int) -> int | None:
+    if _is_inches(prompt, opening) or (_is_letter(prompt, opening - 1) and not _at(prompt, opening + 1).isalnum()):
+        return None
+    depth = 1
+    marks = _marks_after(prompt, opening, _DOUBLE)
+    for number, index in enumerate(marks):
+        if _opens_inner_double(prompt, index, opening):
+            depth += 1
+        elif not (_is_inches(prompt, index) and depth == 1 and _is_stray_closer(prompt, marks[number + 1 :])):
+            depth -= 1
+        if depth == 0:
+            return index
+    return None
 
 
-def _is_lettering(before: str, after: str) -> bool:
-    """A quotation is lettering unless it is ruled out, or names a work that the picture only takes after."""
-    if _DENIAL_BEFORE.search(before):
+def _opens_inner_double(prompt: str, index: int, opening: int) -> bool:
+    start = index
+    while start > opening and prompt[start - 1] in _DOUBLE:  # A spreadsheet doubles its quote marks.
+        start -= 1
+    starts_a_word = prompt[index : index + 4].lstrip(_DOUBLE)[:1].isalnum()
+    is_nested_curly = prompt[index] == prompt[opening] == "“"
+    return starts_a_word and (start == opening or prompt[start - 1].isspace() or is_nested_curly)
+
+
+def _is_inches(prompt: str, index: int) -> bool:
+    if prompt[index] not in '"”':
         return False
-    if _is_written(before, after):
-        return True
-    if _REFERENCE_BEFORE.search(before):
+    is_spaced = _at(prompt, index - 1) == _at(prompt, index + 1) == " "
+    return _at(prompt, index - 2 if is_spaced else index - 1).isdigit()
+
+
+def _is_stray_closer(prompt: str, marks: list[int]) -> bool:
+    """Whether the first of `marks` can only close a quotation, as the last does in: "12" PIZZA"."""
+    if not marks:
         return False
-    names_a_work = _WORK_BEFORE.search(before) or _REFERENCE_AFTER.match(after)
-    return not names_a_work or _TITLED.search(f"{before} {after}") is not None
+    return (
+        _is_letter(prompt, marks[0] - 1)
+        and not _is_inches(prompt, marks[0])
+        and not _at(prompt, marks[0] + 1).isalnum()
+    )
+
+
+def _closing_single(prompt: str, opening: int) -> int | None:
+    if not _opens_single(prompt, opening):
+        return None
+    possessive = None
+    for index in _marks_after(prompt, opening, _SINGLE):
+        if prompt[index - 1].isspace():
+            if _ELISION.match(prompt, index + 1):
+                continue
+            break
+        if _is_letter(prompt, index + 1):
+            if _is_letter(prompt, index - 1):
+                continue
+            break
+        if not _may_be_possessive(prompt, index):
+            return index
+        possessive = possessive or index
+    return possessive
+
+
+def _opens_single(prompt: str, index: int) -> bool:
+    if _is_letter(prompt, index - 1) or _at(prompt, index - 1) in ".!?)>'’":
+        return False
+    if _at(prompt, index + 1).isspace() or _at(prompt, index + 1) in _SINGLE:
+        return False
+    is_elision = _ELISION.match(prompt, index + 1) is not None
+    follows_a_cue = prompt.endswith(("letter ", "says ", "saying ", "reads ", "text ", "words "), 0, index)
+    return follows_a_cue or not is_elision
+
+
+def _may_be_possessive(prompt: str, index: int) -> bool:
+    """Whether the mark may be an apostrophe, as in: Kids' Room, or Lovin' it."""
+    following = _NEXT_WORD.match(prompt, index + 1)
+    if following is None or following[1].lower() in _FOLLOWS_A_QUOTATION:
+        return False
+    return prompt[index - 1] in "sSnNoO0123456789"
+
+
+def _closing_bracket(prompt: str, opening: int) -> int | None:
+    mark = prompt[opening]
+    if mark not in _BRACKETS or (mark in "`»" and _is_letter(prompt, opening - 1)):
+        return None
+    depth = 1
+    for index in _marks_after(prompt, opening, mark + _BRACKETS[mark]):
+        depth += -1 if prompt[index] in _BRACKETS[mark] else 1
+        if depth == 0:
+            return index
+    return None
+
+
+def _marks_after(prompt: str, opening: int, marks: str) -> list[int]:
+    found = re.compile(f"[{marks}]").finditer(prompt, opening + 1)
+    return [mark.start() for mark in islice(found, _MAX_INNER_MARKS)]
+
+
+def _text_within(prompt: str, opening: int, closing: int) -> tuple[int, int]:
+    """The span inside the marks, less spaces, a closing comma, the backslash of an escape and further marks."""
+    start = opening + 1
+    end = closing - 1
+    for _ in range(_MAX_INNER_MARKS):
+        inside = prompt[start:end]
+        start += len(inside) - len(inside.lstrip())
+        end = start + len(inside.strip().removesuffix("\\").rstrip().rstrip(",").rstrip())
+        if not _is_wrapped(prompt[start:end]):
+            break
+        start += 1
+        end -= 1
+    return start, end
+
+
+def _is_wrapped(text: str) -> bool:
+    """Whether one more pair of marks holds all of a text, as it does not in: 'this' or 'that'."""
+    if len(text) < 2 or text[0] not in QUOTE_MARKS or text[-1] not in QUOTE_MARKS:
+        return False
+    return f" {text[0]}" not in text
+
+
+def _at(prompt: str, index: int) -> str:
+    """The character at `index`, with spaces beyond both ends."""
+    return prompt[index] if 0 <= index < len(prompt) else " "
+
+
+def _is_letter(prompt: str, index: int) -> bool:
+    return _SPACED_LETTER.match(_at(prompt, index)) is not None
