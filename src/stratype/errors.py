@@ -6,6 +6,7 @@ _OUT_OF_MEMORY = (
     "not enough memory",  # The CPU, on Windows.
     "_status_alloc_failed",  # cuBLAS and cuDNN, which allocate outside PyTorch's pool.
 )
+_MEMORY_ADVICE = "Close other programs that use the device, or try a smaller picture or --batch-size."
 
 
 class StratypeError(ValueError):
@@ -29,5 +30,6 @@ def explain(error: Exception) -> str | None:
     if isinstance(error, OSError):
         return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}."
     if is_out_of_memory(error):
-        return "Out of memory. Close other programs that use the device, or try a smaller picture or --batch-size."
+        advice = getattr(error, "__notes__", [_MEMORY_ADVICE])  # Whoever knows better adds a note to the error.
+        return " ".join(["Out of memory.", *advice])
     return None

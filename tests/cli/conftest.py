@@ -8,6 +8,7 @@ from typing import NamedTuple
 import pytest
 
 from stratype.cli.app import main
+from stratype.signals import STOP_SIGNALS
 
 
 class Run(NamedTuple):
@@ -27,7 +28,8 @@ def stratype(tmp_path, monkeypatch, capsys):
     """Runs a command line in this process, in an empty folder, on `mini` unless it names another model."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("STRATYPE_MODEL", "mini")
-    logger, handler = logging.getLogger("stratype"), signal.getsignal(signal.SIGTERM)
+    logger = logging.getLogger("stratype")
+    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
 
     def run(command):
         with monkeypatch.context() as patch:
@@ -39,4 +41,5 @@ def stratype(tmp_path, monkeypatch, capsys):
         return Run(stopped.value.code, *capsys.readouterr())
 
     yield run
-    signal.signal(signal.SIGTERM, handler)
+    for number, handler in handlers.items():
+        signal.signal(number, handler)

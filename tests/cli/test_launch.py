@@ -15,10 +15,10 @@ from PIL import Image
 from stratype import load_concept
 from tests.probes import write_photos
 
-# Runs several commands in one launch, and notes how many U-Net rows each process took.
+# Runs several commands in one launch, and notes how many U-Net rows each process took. The second is short of memory.
 SCRIPT = """
 import json, os, sys
-import diffusers
+import diffusers, torch
 from stratype.cli.app import app
 from stratype.errors import StratypeError
 from stratype.model.crew import Crew, run_launched
@@ -26,6 +26,8 @@ from stratype.model.loading import load_pipeline
 from stratype.model.model import Model
 
 def counted(unet, sample, *args, stock=diffusers.UNet2DConditionModel.forward, **kwargs):
+    if os.environ["RANK"] == "1" and torch.is_grad_enabled() and not unet.is_gradient_checkpointing:
+        raise torch.OutOfMemoryError("The second process has room only for gradient checkpointing.")
     print(len(sample), file=rows, flush=True)
     return stock(unet, sample, *args, **kwargs)
 

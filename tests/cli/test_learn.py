@@ -3,21 +3,61 @@ import os
 import signal
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+import torch
 
-from stratype import load_concept
+from stratype import learn, load_concept
+from stratype.inversion.checkpoints import Checkpoint
 from stratype.storage import claimed
+from tests.inversion.test_resuming import write_lora
 from tests.probes import write_photos
 
 LEARN = "learn photos --name toy --like thing --batch-size 1"
+SMALL = f"{LEARN} --size 32 --no-previews"
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and resource limits")
 
 
 @pytest.fixture(autouse=True)
 def photos(tmp_path):
     return write_photos(tmp_path / "photos")
+
+
+@contextmanager
+def before_each_unet_call(act):
+    def hook(module, args):
+        if type(module).__name__ == "UNet2DConditionModel":
+            act(args[0])
+
+    with torch.nn.modules.module.register_module_forward_pre_hook(hook):
+        yield
+
+
+def failing_at_call(number):
+    """Acts as Ctrl-C does."""
+    calls = []
+
+    def count(_latents):
+        calls.append(1)
+        if len(calls) == number:
+            raise KeyboardInterrupt
+
+    return before_each_unet_call(count)
+
+
+@pytest.fixture
+def interrupt(stratype):
+    """Starts a run of four steps, and stops it after two."""
+
+    def run(options=""):
+        with failing_at_call(1 + 3):  # The probe, then the third step.
+            assert stratype(f"{SMALL} --steps 4 --pass-size 8 {options}").code == 130
+        assert Checkpoint.read(Path("toy.checkpoint")).steps == 2
+
+    return run
 
 
 def test_learning_leaves_a_concept_and_previews_and_nothing_else(stratype):
@@ -39,6 +79,7 @@ def test_learning_leaves_a_concept_and_previews_and_nothing_else(stratype):
         ("toy.previews", "", "Cannot write"),
         ("file", "--out file/toy.safetensors", "Cannot write"),
         ("file", "--out toy.pt", ".safetensors"),
+        ("duck.safetensors", "--like duck.safetensors", "ordinary word"),
         ("photos/9.jpg", "", "9.jpg"),
     ],
 )
@@ -57,7 +98,8 @@ def test_two_runs_cannot_work_towards_one_file(stratype):
 
 def start(options, **popen):
     command = f"exec '{sys.executable}' -m stratype {LEARN} {options}"
-    return subprocess.Popen(command, shell=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **popen)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(command, shell=True, text=True, **pipes | popen)
 
 
 @posix
@@ -82,12 +124,139 @@ def test_a_full_disk_damages_neither_the_old_concept_nor_the_checkpoint(stratype
 
     stratype(f"{LEARN} --steps 1 --no-previews")
     before = Path("toy.safetensors").read_bytes()
+    with failing_at_call(1 + 1):  # The probe, then the first step.
+        stratype(f"{LEARN} --steps 3 --no-previews --out first.safetensors --pass-size 8")
+    room = Path("first.checkpoint").stat().st_size + 4000
 
     def fill():  # Room for the first checkpoint, but not for one with the optimiser's moments.
-        resource.setrlimit(resource.RLIMIT_FSIZE, (24_000, 24_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
 
     process = start("--steps 3 --no-previews --overwrite --checkpoint-every 2", preexec_fn=fill)
     assert process.communicate()[1].endswith("Error: File too large: toy.checkpoint.\n")
     assert Path("toy.safetensors").read_bytes() == before
     assert not list(Path().glob(".*"))
     assert "Resuming after step 0" in stratype(f"{LEARN} --steps 3 --no-previews --overwrite --resume").err
+
+
+@pytest.mark.parametrize("overwrite", ["", "--overwrite"])
+def test_keeping_what_is_learned_leaves_the_run_able_to_go_on(stratype, interrupt, overwrite):
+    interrupt()
+    for asked, reached in ((1, 2), (3, 3), (1, 3)):
+        [kept] = stratype(f"{SMALL} --resume --steps {asked} {overwrite}").files
+        assert load_concept(kept).settings["steps"] == reached
+    [resumed] = stratype(f"{SMALL} --resume --steps 4 {overwrite}").files
+    [unbroken] = stratype(f"{SMALL} --steps 4 --out unbroken.safetensors").files
+    assert load_concept(resumed).digest == load_concept(unbroken).digest
+    assert not Path("toy.checkpoint").exists()
+
+    assert "already holds 4 steps" in stratype(f"{SMALL} --resume --steps 1 {overwrite}").code
+    assert load_concept(resumed).digest == load_concept(unbroken).digest
+
+
+def test_resuming_replaces_no_concept_but_the_runs_own(stratype, interrupt):
+    interrupt()
+    stratype(f"{SMALL} --resume --steps 1")
+    [other] = stratype(f"{SMALL} --steps 1 --seed 1 --out other.safetensors").files
+    other.replace("toy.safetensors")
+    assert "already exists" in stratype(f"{SMALL} --resume --steps 4").code
+
+
+@pytest.mark.parametrize("call", [1, 3])
+def test_an_overwrite_that_fails_early_leaves_the_earlier_run(stratype, interrupt, call):
+    interrupt()
+    earlier = Path("toy.checkpoint").read_bytes()
+    with failing_at_call(call):
+        run = stratype(f"{SMALL} --overwrite --seed 1 --pass-size 8")
+    assert "still holds the earlier run" in run.err
+    assert Path("toy.checkpoint").read_bytes() == earlier
+    [replaced] = stratype(f"{SMALL} --overwrite --seed 1 --steps 1").files
+    assert load_concept(replaced).settings["steps"] == 1
+
+
+def test_a_concept_that_cannot_be_saved_is_still_in_the_checkpoint(stratype):
+    with before_each_unet_call(lambda _: Path("toy.safetensors").mkdir(exist_ok=True)):
+        assert "toy.safetensors" in stratype(f"{SMALL} --steps 2").code
+    Path("toy.safetensors").rmdir()
+    assert "Resuming after step 2" in stratype(f"{SMALL} --steps 2 --resume").err
+    assert load_concept("toy.safetensors").settings["steps"] == 2
+
+
+def test_other_files_or_settings_are_named_before_the_weights_load(stratype, interrupt, mini):
+    write_lora(mini, "ink.safetensors")
+    interrupt("--lora ink.safetensors:0.8")
+    for options, cause in (
+        ("--lora ink.safetensors:0.5", "its LoRA weight was 0.8, and is now 0.5"),
+        ("", "VAE and LoRA files was ink"),
+        ("--lora ink.safetensors:0.8 --prediction epsilon", "its prediction type was v_prediction"),
+    ):
+        run = stratype(f"{SMALL} --steps 4 --resume {options}")
+        assert cause in run.code
+        assert "Loading" not in run.err
+    Path("ink.safetensors").rename("renamed.safetensors")
+    assert stratype(f"{SMALL} --steps 4 --resume --lora renamed.safetensors:0.8").code == 0
+
+
+def test_a_run_moves_between_the_command_and_python(stratype, interrupt, mini):
+    interrupt()
+    options = {"name": "toy", "like": "thing", "batch_size": 1, "size": 32}
+    learn(mini, "photos", steps=3, checkpoint="toy.checkpoint", **options)
+    run = stratype(f"{SMALL} --steps 4 --resume")
+    assert "Resuming after step 3" in run.err
+    assert "Warning" not in run.err
+    assert load_concept(*run.files).digest == learn(mini, "photos", steps=4, **options).digest
+
+
+def test_a_preview_that_runs_out_of_memory_does_not_end_the_run(stratype):
+    def refuse_to_draw(latents):
+        if len(latents) > 1:  # Guidance doubles a picture's batch.
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+
+    with before_each_unet_call(refuse_to_draw):
+        run = stratype(f"{LEARN} --size 32 --steps 2 --pass-size 1")
+    assert run.files == [Path("toy.safetensors")]
+    assert "no preview of step 2" in run.err
+
+
+def start_in_a_terminal(options, on_hangup):
+    """Returns the process and the terminal's other end, once the first preview has been printed."""
+    import pty
+
+    terminal, device = pty.openpty()
+    process = start(options, stdout=device, stderr=device, preexec_fn=lambda: signal.signal(signal.SIGHUP, on_hangup))
+    os.close(device)
+    printed = b""
+    while b"step-25.png" not in printed:
+        printed += os.read(terminal, 4096)
+    return process, terminal
+
+
+@posix
+def test_a_closed_terminal_saves_the_latest_step_however_often_it_signals():
+    process, terminal = start_in_a_terminal("--steps 100 --size 32 --checkpoint-every 1000", signal.SIG_DFL)
+    os.close(terminal)
+    while process.poll() is None:
+        process.send_signal(signal.SIGHUP)
+        time.sleep(0.001)
+    assert process.returncode in (129, -signal.SIGHUP)  # Python drops its handlers in the last moment of its exit.
+    assert 25 <= Checkpoint.read(Path("toy.checkpoint")).steps < 100
+
+
+@posix
+def test_under_nohup_a_run_outlives_its_terminal():
+    process, terminal = start_in_a_terminal("--steps 30 --size 32", signal.SIG_IGN)
+    os.close(terminal)
+    process.send_signal(signal.SIGHUP)
+    assert process.wait() == 0
+    assert load_concept("toy.safetensors").settings["steps"] == 30
+
+
+@posix
+def test_a_run_outlives_the_reader_of_its_pipe(stratype, monkeypatch):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        patch.setattr(sys, "stderr", pipe)
+        code = stratype(f"{LEARN} --size 32 --steps 1").code
+    assert code == 0
+    assert load_concept("toy.safetensors").settings["steps"] == 1

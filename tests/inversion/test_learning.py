@@ -1,11 +1,13 @@
 import pytest
 import torch
+from PIL import Image
 
 from mini.held_out import SUBJECTS
 from stratype import StratypeError, generate, learn
 from stratype.inversion.lesson import Lesson
 from stratype.inversion.objective import vocabulary_densities
 from stratype.inversion.settings import Learning
+from stratype.model.loading import identity_of
 from stratype.model.model import Model
 from stratype.model.profile import Profile
 from stratype.model.sources import MINI_FOLDER
@@ -88,14 +90,17 @@ def test_a_caption_without_the_concept_is_refused_before_training(photos):
 
 @pytest.mark.parametrize("trouble", ["nan", "memory"])
 def test_trouble_keeps_the_last_good_step_and_resuming_equals_an_unbroken_run(sdxl, photos, tmp_path, trouble):
-    def sabotage(attempt):
-        if attempt.step == 2 and trouble == "memory":
-            torch.empty(2**60)
-        return attempt.vectors[0].sum() * (torch.nan if attempt.step == 2 else 0)
+    failing_steps = {2}
 
-    options, seen = {"steps": 4, "checkpoint": tmp_path / "run.checkpoint", **QUICK}, []
+    def sabotage(attempt):
+        if attempt.step in failing_steps and trouble == "memory":
+            torch.empty(2**60)
+        return attempt.vectors[0].sum() * (torch.nan if attempt.step in failing_steps else 0)
+
+    options, seen = {"steps": 4, "checkpoint": tmp_path / "run.checkpoint", "losses": [sabotage], **QUICK}, []
     with pytest.raises((StratypeError, RuntimeError), match=r"not finite at step 3|allocate"):
-        learn(sdxl, photos, losses=[sabotage], **options)
+        learn(sdxl, photos, **options)
+    failing_steps.clear()
     resumed = learn(sdxl, photos, on_progress=seen.append, **options)
     assert [progress.step for progress in seen] == [2, 3, 4]
     assert resumed.digest == learn(sdxl, photos, steps=4, **QUICK).digest
@@ -117,3 +122,45 @@ def test_a_checkpoint_of_another_run_is_refused_and_kept(sd15, photos, tmp_path)
     with pytest.raises(StratypeError, match="photos and captions"):
         learn(sd15, photos, **options)
     assert path.read_bytes() == saved
+
+
+@pytest.mark.parametrize(
+    "like",
+    [
+        "../teapot.safetensors",
+        "<duck>",
+        "a <duck>",
+        "embedding:ink",
+        "ink.PT",
+        "ink.bin:0.5",
+        r"C:\ink",
+        "~/ink",
+        "a.png",
+    ],
+)
+def test_a_concept_or_a_file_is_refused_as_the_starting_word(photos, like):
+    with pytest.raises(StratypeError, match=r"ordinary word.*--from"):
+        Lesson([photos], "toy", like, Learning(), Profile(), 512)
+
+
+@pytest.mark.parametrize("like", ["teapot", "St. Bernard", "t-shirt", "bin", "café", "photos"])
+def test_an_ordinary_word_is_accepted_even_if_a_folder_has_its_name(photos, like, monkeypatch):
+    monkeypatch.chdir(photos.parent)
+    assert Lesson([photos], "toy", like, Learning(), Profile(), 512).like == like
+
+
+def test_a_name_with_decomposed_accents_is_composed(photos):
+    assert Lesson([photos], "cafe\u0301", "cat", Learning(), Profile(), 512).name == "caf\u00e9"
+
+
+def test_a_concept_records_its_model_where_that_is_known(mini, sd15, photos):
+    settings = learn(mini, photos, steps=1, size=32, **QUICK).settings
+    assert (settings["model"], settings["model_hash"]) == ("mini", identity_of(mini).model.hash)
+    assert "model" not in learn(sd15, photos, steps=1, **QUICK).settings
+
+
+def test_pictures_in_memory_are_refused_with_the_reason(sd15):
+    picture = Image.new("RGB", (64, 64))
+    for photos in (picture, [picture]):
+        with pytest.raises(StratypeError, match="list of files"):
+            learn(sd15, photos, **QUICK)

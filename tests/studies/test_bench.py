@@ -9,6 +9,7 @@ import stratype
 from stratype.studies.corpus import find_subjects
 from stratype.studies.report import run
 from stratype.studies.subjects import Subjects
+from tests import architectures
 from tests.probes import pixels, write_photos
 
 PROMPTS = ["a red star in the snow", "a blue car in space"]
@@ -86,3 +87,12 @@ def test_blanked_pictures_are_counted_and_left_out(bench, hasty, protocol, tmp_p
     record = json.loads((tmp_path / "results.json").read_text())
     assert record["pictures"] == {"drawn": 2, "blanked": 1}
     assert list(record["results"]["by_group"]["description"]["text_similarity"]) == ["a green {} in space"]
+
+
+def test_a_model_without_a_protocol_is_studied_with_the_default_trainer_unless_the_preset_is_named(bench, tmp_path):
+    architectures.build("sd15").save_pretrained(folder := tmp_path / "sd15")
+    assert bench(folder).protocol.learning_batch_size == 2
+    (folder / "stratype.json").write_text('{"learning_steps": 70}')
+    assert bench(folder).protocol.learning_steps == 70
+    paper = bench(folder, preset="paper").protocol
+    assert (paper.learning_batch_size, paper.learning_steps) == (8, 500)

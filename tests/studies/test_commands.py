@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -73,6 +74,13 @@ def test_density_finds_a_real_word_and_ranks_it_above_a_stray_vector(study, mini
     assert (word["nearest"][0], [own["layer"] for own in stray]) == ("star", SD_NAMES)
     assert stray[0]["norm"] == pytest.approx(5 * word["norm"])
     assert stray[0]["log_density"] < word["log_density"]
+
+
+def test_density_places_a_concept_at_its_strength(study, mini):
+    save_concept(replace(concept_of(mini, "star", "word"), settings={"like": "car"}), "word.safetensors")
+    whole, start = study("analyze density word.safetensors word.safetensors:0")["results"]["vectors"]
+    assert (whole["row"], whole["nearest"][0]) == ("<word>", "star")
+    assert (start["row"], start["nearest"][0]) == ("<word>:0", "car")
 
 
 def test_each_row_learns_as_the_paper_says_and_density_reuses_its_concepts(study, hasty):

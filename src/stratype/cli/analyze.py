@@ -41,7 +41,9 @@ def attributes(context: typer.Context, *, studying: Studying, loading: Loading) 
 @with_settings
 def density(
     context: typer.Context,
-    files: Annotated[list[str] | None, typer.Argument(metavar="[FILE]...", help="Concepts to place.")] = None,
+    files: Annotated[
+        list[str] | None, typer.Argument(metavar="[FILE[:STRENGTH]]...", help="Concepts to place.")
+    ] = None,
     *,
     subjects: Annotated[
         Path | None,

@@ -3,7 +3,6 @@
 import io
 import logging
 import os
-import signal
 import sys
 import warnings
 from importlib.metadata import version
@@ -21,6 +20,7 @@ from stratype.cli.learn import learn
 from stratype.cli.mix import mix
 from stratype.cli.studio import studio
 from stratype.errors import explain
+from stratype.signals import unwind_on_signals
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -64,7 +64,7 @@ def main() -> None:
         os.environ.setdefault(f"{library}_VERBOSITY", "error")
     warnings.filterwarnings("ignore", category=FutureWarning, module="diffusers")
     cast(io.TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8", errors="surrogateescape")  # Paths hold prompts.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Unwind, so that checkpoints are saved.
+    unwind_on_signals()
     try:
         if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ:  # As launchers set them.
             from stratype.model.crew import run_launched

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from stratype.cli.options import with_settings
+from stratype.cli.streams import outliving_the_terminal
 from stratype.inversion.settings import Learning
 from stratype.model.settings import Loading
 
@@ -17,8 +18,10 @@ def learn(
     name: Annotated[str, typer.Option(help="The concept's name. Prompts write it as <name>.")],
     like: Annotated[str, typer.Option(metavar="WORD", help="An ordinary word for it, to start from, such as toy.")],
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="The default is NAME.safetensors.")] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted run from its checkpoint.")] = False,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing file or checkpoint.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue an unfinished run from its checkpoint.")] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace an existing file. Without --resume, its checkpoint too.")
+    ] = False,
     previews: Annotated[bool, typer.Option(help="Save pictures of the concept as it is learned.")] = True,
     learning: Learning,
     loading: Loading,
@@ -26,4 +29,5 @@ def learn(
     """Learn a subject or a style from a few photos."""
     from stratype.cli.training import run_training
 
-    run_training(photos, name, like, out, learning, loading, resume=resume, overwrite=overwrite, previews=previews)
+    with outliving_the_terminal():
+        run_training(photos, name, like, out, learning, loading, resume=resume, overwrite=overwrite, previews=previews)

@@ -3,26 +3,27 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
-import torch
 import typer
 from tqdm import tqdm
 
 from stratype.cli.output import write_image
-from stratype.concepts.files import save_concept
+from stratype.concepts.concept import Concept
+from stratype.concepts.files import load_concept, save_concept
 from stratype.errors import StratypeError
 from stratype.generation.previews import draw_previews, preview_due
 from stratype.generation.sheets import Cell, Row, draw_sheet
-from stratype.inversion.learning import Progress, train
+from stratype.inversion.checkpoints import Checkpoint, read_to_resume
+from stratype.inversion.learning import Progress, for_learning, train
 from stratype.inversion.lesson import Lesson
-from stratype.inversion.memory import check_resident
+from stratype.inversion.memory import check_resident, optional_preview
+from stratype.inversion.runs import planned_run
 from stratype.inversion.settings import Learning
-from stratype.model.devices import choose_device
 from stratype.model.loading import describe, identify, load_pipeline
 from stratype.model.model import Model
 from stratype.model.settings import Loading
+from stratype.signals import uninterrupted
 from stratype.storage import claimed, prepare_file, prepare_folder
 
 logger = logging.getLogger(__name__)
@@ -43,81 +44,119 @@ def run_training(
     check_resident(loading.offload)
     blueprint = describe(loading)
     lesson = Lesson(photos, name, like, learning, blueprint.profile, blueprint.size)
-    out = out or Path(f"{name}.safetensors")
-    prepare_file(out, overwrite=overwrite)
+    out = out or Path(f"{lesson.name}.safetensors")
+    prepare_file(out, overwrite=True)
     if out.suffix != ".safetensors":
         raise StratypeError(f"A concept is a .safetensors file, not {out}. `stratype convert` writes other formats.")
-    if previews:
-        prepare_folder(out.with_suffix(".previews"))
-    weights = identify(loading)
-    parts = [weights.model, weights.vae, *(lora for lora, _ in weights.loras)]
-    checkpoint = lesson.checkpoint(out.with_suffix(".checkpoint"), "+".join(part.hash for part in parts if part))
+    checkpoint = out.with_suffix(".checkpoint")
+    preview_folder = out.with_suffix(".previews") if previews else None
 
     with claimed(out):
-        if not checkpoint.path.exists():
-            if resume:
-                logger.warning("There is no checkpoint at %s, so this run starts from the beginning.", checkpoint.path)
+        if resume and checkpoint.exists():
+            saved = read_to_resume(checkpoint, planned_run(lesson, (), identify(loading), loading.prediction))
+            existing = _concept_at(out)
+            overwrite = overwrite or (existing is not None and existing.digest in saved.snapshots)
         elif resume:
-            checkpoint.load()
-        elif not overwrite:
-            raise StratypeError(f"{checkpoint.path} holds an unfinished run. Pass --resume, or --overwrite to drop it.")
+            _check_nothing_better(out, lesson)
+        elif checkpoint.exists() and not overwrite:
+            raise StratypeError(f"{checkpoint} holds an unfinished run. Pass --resume, or --overwrite to drop it.")
+        prepare_file(out, overwrite=overwrite)
+        if preview_folder:
+            prepare_folder(preview_folder)
+        if resume and not checkpoint.exists():
+            logger.warning("There is no checkpoint at %s, so this run starts from the beginning.", checkpoint)
         if learning.method == "xti":
             logger.info("A1111 and ComfyUI cannot load XTI's layers. For them, --method ti exports whole.")
-        model = Model(load_pipeline(_for_training(loading)))
+
+        model = Model(load_pipeline(for_learning(loading)))
         model.pipe.set_progress_bar_config(disable=True)
-        if not resume:
-            checkpoint.path.unlink(missing_ok=True)
-        display = _Display(model, lesson, out.with_suffix(".previews") if previews else None)
-        with _pointing_to(checkpoint.path), display.bar:
-            concept = train(model, lesson, (), checkpoint, display.show)
-            save_concept(
-                replace(concept, settings={**concept.settings, "model": weights.model.name}), out, overwrite=overwrite
-            )
-        checkpoint.path.unlink()
-    logger.info("The probe loss went from %.4f to %.4f.", display.losses[0], display.losses[-1])
+        display = _Display(model, lesson, preview_folder)
+        with _pointing_to(checkpoint, resume):
+            with display.bar:
+                concept = train(model, lesson, (), checkpoint, display.show, resume=resume)
+            _save(concept, out, checkpoint, lesson, overwrite)
+    if display.first_loss != display.last_loss:
+        logger.info("The probe loss went from %.4f to %.4f.", display.first_loss, display.last_loss)
     typer.echo(out)
+
+
+def _concept_at(path: Path) -> Concept | None:
+    try:
+        return load_concept(path) if path.is_file() else None
+    except StratypeError:
+        return None
+
+
+def _check_nothing_better(out: Path, lesson: Lesson) -> None:
+    """`--resume --steps 1` asks to keep what is learned, and must not put one step in the place of a finished run."""
+    existing = _concept_at(out)
+    steps = existing.settings.get("steps") if existing else None
+    if isinstance(steps, int) and steps > lesson.steps:
+        raise StratypeError(
+            f"There is no checkpoint to resume, and {out} already holds {steps} steps. "
+            "To learn it again, pass --overwrite without --resume."
+        )
+
+
+def _save(concept: Concept, out: Path, checkpoint: Path, lesson: Lesson, overwrite: bool) -> None:
+    """Write the concept. The checkpoint goes only once the run has all the steps that it was ever asked for."""
+    with uninterrupted():
+        saved = Checkpoint.read(checkpoint)
+        if lesson.steps >= saved.goal:
+            save_concept(concept, out, overwrite=overwrite)
+            checkpoint.unlink()
+            return
+        saved.with_snapshot(concept.digest).write(checkpoint)
+        save_concept(concept, out, overwrite=overwrite)
+    logger.info(
+        "Kept the concept as of step %d. To go on from %s, use --resume with more steps.", saved.steps, checkpoint
+    )
 
 
 class _Display:
     def __init__(self, model: Model, lesson: Lesson, previews: Path | None) -> None:
-        self.model, self.lesson, self.previews = model, lesson, previews
+        self.model = model
+        self.lesson = lesson
+        self.previews = previews
         self.bar = tqdm(desc=f"Learning <{lesson.name}>", total=lesson.steps, unit="step")
-        self.losses: list[float] = []
+        self.first_loss: float | None = None
+        self.last_loss: float | None = None
 
     def show(self, progress: Progress) -> None:
         self.bar.set_postfix_str(f"probe loss {progress.probe_loss:.4f}", refresh=False)
-        if self.losses:
-            self.bar.update()
-            if self.previews and preview_due(progress):
-                self._preview(self.previews, progress)
-        else:  # Setting up, and the steps of an earlier run, do not count towards the rate.
-            self.bar.reset()
+        self.last_loss = progress.probe_loss
+        if self.first_loss is None:  # Setting up, and the steps of an earlier run, do not count towards the rate.
+            self.first_loss = progress.probe_loss
+            self.bar.reset(max(progress.step, progress.steps))
             self.bar.n = self.bar.last_print_n = self.bar.initial = progress.step
-        self.losses = [*self.losses[:1], progress.probe_loss]
+            return
+        self.bar.update()
+        if self.previews and preview_due(progress):
+            with optional_preview(progress.step):
+                self._preview(self.previews, progress)
 
     def _preview(self, folder: Path, progress: Progress) -> None:
         pictures = draw_previews(self.model, self.lesson, progress)
         row = Row(
             f"Step {progress.step}",
             f"{pictures[0].prompt}\nprobe loss {progress.probe_loss:.4f}",
-            [Cell(own.image) for own in pictures],
+            [Cell(picture.image) for picture in pictures],
         )
         with tqdm.external_write_mode():
             write_image(folder, f"step-{progress.step}.png", draw_sheet("", [row]))
 
 
-def _for_training(loading: Loading) -> Loading:
-    """bfloat16 needs no loss scaling and cannot overflow, so it is the default where the GPU has it."""
-    device = choose_device(loading.device)
-    native = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-    return replace(loading, dtype="bfloat16") if native and not loading.dtype else loading
-
-
 @contextmanager
-def _pointing_to(checkpoint: Path) -> Iterator[None]:
+def _pointing_to(checkpoint: Path, resume: bool) -> Iterator[None]:
+    """If the run stops, say how to go on."""
+    earlier = checkpoint.read_bytes() if checkpoint.exists() else None
     try:
         yield
     except BaseException:
-        if checkpoint.exists():
+        if not checkpoint.exists():
+            raise
+        if checkpoint.read_bytes() != earlier:
             logger.info("The run so far is in %s. Repeat the command with --resume to continue.", checkpoint)
+        else:
+            logger.info("%s is unchanged, and still holds the %s.", checkpoint, "run" if resume else "earlier run")
         raise

@@ -2,27 +2,36 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from stratype.concepts.concept import Concept
 from stratype.errors import StratypeError
 from stratype.inversion.batches import Dataset
-from stratype.inversion.checkpoints import Checkpoint
+from stratype.inversion.checkpoints import Checkpoint, read_to_resume, unchecked
 from stratype.inversion.lesson import Lesson
 from stratype.inversion.memory import check_resident, samples_that_fit
 from stratype.inversion.objective import LossTerm, density_penalty, vocabulary_densities
+from stratype.inversion.runs import Run, loaded_run
 from stratype.inversion.settings import Learning
 from stratype.inversion.trainer import Trainer
 from stratype.model.crew import Crew
+from stratype.model.devices import choose_device
+from stratype.model.identity import Identity
+from stratype.model.loading import identity_of
 from stratype.model.model import Model, Pipeline
+from stratype.model.settings import Loading
 from stratype.prompts.encoding import word_vectors
 from stratype.prompts.tokens import token_ids
 from stratype.storage import prepare_file
 
-_PROBE_SIZE, _SAMPLES_A_PROBE = 8, 80
+_PROBE_SIZE = 8
+_SAMPLES_A_PROBE = 80
 
 logger = logging.getLogger(__name__)
 
@@ -54,44 +63,92 @@ def learn(
     keep the run in, and to resume from if it exists. `on_progress` is called before the first step and after each.
     """
     model = Model(pipe)
-    paths = [Path(photos)] if isinstance(photos, str | Path) else [Path(photo) for photo in photos]
+    sources = [photos] if isinstance(photos, str | Path) or not isinstance(photos, Iterable) else list(photos)
+    if not all(isinstance(source, str | os.PathLike) for source in sources):
+        raise StratypeError("Give the photos as a folder or a list of files. Save pictures that are in memory first.")
+    paths = [Path(source) for source in sources]
     lesson = Lesson(paths, name, like, Learning(**settings), model.profile, model.size)
-    kept = lesson.checkpoint(Path(checkpoint), f"{model.family.title} {model.widths}") if checkpoint else None
-    return train(model, lesson, losses, kept, on_progress)
+    return train(model, lesson, losses, Path(checkpoint) if checkpoint else None, on_progress)
+
+
+def for_learning(loading: Loading) -> Loading:
+    """How to load a model only to learn. bfloat16 needs no loss scaling, so it is the default where the GPU has it."""
+    device = choose_device(loading.device)
+    native = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+    return replace(loading, dtype="bfloat16") if native and not loading.dtype else loading
 
 
 def train(
     model: Model,
     lesson: Lesson,
     losses: Sequence[LossTerm],
-    checkpoint: Checkpoint | None,
+    path: Path | None,
     on_progress: Callable[[Progress], object],
+    *,
+    resume: bool = True,
 ) -> Concept:
-    settings, trainer = lesson.settings, make_trainer(model, lesson, losses)
+    """Keep the run in the checkpoint at `path`. Without `resume`, one that is there gives way to the first new one."""
+    settings = lesson.settings
+    identity = identity_of(model.pipe)
+    trainer = make_trainer(model, lesson, losses)
+    run = loaded_run(lesson, losses, identity, model) if path else Run({})
+    last_good = Checkpoint(run, trainer.state(), lesson.steps)
+    if path:
+        prepare_file(path, overwrite=True)
+    if path and resume and path.exists():
+        last_good = _resume(trainer, path, last_good)
+    holds_other_run = bool(path and not resume and path.exists())
+
     dataset = Dataset(model, lesson.files, lesson.captions, lesson.size, settings.seed)
-    probe, crew = dataset.probe(_PROBE_SIZE), Crew(trainer, make_trainer, model, lesson, losses)
     draw = dataset.random_batch if lesson.as_in_paper else dataset.balanced_batch
-    if checkpoint and checkpoint.path.exists():
-        trainer.restore(checkpoint.load())
-        logger.info("Resuming after step %d.", trainer.steps)
-    loss, good = trainer.measure(probe), trainer.state()
-    if checkpoint and not trainer.steps:
-        prepare_file(checkpoint.path, overwrite=True)
-        checkpoint.save(good)
+    probe = dataset.probe(_PROBE_SIZE)
+    probe_every = math.ceil(_SAMPLES_A_PROBE / lesson.batch_size)
+    crew = Crew(trainer, make_trainer, model, lesson, losses)
+    loss = trainer.measure(probe)
+    if path and not path.exists():
+        last_good.write(path)
+    saved_steps = trainer.steps
     try:
-        on_progress(Progress(trainer.steps, lesson.steps, loss, _concept(trainer, lesson)))
+        on_progress(Progress(trainer.steps, lesson.steps, loss, _concept(trainer, lesson, identity)))
         while trainer.steps < lesson.steps:
             trainer.step(draw(trainer.steps, lesson.batch_size), crew)
-            if trainer.steps % math.ceil(_SAMPLES_A_PROBE / lesson.batch_size) == 0 or trainer.steps == lesson.steps:
+            last_good = replace(last_good, state=trainer.state())
+            finished = trainer.steps == lesson.steps
+            if path and (trainer.steps % settings.checkpoint_every == 0 or finished):
+                holds_other_run = False
+                last_good.write(path)
+                saved_steps = trainer.steps
+            if trainer.steps % probe_every == 0 or finished:
                 loss = trainer.measure(probe)
-            good = trainer.state()
-            if checkpoint and trainer.steps % settings.checkpoint_every == 0:
-                checkpoint.save(good)
-            on_progress(Progress(trainer.steps, lesson.steps, loss, _concept(trainer, lesson)))
+            on_progress(Progress(trainer.steps, lesson.steps, loss, _concept(trainer, lesson, identity)))
     finally:
-        if checkpoint:  # Not the trainer's own state: an interruption can land in the middle of an update.
-            checkpoint.save(good)
-    return _concept(trainer, lesson)
+        # Not the trainer's own state: an interruption can land in the middle of an update.
+        if path and not holds_other_run and last_good.steps > saved_steps:
+            last_good.write(path)
+    return _concept(trainer, lesson, identity)
+
+
+def _resume(trainer: Trainer, path: Path, start: Checkpoint) -> Checkpoint:
+    """Restore the trainer from `path`, if that holds the run that begins at `start`."""
+    saved = read_to_resume(path, start.run)
+    for key, tensor in start.state.items():
+        if key.startswith(("vectors.", "learned.")) and (
+            key not in saved.state or saved.state[key].shape != tensor.shape
+        ):
+            raise StratypeError(f"{path} belongs to another run: its vectors do not fit this model.")
+    trainer.restore(saved.state)
+    logger.info("Resuming after step %d.", trainer.steps)
+
+    unknown = unchecked(saved, start.run)
+    if unknown:
+        logger.warning("%s is taken on trust for what it does not record: %s.", path, ", ".join(unknown))
+    if saved.run.precision not in (None, start.run.precision):
+        logger.warning(
+            "The run was in %s and goes on in %s, so its vectors will differ a little from an unbroken run's.",
+            saved.run.precision,
+            start.run.precision,
+        )
+    return replace(saved, run=start.run, goal=max(saved.goal, start.goal))
 
 
 def make_trainer(model: Model, lesson: Lesson, losses: Sequence[LossTerm] = ()) -> Trainer:
@@ -99,6 +156,8 @@ def make_trainer(model: Model, lesson: Lesson, losses: Sequence[LossTerm] = ()) 
     check_resident(hasattr(model.unet, "_hf_hook"))
     if model.unet.config.in_channels != model.unet.config.out_channels:
         raise StratypeError("This is an inpainting model. Learn on its base model; the concept will work on both.")
+    if model.unet.encoder_hid_proj is not None:
+        raise StratypeError("Learning cannot use a pipeline with an IP-Adapter. Call pipe.unload_ip_adapter() first.")
     if (pieces := len(token_ids(model.encoders[0][0], lesson.like))) not in (1, settings.vectors):
         logger.warning("This model reads %r as %d tokens, so learning starts from their mean.", lesson.like, pieces)
     rows = len(model.layers.names) if settings.method == "xti" else 1
@@ -109,11 +168,14 @@ def make_trainer(model: Model, lesson: Lesson, losses: Sequence[LossTerm] = ()) 
     return Trainer(model, lesson.name, start, lesson.rate, losses, pass_size=pass_size, averaged=not lesson.as_in_paper)
 
 
-def _concept(trainer: Trainer, lesson: Lesson) -> Concept:
+def _concept(trainer: Trainer, lesson: Lesson, identity: Identity | None) -> Concept:
+    settings = lesson.record | {"steps": trainer.steps}
+    if identity:
+        settings |= {"model": identity.model.name, "model_hash": identity.model.hash}
     return Concept(
         name=lesson.name,
         vectors=tuple(vectors.to("cpu", copy=True) for vectors in trainer.learned),
         layers=trainer.model.layers.names if lesson.settings.method == "xti" else (),
         family=trainer.model.family.name,
-        settings=lesson.record | {"steps": trainer.steps},
+        settings=settings,
     )

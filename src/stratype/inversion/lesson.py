@@ -1,18 +1,25 @@
 """All that one run is to learn, checked as far as it can be before a model's weights are loaded."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from stratype.concepts.names import check_name
+from stratype.concepts.names import check_name, normalise_name
 from stratype.errors import StratypeError
 from stratype.inversion.captions import captions_for
-from stratype.inversion.checkpoints import Checkpoint
 from stratype.inversion.photos import find_photos
-from stratype.inversion.settings import PAPER_DENSITY_WEIGHT, Learning
+from stratype.inversion.settings import BATCH_SIZE, PAPER_BATCH_SIZE, PAPER_DENSITY_WEIGHT, PAPER_STEPS, Learning
 from stratype.model.profile import Profile
+
+_NOT_A_WORD = re.compile(
+    r"[<>/\\]"  # A concept as prompts write it, or a path.
+    r"|embedding\s*:"  # A concept as ComfyUI writes it.
+    r"|\.(safetensors?|pth?|bin|ckpt|checkpoint|png|jpe?g|webp|avif|heic|jxl|tiff?)\b",
+    re.IGNORECASE,
+)
 
 
 class Lesson:
@@ -21,18 +28,20 @@ class Lesson:
     def __init__(
         self, photos: Sequence[Path], name: str, like: str, settings: Learning, profile: Profile, model_size: int
     ) -> None:
+        name = normalise_name(name)
         check_name(name)
-        if not like.strip():
-            raise StratypeError("Give a word to start from, such as --like toy.")
-        self.name, self.like, self.settings = name, like, settings
+        _check_starting_word(like)
+        self.name = name
+        self.like = like
+        self.settings = settings
         self.files = find_photos(photos)
         self.captions = captions_for(self.files, name, settings.kind, profile)
 
         self.as_in_paper = settings.preset == "paper"
-        own = Profile() if self.as_in_paper else profile
-        self.steps = settings.steps or (own.learning_steps or 500) * (10 if settings.method == "ti" else 1)
-        self.batch_size = settings.batch_size or (8 if self.as_in_paper else 2)
-        self.rate = settings.learning_rate or own.learning_rate or (0.001 if len(self.files) == 1 else 0.005)
+        defaults = Profile() if self.as_in_paper else profile
+        self.steps = settings.steps or (defaults.learning_steps or PAPER_STEPS) * (10 if settings.method == "ti" else 1)
+        self.batch_size = settings.batch_size or (PAPER_BATCH_SIZE if self.as_in_paper else BATCH_SIZE)
+        self.rate = settings.learning_rate or defaults.learning_rate or (0.001 if len(self.files) == 1 else 0.005)
         self.size = settings.size or model_size
         pull = PAPER_DENSITY_WEIGHT if settings.for_mixing else 0.0
         self.density_weight = pull if settings.density_weight is None else settings.density_weight
@@ -46,8 +55,20 @@ class Lesson:
         record |= {"batch_size": self.batch_size, "learning_rate": self.rate, "density_weight": self.density_weight}
         return record | {"size": self.size, "like": self.like, "photos": len(self.files)}
 
-    def checkpoint(self, path: Path, model: str) -> Checkpoint:
-        """A checkpoint that only this lesson can resume, on the model that `model` identifies."""
-        data = [(file.digest, [own.source for own in self.captions[i]]) for i, file in enumerate(self.files)]
-        digest = hashlib.sha256(repr(data).encode()).hexdigest()[:10]
-        return Checkpoint(path, self.record | {"model": model, "set_of_photos_and_captions": digest})
+    @property
+    def digest(self) -> str:
+        """A hash of the photos with their masks and captions. Checkpoints store it, so it must never change."""
+        data = []
+        for file, captions in zip(self.files, self.captions, strict=True):
+            data.append((file.digest, [caption.source for caption in captions]))
+        return hashlib.sha256(repr(data).encode()).hexdigest()[:10]
+
+
+def _check_starting_word(like: str) -> None:
+    if not like.strip():
+        raise StratypeError("Give a word to start from, such as --like toy.")
+    if _NOT_A_WORD.search(like):
+        raise StratypeError(
+            f"--like takes an ordinary word, such as toy, and {like!r} names a concept or a file. "
+            "Starting from a concept (--from) is not offered yet."
+        )

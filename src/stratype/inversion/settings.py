@@ -6,6 +6,9 @@ from typing import Literal
 from stratype.settings import MAX_SEED, Settings, check_sides, setting, side
 
 PAPER_DENSITY_WEIGHT = 0.002
+PAPER_STEPS = 500
+PAPER_BATCH_SIZE = 8
+BATCH_SIZE = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +31,7 @@ class Learning(Settings):
     size: int | None = side("The side of the square that photos are cropped to.")
     seed: int = setting(0, "Seeds the choice of photos, captions, noise and timesteps.", low=0, high=MAX_SEED)
     pass_size: int | None = setting(
-        None, "Split each batch into passes this large, with the same result. The default fits memory.", low=1
+        None, "The most samples in one pass, which leaves the result alone. The default fits memory.", low=1
     )
     checkpoint_every: int = setting(25, "Steps between the checkpoints that --resume continues from.", low=1)
 

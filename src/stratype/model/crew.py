@@ -19,6 +19,7 @@ from torch import distributed
 from stratype.model.loading import LOADINGS, load_pipeline
 from stratype.model.model import Model
 from stratype.model.settings import Loading
+from stratype.signals import heeded_signals
 
 Member = TypeVar("Member")
 Share = TypeVar("Share")
@@ -29,18 +30,19 @@ _size = 1  # A process group that the caller of our library has made for itself 
 
 
 class Crew(Generic[Member]):
-    """`own` in this process, and a twin of it, `make(model, *arguments)`, in each of the others."""
+    """`member` in this process, and a twin of it, `make(model, *arguments)`, in each of the others."""
 
-    def __init__(self, own: Member, make: Callable[..., Member], model: Model, *arguments: object) -> None:
-        self.size, self._own = _size, own
+    def __init__(self, member: Member, make: Callable[..., Member], model: Model, *arguments: object) -> None:
+        self.size = _size
+        self._member = member
         self._twin = pickle.dumps((LOADINGS[model.unet], make, arguments)) if self.size > 1 else b""
 
     def map(self, work: Callable[[Member, Share], Result], shares: Sequence[Share]) -> list[Result]:
         """Do up to `size` shares at once. An error in any process is raised here."""
         if len(shares) == 1:
-            return [work(self._own, shares[0])]
+            return [work(self._member, shares[0])]
         _scatter([(self._twin, work, shares[rank : rank + 1]) for rank in range(self.size)])
-        outcomes = _gather(lambda: [work(self._own, shares[0])])
+        outcomes = _gather(lambda: [work(self._member, shares[0])])
         if errors := [outcome for outcome in outcomes if isinstance(outcome, Exception)]:
             raise errors[0]
         return [result for outcome in outcomes for result in outcome]
@@ -66,7 +68,7 @@ def run_launched(command: Callable[[], object]) -> None:
 
 
 def _serve() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):  # There is nothing to save here, and a waiting process must stop.
+    for number in heeded_signals():  # There is nothing to save here, and a waiting process must stop.
         signal.signal(number, signal.SIG_DFL)
     while order := _scatter(None):
         _gather(functools.partial(_obey, *order))

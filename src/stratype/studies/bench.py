@@ -24,8 +24,9 @@ from stratype.generation.drawing import Drawing
 from stratype.generation.recipes import hardware
 from stratype.generation.request import Request
 from stratype.generation.settings import Sampling
-from stratype.inversion.learning import learn
+from stratype.inversion.learning import for_learning, learn
 from stratype.inversion.photos import PhotoFile
+from stratype.inversion.settings import PAPER_BATCH_SIZE, PAPER_STEPS
 from stratype.lettering.settings import Lettering
 from stratype.model.devices import choose_device, choose_dtype
 from stratype.model.loading import describe, identify, load_pipeline
@@ -148,10 +149,12 @@ class Bench:
         learning |= {"preset": settings.preset, "seed": settings.seed, "batch_size": self.protocol.learning_batch_size}
         profile = self.blueprint.profile
         habits = Profile(learning_rate=profile.learning_rate, captions=profile.captions)
-        key = _key(self._weights(), habits, like, [photo.digest for photo in photos], sorted(learning.items()))
+        loading = for_learning(self.loading)
+        key = _key(self._weights(loading), habits, like, [photo.digest for photo in photos], sorted(learning.items()))
         path = self.cache / "concepts" / f"{name}-{learning['method']}-{key}.safetensors"
         if not path.exists():
-            pipe, checkpoint = self.model().pipe, path.with_suffix(".checkpoint")
+            pipe = self.model(loading).pipe
+            checkpoint = path.with_suffix(".checkpoint")
             with tqdm(desc=f"Learning <{name}>", total=learning["steps"], leave=False, unit="step") as bar:
                 learning |= {"checkpoint": checkpoint, "on_progress": lambda now: bar.update(now.step - bar.n)}
                 concept = learn(pipe, [photo.path for photo in photos], name=name, like=like, **learning)
@@ -161,10 +164,15 @@ class Bench:
 
     def _weights(self, loading: Loading | None = None) -> object:
         loading = loading or self.loading
-        return asdict(identify(loading)), loading.prediction, self.hardware, version("stratype")
+        machine = hardware(self.device, choose_dtype(loading.dtype, self.device))
+        return asdict(identify(loading)), loading.prediction, machine, version("stratype")
 
     def _protocol(self) -> Protocol:
-        protocol, settings = Protocol(), self.settings
+        settings = self.settings
+        if settings.preset:
+            protocol = Protocol(learning_batch_size=PAPER_BATCH_SIZE)
+        else:
+            protocol = Protocol(learning_steps=self.blueprint.profile.learning_steps or PAPER_STEPS)
         for path in filter(None, (self.carried(PROTOCOL_FILE), settings.protocol)):
             protocol = protocol.updated(path)
         protocol = protocol.quickened() if settings.quick else protocol

@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from stratype.concepts.concept import Concept, check_fits
 from stratype.concepts.density import Density as Kernels
+from stratype.prompts.encoding import vectors_of
 from stratype.studies.bench import Bench
 from stratype.studies.corpus import Subject
 from stratype.studies.estimates import gain, grouped, mean_of
@@ -32,7 +33,7 @@ class Density(Study):
             check_fits(concept, model.family, model.widths, model.layers.names)
         self.inputs = {
             "bandwidth": "Scott's rule, for each dimension",
-            "concepts": [{"name": own.name, "digest": own.digest} for own in concepts],
+            "concepts": [_record(concept) for concept in concepts],
             "subjects": {subject.name: subject.record for subject in subjects},
             "learning_steps": bench.protocol.learning_steps,
             "learning_batch_size": bench.protocol.learning_batch_size,
@@ -41,7 +42,7 @@ class Density(Study):
     def measure(self) -> Findings:
         jobs = [(row, subject) for subject in self.subjects for row in ROWS]
         concepts = [(row, subject.learned(self.bench, row)) for row, subject in tqdm(jobs, "Concepts")]
-        concepts += [(f"<{concept.name}>", concept) for concept in self.concepts]
+        concepts += [(_row_name(concept), concept) for concept in self.concepts]
         model = self.bench.model()
         tokenizer, encoder = model.encoders[0]
         words = model.look_up(encoder, range(tokenizer.vocab_size)).cpu()
@@ -57,8 +58,8 @@ class Density(Study):
                 "nearest": [tokenizer.decode(at) for at in (directions @ vector).topk(_NEAREST).indices.tolist()],
             }
             for row, concept in concepts
-            for layer, own in zip(concept.layers or ["all"], concept.vectors[0], strict=True)
-            for vector in own
+            for layer, in_layer in zip(concept.layers or ["all"], vectors_of(model, concept)[0].cpu(), strict=True)
+            for vector in in_layer
         ]
         natural = torch.cat([kernels.log_density(part).mean(1) for part in words.split(4096)])
         counts, edges = np.histogram(natural, _BINS)
@@ -99,3 +100,14 @@ class Density(Study):
         lengths.set(xlabel="Layer", ylabel="Mean norm", ylim=0)
         lengths.tick_params("x", rotation=90)
         figure.legend(loc="outside right center")
+
+
+def _row_name(concept: Concept) -> str:
+    return f"<{concept.name}>" if concept.strength == 1 else f"<{concept.name}>:{concept.strength:g}"
+
+
+def _record(concept: Concept) -> dict[str, Any]:
+    record: dict[str, Any] = {"name": concept.name, "digest": concept.digest}
+    if concept.strength != 1:
+        record["strength"] = concept.strength
+    return record

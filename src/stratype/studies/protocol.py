@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self, get_origin
 
 from stratype.errors import StratypeError
+from stratype.inversion.settings import BATCH_SIZE, PAPER_STEPS
 
 PROTOCOL_FILE, VERSION = "studies.json", 1
 MAX_BYTES, MAX_NUMBER = 2**20, 100_000
@@ -79,8 +80,9 @@ class Protocol:
     attributes_pairs: int = 64
     attributes_count: int = 8
 
-    learning_steps: int = 500
-    learning_batch_size: int = 8
+    learning_steps: int = PAPER_STEPS
+    learning_batch_size: int = BATCH_SIZE
+    """The default trainer's. Under the paper's preset it starts from the paper's 8."""
     starts: Mapping[str, str] = field(default_factory=_STARTS.copy)
     """The word that learning starts from, by subject or else under `*`. Failing both, the last of its name."""
     descriptions: Mapping[str, str] = field(default_factory=_DESCRIPTIONS.copy)

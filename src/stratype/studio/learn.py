@@ -18,6 +18,7 @@ from stratype.errors import StratypeError
 from stratype.generation.previews import draw_previews, preview_due
 from stratype.inversion.learning import Progress, train
 from stratype.inversion.lesson import Lesson
+from stratype.inversion.memory import optional_preview
 from stratype.inversion.settings import Learning
 from stratype.pixels import open_picture
 from stratype.settings import choices
@@ -87,9 +88,10 @@ class LearnTab(Tab):
                 job.shown[self._curve] = _curve(losses, progress.steps)
             job.advance(progress.step / progress.steps)
             if preview_due(progress):
-                pictures = [markup.small(picture.image) for picture in draw_previews(model, lesson, progress)]
-                previews.append(markup.box("figure", pictures, markup.box("caption", f"step {progress.step}")))
-                job.shown[self._previews] = _previews(previews)
+                with optional_preview(progress.step):
+                    pictures = [markup.small(picture.image) for picture in draw_previews(model, lesson, progress)]
+                    previews.append(markup.box("figure", pictures, markup.box("caption", f"step {progress.step}")))
+                    job.shown[self._previews] = _previews(previews)
 
         job.begin("Reading the photos")
         job.shown |= {self._curve: _curve({}, lesson.steps), self._previews: _previews([]), self._command: ""}
@@ -104,8 +106,7 @@ class LearnTab(Tab):
                 job.shown |= {self._command: markup.command(line), self.shelf: markup.shelf(workshop.library.named)}
 
     def _keep(self, progress: Progress) -> None:
-        settings = {**progress.concept.settings, "model": self.workshop.model_name}
-        path = self.workshop.library.add(dataclasses.replace(progress.concept, settings=settings))
+        path = self.workshop.library.add(progress.concept)
         logger.info("Kept <%s> after %d steps, as %s.", progress.concept.name, progress.step, path)
 
     def _concepts(self) -> Any:
