@@ -91,6 +91,16 @@ def test_the_same_concept_gives_the_same_bytes(tmp_path):
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
 
 
+def test_a_name_with_decomposed_accents_is_kept_composed(file):
+    assert load_concept(file(own(name="cafe\u0301"))).name == "caf\u00e9"
+    assert load_concept(file(own()), "cafe\u0301").name == "caf\u00e9"
+
+
+def test_an_a1111_embedding_keeps_the_model_that_it_was_learned_on(file):
+    origin = {"sd_checkpoint": "6ce0161689", "sd_checkpoint_name": "v1-5-pruned-emaonly"}
+    assert load_concept(file(pickled(A1111 | origin))).settings == origin
+
+
 def test_nothing_is_overwritten_unasked(file):
     path = file(b"precious")
     with pytest.raises(StratypeError, match="already exists"):
@@ -136,6 +146,14 @@ LAYOUTS = {
     "diffusers, no word": (tensors({"*": ROWS[0]}), "diffusers", "stem", [ROWS[:1]]),
     "kohya TI, half": (tensors({"emb_params": ROWS[0].half()}), "kohya", "stem", [ROWS[:1].half()]),
     "OneTrainer": (tensors({"emp_params": ROWS[0].bfloat16()}), "kohya", "stem", [ROWS[:1].bfloat16()]),
+    "SDXL, emb": (tensors({"emb2": WIDE, "emb": ROWS[0]}), "sdxl", "stem", [ROWS[:1], WIDE[None]]),
+    "SDXL, numbered": (
+        tensors({"text_encoders_0": ROWS[0], "text_encoders_1": WIDE}),
+        "sdxl",
+        "stem",
+        [ROWS[:1], WIDE[None]],
+    ),
+    "a lone emb": (tensors({"emb": ROWS[0]}), "kohya", "stem", [ROWS[:1]]),
     "SDXL": (tensors({"clip_g": WIDE, "clip_l": ROWS[0]}), "sdxl", "stem", [ROWS[:1], WIDE[None]]),
 }
 
@@ -182,6 +200,7 @@ WRONG = {
     "neither": b"hello",
     "zip archive": zipped({"cat.pt": b""}),
     "a LoRA": tensors({"lora_unet_mid.lora_down.weight": ONE, "lora_unet_mid.alpha": ONE}),
+    "cloneofsimo's layout": tensors({"unet:0:up": ONE, "unet:0:down": ONE, "<s1>": ONE}),
     "whole checkpoint": tensors({"model.diffusion_model.out.0.weight": ONE, "first_stage_model.bias": ONE}),
     "checkpoint. Load": pickled({"state_dict": {}}),
     "weights of a network": tensors({"encoder.conv_in.weight": ONE, "encoder.conv_in.bias": ONE}),

@@ -1,11 +1,12 @@
 import subprocess
 import sys
+import unicodedata
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stratype.concepts.names import check_name, usable_name
+from stratype.concepts.names import check_name, normalise_name, usable_name
 from stratype.errors import StratypeError
 
 
@@ -32,6 +33,20 @@ def test_a_foreign_name_is_made_usable(text, name):
 @given(st.text(max_size=100))
 def test_any_text_gives_a_usable_name(text):
     check_name(usable_name(text))
+
+
+@given(st.text(st.characters(max_codepoint=0xFFFF, categories=["L"]), min_size=1, max_size=20))
+def test_a_decomposed_name_is_a_name_and_equals_the_composed_one(text):
+    name = usable_name(text)
+    decomposed = unicodedata.normalize("NFD", name)
+    check_name(decomposed)
+    assert normalise_name(decomposed) == normalise_name(name)
+
+
+def test_the_length_of_a_name_is_counted_in_its_composed_form():
+    check_name("e\u0301" * 64)
+    with pytest.raises(StratypeError, match="cannot be named"):
+        check_name("e\u0301" * 65)
 
 
 def test_names_and_the_file_commands_are_imported_without_torch():

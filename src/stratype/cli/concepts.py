@@ -10,17 +10,21 @@ from stratype.errors import StratypeError
 from stratype.model.families import FAMILIES
 
 ConceptFile = Annotated[Path, typer.Argument(help="A concept or embedding, from Stratype or another tool.")]
+Name = Annotated[
+    str | None, typer.Option(help="The name to give it, or the one to choose from a LoRA that bundles several.")
+]
 
 
 def inspect(
     file: ConceptFile,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    name: Name = None,
 ) -> None:
     """Say what a concept file holds."""
     from stratype.concepts.files import read_concept
     from stratype.model.layers import POOLED
 
-    layout, concept = read_concept(file)
+    layout, concept = read_concept(file, name)
     facts: dict[str, Any] = {
         "name": concept.name,
         "format": layout,
@@ -44,12 +48,13 @@ def convert(
     ],
     out: Annotated[Path, typer.Option(help="The file to write: .safetensors, .pt or .bin.")],
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")] = False,
+    name: Name = None,
 ) -> None:
     """Write a concept in another tool's format."""
     from stratype.concepts.export import export_concept
     from stratype.concepts.files import load_concept
 
-    concept = load_concept(file)
+    concept = load_concept(file, name)
     if out.resolve() == file.resolve():
         raise StratypeError(f"Converting {file} onto itself would lose the original. Choose another name for --out.")
     for path in export_concept(concept, to, out, overwrite=overwrite):

@@ -9,12 +9,10 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from stratype.concepts.concept import Concept
-from stratype.concepts.containers import DAMAGED
+from stratype.concepts.containers import BUNDLE_PREFIX, DAMAGED
 from stratype.concepts.layouts import recognise
-from stratype.concepts.names import usable_name
+from stratype.concepts.names import name_some, normalise_name, usable_name
 from stratype.errors import StratypeError
-
-BUNDLE_PREFIX = "bundle_emb."
 
 # A name may hold dots, so it ends where a key of one of the embedding layouts begins.
 _ENTRY = re.compile(r"\.(string_to_(?:param|token)\.[^.]+|(?:clip_[lgh]|em[bp]_params|t5)(?:_out)?|emb2?)$")
@@ -23,6 +21,19 @@ _ENTRY = re.compile(r"\.(string_to_(?:param|token)\.[^.]+|(?:clip_[lgh]|em[bp]_p
 def bundled_names(keys: Iterable[str]) -> list[str]:
     """The names of the embeddings among a LoRA's keys, as they are written in prompts."""
     return sorted({_split_key(key)[0] for key in keys if key.startswith(BUNDLE_PREFIX)})
+
+
+def choose_bundled(keys: Iterable[str], name: str | None) -> str:
+    """The embedding called `name`, or else the only one."""
+    names = bundled_names(keys)
+    if name is not None and normalise_name(name) in names:
+        return normalise_name(name)
+    if len(names) > 1:
+        raise StratypeError(
+            f"It is a LoRA that bundles {len(names)} embeddings: {name_some(names)}. "
+            f"Choose one by its name, as in --concept {names[0]}=FILE, or with --name in `inspect` and `convert`."
+        )
+    return names[0]
 
 
 def read_bundled(path: Path, name: str) -> Concept:

@@ -1,21 +1,26 @@
-"""Opens a safetensors or PyTorch file without running code from it, or says what the file is instead."""
+"""Opens a safetensors, PyTorch or picture file without running code from it, or says what the file is instead."""
 
 import io
 import json
 import re
 import warnings
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
 
+from stratype.concepts.pictures import NO_EMBEDDING, read_picture
 from stratype.errors import StratypeError
 
 MAX_FILE_BYTES = 32 * 2**20
 """Four times the largest concept that a prompt can hold: SDXL, with 75 vectors for each layer."""
+
+BUNDLE_PREFIX = "bundle_emb."
+"""Begins the keys of an embedding that travels inside a LoRA."""
 
 DAMAGED = "It is cut short or damaged. Copy or download it again."
 _TOO_LARGE = f"It is over the limit of {MAX_FILE_BYTES >> 20} MB for a concept. Is it a checkpoint or a LoRA?"
@@ -24,9 +29,10 @@ _SIGNATURES = {
     rb"\Z": "It is empty.",
     rb"version https://git-lfs": "It is a Git LFS pointer, and not the file itself. Fetch that with `git lfs pull`.",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)": "It is a web page (HTML). Download the raw file instead.",
-    rb"\x89PNG|\xff\xd8\xff|RIFF": "It is a picture. To make a concept from pictures, use `stratype learn`.",
+    rb"\xff\xd8\xff|GIF8": NO_EMBEDDING,
 }
 _TELLTALE_KEYS = {
+    r"^(unet|text_encoder):\d+:(up|down)$": "It is a LoRA in cloneofsimo's layout, which Stratype does not read.",
     r"lora[_.]|\.hada_|\.lokr_": "It is a LoRA. Load it with --lora.",
     r"^(model\.diffusion_model|cond_stage_model)\.|^state_dict$": "It is a whole checkpoint. Load it with --model.",
     r"\.(weight|bias)$": "It holds the weights of a network, such as a VAE, a text encoder or a ControlNet.",
@@ -37,8 +43,17 @@ class _ParameterDict:
     """Stands in for the module that the original textual inversion code pickles. It has state and no behaviour."""
 
 
-def read_container(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
-    """The file's entries and its metadata. Its content decides how it is read, whatever its extension."""
+@dataclass(frozen=True)
+class Container:
+    entries: Mapping[str, Any] = field(default_factory=dict)
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    is_picture: bool = False
+    bundled_keys: Sequence[str] = ()
+    """In a LoRA, the keys of its embeddings. No entries are read from such a file."""
+
+
+def read_container(path: Path) -> Container:
+    """The file's content decides how it is read, whatever its extension."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -50,22 +65,29 @@ def read_container(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
     if data[4:9] == b"\0\0\0\0{":  # The length of a header, and then its JSON.
         return _read_safetensors(data)
     if data.startswith((b"PK\x03\x04", b"\x80")):
-        return _read_pytorch(data), {}
+        return Container(_read_pytorch(data))
+    if data.startswith((b"\x89PNG", b"RIFF")):
+        if len(data) > MAX_FILE_BYTES:
+            raise StratypeError(f"It is a picture of over {MAX_FILE_BYTES >> 20} MB, the limit for a concept.")
+        return Container(read_picture(data), is_picture=True)
     raise StratypeError("It is neither a safetensors nor a PyTorch file.")
 
 
-def _read_safetensors(data: bytes) -> tuple[dict[str, Any], dict[str, str]]:
+def _read_safetensors(data: bytes) -> Container:
     try:
         header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
     except (ValueError, RecursionError) as error:
         raise StratypeError(DAMAGED) from error
     tensor_names = header.keys() - {"__metadata__"}
+    bundled_keys = [key for key in tensor_names if key.startswith(BUNDLE_PREFIX)]
+    if bundled_keys:
+        return Container(bundled_keys=bundled_keys)
     if len(tensor_names) > 1:  # A lone key is a token, and may be any word.
         _refuse_weights(tensor_names)
     if len(data) > MAX_FILE_BYTES:
         raise StratypeError(_TOO_LARGE)
     try:
-        return safetensors.torch.load(data), header.get("__metadata__") or {}
+        return Container(safetensors.torch.load(data), header.get("__metadata__") or {})
     except (safetensors.SafetensorError, KeyError) as error:
         raise StratypeError(DAMAGED) from error
 

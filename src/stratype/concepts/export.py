@@ -64,7 +64,7 @@ def _for_kohya(concept: Concept, path: Path) -> _Export:
             f"kohya's XTI holds the 16 layers of SD 1 and SD 2, and has no SDXL form, so <{concept.name}> does not "
             "fit it. --to a1111 writes a single-vector concept, which kohya also reads."
         )
-    entries = {layer: _own(row) for layer, row in zip(KOHYA_LAYERS, concept.vectors[0], strict=True)}
+    entries = {layer: _copied(row) for layer, row in zip(KOHYA_LAYERS, concept.vectors[0], strict=True)}
     return {path: entries}, f"Nothing is lost. Load it with --XTI_embeddings. Its trigger word is {path.stem}"
 
 
@@ -79,7 +79,7 @@ def _for_a1111(concept: Concept, path: Path) -> _Export:
 def _for_diffusers(concept: Concept, path: Path) -> _Export:
     token = f"<{concept.name}>"
     paths = (path, second_file(path))
-    files = {each: {token: _own(vectors[0])} for each, vectors in zip(paths, concept.vectors, strict=False)}
+    files = {each: {token: _copied(vectors[0])} for each, vectors in zip(paths, concept.vectors, strict=False)}
     second = f", and {paths[1].name} with text_encoder_2 and tokenizer_2" if len(files) > 1 else ""
     return files, f"Load {path.name} with load_textual_inversion{second}. Its trigger word is {token}"
 
@@ -90,10 +90,10 @@ _EXPORTERS = {"kohya": _for_kohya, "a1111": _for_a1111, "diffusers": _for_diffus
 def _plain(concept: Concept) -> dict[str, Tensor]:
     """The layout of plain TI that kohya, A1111, ComfyUI and InvokeAI share."""
     keys = SDXL_KEYS if len(concept.vectors) > 1 else ("emb_params",)
-    return {key: _own(vectors[0]) for key, vectors in zip(keys, concept.vectors, strict=True)}
+    return {key: _copied(vectors[0]) for key, vectors in zip(keys, concept.vectors, strict=True)}
 
 
-def _own(rows: Tensor) -> Tensor:
+def _copied(rows: Tensor) -> Tensor:
     """A copy, since a view would take all of its tensor's storage into the file."""
     return rows.detach().to("cpu", torch.float32, copy=True).contiguous()
 

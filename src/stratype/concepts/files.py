@@ -15,6 +15,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
+from stratype.concepts.bundles import choose_bundled, read_bundled
 from stratype.concepts.concept import Concept
 from stratype.concepts.containers import read_container
 from stratype.concepts.layouts import recognise
@@ -48,21 +49,26 @@ def save_concept(concept: Concept, path: str | os.PathLike[str], *, overwrite: b
 
 
 def load_concept(path: str | os.PathLike[str], name: str | None = None) -> Concept:
-    """Read a concept in any known layout, without running code from the file. `name` replaces its own."""
-    _, concept = read_concept(Path(path))
-    return concept if name is None else replace(concept, name=name)
+    """Read a concept in any known layout, without running code from the file.
+
+    `name` replaces the concept's name. It also chooses among the embeddings of a LoRA that bundles several.
+    """
+    _, concept = read_concept(Path(path), name)
+    return concept
 
 
-def read_concept(path: Path) -> tuple[str, Concept]:
+def read_concept(path: Path, name: str | None = None) -> tuple[str, Concept]:
     """The name of the file's layout, and its concept."""
     try:
-        layout, concept = _read(path)
+        layout, concept = _read(path, name)
         if layout == "diffusers":
             concept = _with_other_half(concept, path)
         if concept.widths == SDXL.widths[1:]:
             raise StratypeError("It is half of an SDXL concept. The first text encoder's vectors are missing.")
     except StratypeError as error:
         raise StratypeError(f"Cannot load {path} as a concept. {error}") from error
+    if name is not None:
+        concept = replace(concept, name=name)
     return layout, concept
 
 
@@ -71,14 +77,21 @@ def second_file(path: Path) -> Path:
     return path.with_stem(re.sub(r"(-steps-\d+)?$", r"_2\1", path.stem, count=1))
 
 
-def _read(path: Path) -> tuple[str, Concept]:
-    entries, metadata = read_container(path)
-    if FORMAT in metadata or "vectors.0" in entries:
-        return FORMAT, _read_own(entries, metadata)
+def _read(path: Path, name: str | None = None) -> tuple[str, Concept]:
+    container = read_container(path)
+    entries = container.entries
+    if container.bundled_keys:
+        return "lora-bundle", read_bundled(path, choose_bundled(container.bundled_keys, name))
+    if container.is_picture:  # A1111 takes a picture's trigger from inside it, and any other file's from its stem.
+        recorded_name = entries.get("name")
+        _, concept = recognise(entries, recorded_name if isinstance(recorded_name, str) else path.stem)
+        return "a1111-picture", concept
+    if FORMAT in container.metadata or "vectors.0" in entries:
+        return FORMAT, _read_stratype(entries, container.metadata)
     return recognise(entries, path.stem)
 
 
-def _read_own(entries: Mapping[str, Any], metadata: Mapping[str, str]) -> Concept:
+def _read_stratype(entries: Mapping[str, Any], metadata: Mapping[str, str]) -> Concept:
     try:
         record = json.loads(metadata[FORMAT])
     except (KeyError, ValueError, RecursionError) as error:
