@@ -93,16 +93,15 @@ def vae_tensors(vae):
     return {key: tensor[..., None, None] if tensor.ndim == 2 else tensor for key, tensor in tensors.items()}
 
 
-def random_lora(pipe, seed=0):
-    """`(down, up, alpha)` for each `(part, layer)` of attention and feed-forward, at mixed ranks and alphas."""
+def random_lora(pipe, seed=0, targets=r"(attn2\.to_[kv]|attn1\.to_out\.0|proj_in|ff\.net\.2|q_proj|out_proj|fc1)$"):
+    """`(down, up, alpha)` for each `(part, layer)` that matches `targets`, at mixed ranks and alphas."""
     generator, lora = torch.Generator().manual_seed(seed), {}
-    targets = r"(attn2\.to_[kv]|attn1\.to_out\.0|proj_in|ff\.net\.2|q_proj|out_proj|fc1)$"
     for part in ("unet", "text_encoder", "text_encoder_2"):
         for name, layer in getattr(pipe, part, torch.nn.Module()).named_modules():
-            if re.search(targets, name):
+            if re.search(targets, name) and isinstance(layer, torch.nn.Linear | torch.nn.Conv2d):
                 rank, (rows, *columns) = 2 + len(lora) % 2, layer.weight.shape
                 down = 0.2 * torch.randn(rank, *columns, generator=generator)
-                up = 0.2 * torch.randn(rows, rank, *columns[1:], generator=generator)
+                up = 0.2 * torch.randn(rows, rank, *[1 for _ in columns[1:]], generator=generator)
                 lora[part, name] = down, up, 1.0 + len(lora) % 3
     return lora
 

@@ -2,10 +2,13 @@ import hashlib
 import shutil
 
 import pytest
+import torch
 
+from stratype.concepts.concept import Concept
 from stratype.model import identity
-from stratype.model.identity import Fingerprint, Identity, identify
-from stratype.model.settings import Loading
+from stratype.model.identity import Fingerprint, Identity, identify, warn_if_learned_elsewhere
+from stratype.model.loading import identity_of, load_pipeline
+from stratype.model.settings import DEFAULT_MODEL, Loading
 
 
 def test_files_go_by_their_stem_and_the_hash_that_a1111_shows(tmp_path):
@@ -53,3 +56,39 @@ def test_a_large_file_is_read_again_only_when_it_has_changed(large, caplog):
 def test_a_cache_that_cannot_be_written_does_no_harm(large, tmp_path):
     (tmp_path / "cache").touch()
     assert identify(Loading(model=str(large))).model.hash == hashlib.sha256(b"one").hexdigest()[:10]
+
+
+def test_a_pipeline_keeps_its_identity_after_its_files_have_moved(folder, sd15):
+    expected = identify(Loading(model=str(folder)))
+    pipe = load_pipeline(folder, device="cpu")
+    folder.rename(folder.with_name("elsewhere"))
+    assert identity_of(pipe) == expected
+    assert identity_of(sd15) is None
+
+
+def test_a_folder_without_vae_weights_is_identified_when_another_vae_is_given(folder, saved):
+    (folder / "vae/diffusion_pytorch_model.safetensors").unlink()
+    pipe = load_pipeline(folder, device="cpu", vae=str(saved("sd15")))
+    assert identity_of(pipe).model.name == "dreams"
+
+
+@pytest.mark.parametrize(
+    ("settings", "name", "expected"),
+    [
+        ({}, "dreams", None),
+        ({"model": "dreams"}, "dreams", None),
+        ({"model": "re\u0302ves"}, "r\u00eaves", None),
+        ({"model": "mini"}, "dreams", "'mini', and this model is 'dreams'"),
+        ({"model": "renamed", "model_hash": "0123456789"}, "dreams", None),
+        ({"model": "dreams", "model_hash": "ffffffffff"}, "dreams", "another version of 'dreams'"),
+        ({"sd_checkpoint": "0123456789", "sd_checkpoint_name": "renamed"}, "dreams", None),
+        ({"sd_checkpoint": "ffffffff", "sd_checkpoint_name": "subfolder_dreams"}, "dreams", None),
+        ({"sd_checkpoint": "6ce0161689", "sd_checkpoint_name": "v1-5-pruned-emaonly"}, DEFAULT_MODEL, None),
+        ({"sd_checkpoint": "ffffffffff", "sd_checkpoint_name": "anime"}, "dreams", "'anime', and this model is"),
+    ],
+)
+def test_one_line_says_that_a_concept_was_learned_on_another_model(settings, name, expected, caplog):
+    concept = Concept("cat", (torch.ones(1, 1, 4),), settings=settings)
+    warn_if_learned_elsewhere(concept, Fingerprint(name, "0123456789", portable=False))
+    assert len(caplog.messages) == (expected is not None)
+    assert expected is None or f"<cat> was learned on {expected}" in caplog.text

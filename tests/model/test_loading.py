@@ -7,6 +7,7 @@ import sys
 import diffusers
 import pytest
 import torch
+import torch._inductor.config
 import transformers
 from safetensors.torch import load_file
 
@@ -64,10 +65,20 @@ def test_compiled_blocks_learn_and_draw_the_same(saved, tmp_path):
     photos, results, graphs = write_photos(tmp_path / "photos"), [], []
     with torch.compiler.set_stance(force_backend=lambda graph, _: graphs.append(graph) or graph):
         for pipe in (load(saved("sd15")), load(saved("sd15"), compile=True)):
+            graphs.clear()  # Loading compiles something small, to try the compiler.
             concept = learn(pipe, photos, name="toy", like="cat", steps=1)
             results.append((concept.digest, generate(pipe, "<toy>", concepts=[concept], steps=1, seed=0)[0].image))
     assert graphs
     assert results[0] == results[1]
+
+
+def test_compiling_with_no_compiler_is_refused_before_the_weights_are_read(folder, tmp_path):
+    (folder / UNET).write_bytes(b"")
+    torch.compiler.reset()
+    no_compiler = torch._inductor.config.patch({"cpp.cxx": (str(tmp_path / "absent-compiler"),)})
+    with no_compiler, pytest.raises(StratypeError, match=r"No working C\+\+ compiler.*leave out --compile") as caught:
+        load(folder, compile=True)
+    assert "\n" not in str(caught.value)
 
 
 def test_mini_comes_with_its_profile(mini):

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from stratype.errors import StratypeError
 from stratype.model.loading import load_pipeline
+from stratype.model.loras import bundled_concepts
 from stratype.model.settings import Loading, split_weight
 from tests import architectures
 from tests.model.originals import diffusers_tensors, kohya_tensors, random_lora, save
@@ -82,12 +83,56 @@ KEYS = "lora_unet_mid_block_attentions_0_transformer_blocks_0_attn2_to_k"
         (pair(KEYS, 32) | {f"{KEYS}.dora_scale": torch.ones(1)}, "a DoRA"),
         ({f"{KEYS}.hada_w1_a": torch.ones(1)}, "a LyCORIS"),
         (pair("lora_unet_double_blocks_0_img_attn_qkv", 32), "for Flux"),
-        ({"emb_params": torch.ones(1)}, "is not a LoRA"),
+        ({"emb_params": torch.ones(1)}, "is not a LoRA. It is a concept"),
+        ({"model.diffusion_model.out.0.weight": torch.ones(1)}, "is not a LoRA. It is a whole checkpoint"),
+        ({"text_encoder:0:down": torch.ones(1), "text_encoder:0:up": torch.ones(1)}, "cloneofsimo's layout"),
+        (pair(KEYS, 32) | {"lora_controlnet": torch.ones(1)}, "a ControlNet"),
+        (pair(KEYS, 32) | pair("lora_unet_nowhere", 32), "no layer for 'lora_unet_nowhere.lora_down.weight'"),
+        (pair(KEYS, 32) | {f"{KEYS}.lora_E": torch.ones(1)}, "only in part: .*lora_E"),
+        (pair(KEYS, 32) | {"unet.conv_in.weight": torch.ones(1)}, "only in part: 'unet.conv_in.weight'"),
+        (pair(KEYS, 32) | pair(KEYS.replace("mid_block_attentions_0", "middle_block_1"), 32), "two adapters"),
+        (pair(KEYS, 32) | {f"{KEYS}.lora_A.other.weight": torch.ones(2, 32)}, "two adapters"),
+        (pair(KEYS, 32) | {f"{KEYS}.alpha": torch.tensor(torch.nan)}, "NaN"),
+        (pair(KEYS, 32) | {f"{KEYS}.diff_b": torch.ones(32)}, "does not fit this model"),
+        ({f"{KEYS}.lora_down.weight": torch.ones(2, 32)}, "lacks its other matrix"),
     ],
 )
 def test_a_lora_that_would_not_be_applied_whole_is_refused(tensors, message, saved, tmp_path):
     with pytest.raises(StratypeError, match=message):
         load_pipeline(saved("sd15"), device="cpu", loras=(str(save(tensors, tmp_path / "a.safetensors")),))
+
+
+def test_a_lora_that_does_not_fit_is_refused_before_any_weights_are_downloaded(hub, folder, tmp_path):
+    hub.repositories["someone/dreams"] = folder
+    path = save(pair(KEYS, 32, rows=5), tmp_path / "a.safetensors")
+    with pytest.raises(StratypeError, match=r"\[5, 2\], and the layer's shape is \[32, 32\]"):
+        load_pipeline("someone/dreams", loras=(str(path),))
+    assert not any(file.endswith(".safetensors") for file in hub.downloads)
+
+
+def test_tensors_that_change_nothing_in_the_model_are_named(saved, tmp_path, caplog):
+    tensors = pair(KEYS, 32) | pair("lora_te_text_projection", 32) | {"notes": torch.ones(1)}
+    load_pipeline(saved("sd15"), device="cpu", loras=(str(save(tensors, tmp_path / "a.safetensors")),))
+    (message,) = caplog.messages
+    assert "'notes'" in message
+    assert "'lora_te_text_projection.lora_up.weight'" in message
+    assert KEYS not in message
+
+
+def test_a_lora_with_embeddings_is_merged_and_hands_them_out(sd15, saved, tmp_path, caplog):
+    lora = random_lora(sd15)
+    vectors = torch.arange(64.0).view(2, 32)
+    bundles = {"bundle_emb.ink.string_to_param.*": vectors, "bundle_emb.late.clip_l_out": vectors}
+    first = save(kohya_tensors(lora, sd15) | bundles, tmp_path / "first.safetensors")
+    second = save(pair(KEYS, 32) | {"bundle_emb.ink.emb_params": -vectors}, tmp_path / "second.safetensors")
+    assert_merged(load_pipeline(saved("sd15"), device="cpu", loras=(str(first),)), sd15, (lora, 1))
+    assert not caplog.messages
+
+    (concept,) = bundled_concepts(Loading(loras=(f"{first}:0.5", str(second))))
+    assert concept.name == "ink"
+    assert torch.equal(concept.vectors[0][0], vectors)
+    assert "<late>" in caplog.messages[0]
+    assert "an earlier LoRA has that name" in caplog.messages[1]
 
 
 def test_a_missing_lora_is_named_before_the_model_is_looked_for(hub):

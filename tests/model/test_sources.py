@@ -42,12 +42,22 @@ def test_a_hub_model_loads_with_its_profile_and_only_the_files_it_needs(hub, fol
     assert [Path(file).parent.name for file in weights(hub)] == ["text_encoder", "unet", "vae"]
 
 
-@pytest.mark.parametrize(("dtype", "half"), [("float16", True), ("float32", False)])
-def test_the_fp16_variant_is_downloaded_only_for_fp16(dtype, half, hub, folder, sd15):
+@pytest.mark.parametrize(("dtype", "half"), [("float16", True), ("bfloat16", True), ("float32", False)])
+def test_the_fp16_variant_is_downloaded_only_for_half_precision(dtype, half, hub, folder, sd15):
     sd15.save_pretrained(folder, variant="fp16")
     hub.repositories[NAME] = folder
     load_pipeline(NAME, device="cpu", dtype=dtype)
     assert [".fp16." in file for file in weights(hub)] == [half] * 3
+
+
+@pytest.mark.parametrize("first", ["float16", "float32"])
+def test_bfloat16_downloads_nothing_once_either_variant_is_cached(first, hub, folder, sd15):
+    sd15.save_pretrained(folder, variant="fp16")
+    hub.repositories[NAME] = folder
+    load_pipeline(NAME, device="cpu", dtype=first)
+    cached = weights(hub)
+    assert load_pipeline(NAME, device="cpu", dtype="bfloat16").unet.dtype == torch.bfloat16
+    assert weights(hub) == cached
 
 
 @pytest.mark.parametrize("trouble", ["offline", "removed"])

@@ -24,9 +24,9 @@ def vae_part(folder: Folder) -> str:
     return "vae" if "vae/config.json" in folder.files() else ""
 
 
-def load_vae(name: str, own_config: Config, dtype: torch.dtype) -> Any:
-    """A VAE for the same latents as the model's own, whose config is `own_config`."""
-    source, vae = locate(name, "VAE"), empty_model(diffusers.AutoencoderKL, own_config)
+def load_vae(name: str, model_config: Config, dtype: torch.dtype) -> Any:
+    """A VAE for the same latents as the model's own, whose config is `model_config`."""
+    source, vae = locate(name, "VAE"), empty_model(diffusers.AutoencoderKL, model_config)
     if isinstance(source, Path):
         header, what = Header.read(source), f"The VAE {name}"
         tensors = load_file(source)

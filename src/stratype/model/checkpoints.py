@@ -41,13 +41,13 @@ _RELATIVES = {
     r"^embedder\.model\.visual\.": "an unCLIP model",
 }
 _STRANGERS = {
-    r"^lora_|\.lora[._]": "a LoRA, which goes after --lora",
+    r"^lora_|[._]lora[._]|^(unet|text_encoder):\d+:up$": "a LoRA, which goes after --lora",
     r"double_blocks\.0\.|single_transformer_blocks\.0\.": "a Flux model",
     r"joint_blocks\.0\.|^context_embedder\.": "an SD 3 model",
     r"clip_txt_mapper\.|effnet_mapper\.": "a Stable Cascade model",
     r"input_hint_block\.|^controlnet_": "a ControlNet",
     r"^decoder\.conv_in\.": "a VAE, which goes after --vae",
-    r"^(emb_params|clip_[lg])$": "a concept, which goes after --concept",
+    r"^(em[bp]_params|emb2?|clip_[lg]|stratype)$": "a concept, which goes after --concept",
     r"^down_blocks\.0\.": "one part of a diffusers folder, which must be named as a whole",
 }
 
@@ -107,8 +107,9 @@ class Checkpoint:
 
     def _check_configs(self) -> None:
         if self.template and self.template.family is not self.family:
-            own, other = self.family.title, self.template.family.title
-            raise StratypeError(f"{self.path} is an {own} model, and --config names an {other} one.")
+            raise StratypeError(
+                f"{self.path} is an {self.family.title} model, and --config names an {self.template.family.title} one."
+            )
         context = self.header.find(rf"^{_UNET}.*attn2\.to_k\.weight") or (0,)
         if context[-1] != (expected := self.configs["unet"].get("cross_attention_dim")):
             raise StratypeError(
@@ -125,20 +126,22 @@ class Checkpoint:
 
 def rename(tensors: dict[str, Tensor], prefix: str, model: Any, what: str) -> dict[str, Tensor]:
     """The tensors under `prefix`, from their original keys to those of `model`."""
-    own = {key.removeprefix(prefix): tensor for key, tensor in tensors.items() if key.startswith(prefix)}
+    original = {key.removeprefix(prefix): tensor for key, tensor in tensors.items() if key.startswith(prefix)}
     renamed: dict[str, Tensor]
     try:
         match type(model).__name__:
             case "UNet2DConditionModel":
-                renamed = ldm.convert_ldm_unet_checkpoint({_UNET + key: own[key] for key in own}, model.config)
+                renamed = ldm.convert_ldm_unet_checkpoint(
+                    {_UNET + key: original[key] for key in original}, model.config
+                )
             case "AutoencoderKL":
-                renamed = ldm.convert_ldm_vae_checkpoint(own, model.config)
+                renamed = ldm.convert_ldm_vae_checkpoint(original, model.config)
             case "ControlNetModel":
                 sizes = ldm.DIFFUSERS_TO_LDM_MAPPING["controlnet"]["addition_embed_type"]  # Its converter omits these.
-                renamed = ldm.convert_controlnet_checkpoint(own, model.config)
-                renamed |= {new: own[old] for new, old in sizes.items() if old in own}
+                renamed = ldm.convert_controlnet_checkpoint(original, model.config)
+                renamed |= {new: original[old] for new, old in sizes.items() if old in original}
             case _:
-                renamed = _rename_text(own | ldm.convert_open_clip_checkpoint(model, own, prefix=""), model)
+                renamed = _rename_text(original | ldm.convert_open_clip_checkpoint(model, original, prefix=""), model)
     except KeyError as error:
         raise StratypeError(f"{what} is incomplete, or of another architecture: it has no {error.args[0]}.") from error
     return renamed

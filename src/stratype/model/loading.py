@@ -15,7 +15,7 @@ from stratype.model.addons import load_controlnet, load_vae
 from stratype.model.checkpoints import Checkpoint
 from stratype.model.devices import choose_device, choose_dtype
 from stratype.model.families import SDXL, Family
-from stratype.model.folders import ModelFolder
+from stratype.model.folders import ModelFolder, class_of
 from stratype.model.identity import Fingerprint, Identity, identify
 from stratype.model.layers import LayerMap
 from stratype.model.loras import Lora
@@ -74,23 +74,31 @@ def load_pipeline(model: str | Path | Loading = DEFAULT_MODEL, **options: Any) -
     loras = [Lora.open(lora) for lora in loading.loras]
     origin = _open(loading)
     blueprint = _blueprint(origin, loading.model)
-    for lora in loras:
-        lora.check(blueprint.family, blueprint.widths)
+    if loras:
+        _check_loras(loras, origin, blueprint)
+    if loading.compile:
+        _check_compiler(device)
 
     precision = str(dtype).removeprefix("torch.")
     logger.info("Loading %s (%s) on %s in %s.", loading.model, origin.family.title, device, precision)
     pipe = _assemble(origin, loading, dtype).to("cpu" if loading.offload else device)
     for lora in loras:
-        lora.merge_into(pipe)
+        lora.merge_into({part: getattr(pipe, part) for part in _lora_parts(origin)})
     for part in pipe.components.values():
         if isinstance(part, torch.nn.Module):
             part.eval().requires_grad_(False)
-    _accelerate(pipe, loading, device)
     PROFILES[pipe.unet] = origin.profile
     LOADINGS[pipe.unet] = loading
-    _IDENTITIES[pipe.unet] = identify(loading)  # Taken now, since the files may later move or change.
+
+    if device.type == "cuda":  # The layout that tensor cores convolve in.
+        pipe.unet.to(memory_format=torch.channels_last)
+    if loading.offload:
+        pipe.enable_model_cpu_offload(device=device)
     if isinstance(origin, Checkpoint) and not loading.prediction:
         check_prediction(Model(pipe), loading.model)
+    if loading.compile:  # After the check, whose shapes are not worth compiling for.
+        pipe.unet.compile_repeated_blocks()
+    _IDENTITIES[pipe.unet] = identify(loading)  # Taken now, since the files may later move or change.
     return pipe
 
 
@@ -99,13 +107,28 @@ def identity_of(pipe: Pipeline) -> Identity | None:
     return _IDENTITIES.get(pipe.unet)
 
 
-def _accelerate(pipe: Pipeline, loading: Loading, device: torch.device) -> None:
-    if device.type == "cuda":  # The layout that tensor cores convolve in.
-        pipe.unet.to(memory_format=torch.channels_last)
-    if loading.compile:
-        pipe.unet.compile_repeated_blocks()
-    if loading.offload:
-        pipe.enable_model_cpu_offload(device=device)
+def _lora_parts(origin: ModelFolder | Checkpoint) -> list[str]:
+    return [part for part in origin.configs if part != "vae"]
+
+
+def _check_loras(loras: list[Lora], origin: ModelFolder | Checkpoint, blueprint: Blueprint) -> None:
+    """Refuse a LoRA that does not fit, before any of the model's weights are downloaded or read."""
+    empty_parts = {part: empty_model(class_of(part), origin.configs[part]) for part in _lora_parts(origin)}
+    for lora in loras:
+        lora.check(blueprint.family, blueprint.widths)
+        lora.place(empty_parts)
+
+
+def _check_compiler(device: torch.device) -> None:
+    """PyTorch looks for its compilers only at the first call, so we compile and call something small."""
+    try:
+        torch.compile(lambda values: values.sin() + 1)(torch.ones(8, device=device))
+    except Exception as error:  # Each backend fails in its own way.
+        cause = str(error).strip().partition("\n")[0][:300]
+        needs = "Triton and a C compiler" if device.type == "cuda" else "a C++ compiler"
+        raise StratypeError(
+            f"PyTorch cannot compile for {device} here ({cause}). It needs {needs}. Or leave out --compile."
+        ) from error
 
 
 def _open(loading: Loading) -> ModelFolder | Checkpoint:

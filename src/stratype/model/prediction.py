@@ -57,6 +57,7 @@ def measure_echo(model: Model, timestep: int) -> float:
         inputs.new_zeros(1, 1, sum(model.widths)),
         added_cond_kwargs=conditions if model.family is SDXL else None,
     ).sample
+    model.pipe.maybe_free_model_hooks()  # With offloading, the U-Net would otherwise stay on the GPU.
     return float((output.float().cpu() * noise).sum() / noise.square().sum())
 
 

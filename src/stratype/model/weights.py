@@ -53,7 +53,10 @@ class Header:
 
 
 def weight_files(folder: Folder, part: str, dtype: torch.dtype) -> list[str]:
-    """The files to load a part from. Its fp16 variant serves if it is all there is, or saves a download at no loss."""
+    """The files to load a part from. Its fp16 variant serves if it is all there is, or saves a download.
+
+    It serves for bfloat16 too, which keeps fewer digits than float16.
+    """
     inside = sorted(file for file in folder.files() if Path(file).parent == Path(part))
     weights = [file for file in inside if _WEIGHTS.fullmatch(Path(file).name)]
     full, half = [file for file in weights if ".fp16" not in file], [file for file in weights if ".fp16" in file]
@@ -61,7 +64,8 @@ def weight_files(folder: Folder, part: str, dtype: torch.dtype) -> list[str]:
         pickled = any(file.endswith(PICKLE_SUFFIXES) for file in inside)
         reason = ", only pickles, which can run code as they are read" if pickled else ""
         raise folder.lacks(f"safetensors weights{f' for its {part}' if part else ''}{reason}")
-    saves_download = dtype == torch.float16 and not all((folder.path / file).is_file() for file in full)
+    is_half_precision = dtype in (torch.float16, torch.bfloat16)
+    saves_download = is_half_precision and not all((folder.path / file).is_file() for file in full)
     return half if half and (saves_download or not full) else full
 
 
@@ -112,7 +116,7 @@ def fill(model: Any, tensors: Mapping[str, Tensor], dtype: torch.dtype, what: st
 def quiet_libraries() -> Iterator[None]:
     """Hold back the libraries' bars and advice while loading. Whatever matters in them, we check for ourselves."""
     with ExitStack() as stack, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="diffusers|transformers|peft")
+        warnings.filterwarnings("ignore", module="diffusers|transformers")
         for library in map(logging.getLogger, ("diffusers", "transformers")):
             stack.callback(library.setLevel, library.level)
             library.setLevel(logging.CRITICAL)
