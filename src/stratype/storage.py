@@ -1,7 +1,6 @@
 """Writes files so that a crash, a full disk or a second run never damages one."""
 
 import os
-import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +15,10 @@ def prepare_folder(folder: Path) -> None:
     """Create `folder` and prove that it takes files, so that a bad path fails before the work."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        # On Windows, tempfile takes a refusal for a clash of names, and tries new ones for ever (CPython issue 66305).
+        probe = _draft_in(folder)
+        probe.touch(exist_ok=False)
+        probe.unlink()
     except OSError as error:
         raise StratypeError(f"Cannot write to the folder {folder}: {error.strerror}.") from error
 
@@ -47,7 +49,7 @@ def claimed(path: Path) -> Iterator[None]:
 
 def write_file(path: Path, data: bytes, *, overwrite: bool = False) -> None:
     """Write all of `data` or nothing. Without `overwrite`, an existing file raises `FileExistsError`."""
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    draft = _draft_in(path.parent)
     try:
         with draft.open("wb") as file:
             file.write(data)
@@ -77,3 +79,8 @@ def write_numbered(folder: Path, suffix: str, data: bytes, start: int = 0) -> Pa
 def next_number(folder: Path) -> int:
     """The number after the highest that `write_numbered` has used in `folder`."""
     return 1 + max((int(path.name[:5]) for path in folder.glob("[0-9]" * 5 + "-*")), default=0)
+
+
+def _draft_in(folder: Path) -> Path:
+    """A hidden name that no other run will choose."""
+    return folder / f".{uuid.uuid4().hex}.part"
