@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms
 
 from stratype.errors import StratypeError
-from stratype.pixels import open_mask, open_picture
+from stratype.pixels import decode_picture, open_picture
 
 SCENE = Image.fromarray(np.uint8([[[200, 40, 40], [40, 160, 60]], [[40, 80, 200], [128, 128, 128]]])).resize(
     (96, 64), Image.Resampling.NEAREST
@@ -45,7 +45,7 @@ def test_every_format_and_mode_gives_the_same_rgb_whatever_the_extension(mode, f
     source = SCENE.quantize() if mode == "P" else SCENE.convert(mode)
     picture = open_picture(path := file(encoded(source, format)))
     assert picture.mode == "RGB"
-    assert distance(open_mask(path), SCENE.convert("L")) < 5
+    assert distance(decode_picture(path).convert("RGB"), SCENE) < 5
     assert distance(picture, SCENE) < 5
 
 
@@ -56,7 +56,7 @@ def test_a_photo_taken_sideways_is_turned_upright_once(format, file):
     path = file(encoded(SCENE.transpose(Image.Transpose.ROTATE_90), format, exif=exif.tobytes()))
     assert distance(open_picture(path), SCENE) < 5
     assert not open_picture(path).getexif()
-    assert open_mask(path).size == SCENE.size
+    assert decode_picture(path).size == SCENE.size
 
 
 GREY = np.asarray(SCENE.convert("L"))
@@ -68,12 +68,44 @@ GREY = np.asarray(SCENE.convert("L"))
         (GREY, "PNG"),
         (GREY.astype("<u2") * 257, "PNG"),
         ((GREY.astype("<u2") * 257).astype(">u2"), "TIFF"),
+        (GREY.astype("<u2"), "TIFF"),
         (GREY.astype(np.float32) / 255, "TIFF"),
+        (GREY.astype(np.float32), "TIFF"),
+        (GREY.astype(np.float32) * 257, "TIFF"),
+        (GREY.astype(np.int32), "TIFF"),
+        (GREY.astype(np.int32) * 257, "TIFF"),
     ],
 )
 def test_grey_of_any_depth_keeps_its_tones(values, format, file):
     path = file(encoded(Image.fromarray(values), format))
-    assert distance(open_picture(path), GREY[..., None]) == distance(open_mask(path), GREY) == 0
+    assert distance(open_picture(path), GREY[..., None]) == distance(decode_picture(path), GREY) == 0
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_zeros_and_ones_are_black_and_white(dtype, file):
+    path = file(encoded(Image.fromarray(np.array([[0, 1]], dtype)), "TIFF"))
+    assert np.asarray(decode_picture(path)).tolist() == [[0, 255]]
+
+
+def test_floats_may_overshoot_a_little(file):
+    path = file(encoded(Image.fromarray(np.float32([[-0.02, 0.2, 1.02]])), "TIFF"))
+    assert np.asarray(decode_picture(path)).tolist() == [[0, 51, 255]]
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        (np.float32([[0, np.nan]]), "NaN or infinite"),
+        (np.float32([[0, np.inf]]), "NaN or infinite"),
+        (np.float32([[-1, 1]]), "from -1 to 1"),
+        (np.float32([[0, 4.5]]), "from 0 to 4.5"),
+        (np.int32([[0, 4095]]), "from 0 to 4095"),
+        (np.int32([[0, 100_000]]), "from 0 to 100000"),
+    ],
+)
+def test_deep_grey_on_no_known_scale_is_refused(values, cause, file):
+    with pytest.raises(StratypeError, match=cause):
+        open_picture(file(encoded(Image.fromarray(values), "TIFF")))
 
 
 def test_colours_are_taken_through_the_embedded_profile(file):
@@ -101,7 +133,8 @@ def test_transparency_is_kept_however_it_is_stored(file):
         encoded(SCENE, "PNG", transparency=(128, 128, 128)),
         encoded(Image.fromarray(GREY.astype("<u2") * 257), "PNG", transparency=128 * 257),
     ):
-        assert distance(open_picture(file(data)).getchannel("A"), alpha) == distance(open_mask(file(data)), alpha) == 0
+        assert distance(open_picture(file(data)).getchannel("A"), alpha) == 0
+        assert distance(decode_picture(file(data)).convert("RGBA").getchannel("A"), alpha) == 0
 
 
 def test_alpha_that_hides_nothing_is_not_transparency(file):
@@ -118,7 +151,7 @@ def test_a_picture_that_is_cut_short_is_named(format, share, file):
 
 def test_a_missing_picture_is_named(tmp_path):
     with pytest.raises(StratypeError, match=r"absent\.png: No such file"):
-        open_mask(tmp_path / "absent.png")
+        decode_picture(tmp_path / "absent.png")
 
 
 @pytest.mark.parametrize("side", [13_000, 100_000])
@@ -139,7 +172,7 @@ def test_any_mutated_picture_gives_pixels_or_our_own_error(tmp_path_factory, dat
     at = int(where * len(data))
     (path := tmp_path_factory.getbasetemp() / "any.png").write_bytes(data[:at] + patch + data[at + len(patch) :])
     try:
-        modes = open_picture(path).mode, open_mask(path).mode
+        modes = open_picture(path).mode, decode_picture(path).convert("RGBA").mode
     except StratypeError:
         return
-    assert modes in (("RGB", "L"), ("RGBA", "L"))
+    assert modes in (("RGB", "RGBA"), ("RGBA", "RGBA"))

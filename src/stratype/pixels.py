@@ -2,6 +2,7 @@
 
 import io
 import logging
+import math
 import warnings
 from pathlib import Path
 
@@ -20,6 +21,10 @@ FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF")
 
 _OPAQUE = 250
 """Editors and resamplers leave alpha a few levels short of 255 in pictures that are meant to be solid."""
+_OVERSHOOT = 0.05
+"""Sharpening and resampling leave floats a little outside their range."""
+_DIMMEST_PEAK = 1 / 8
+"""A picture that would be darker than this all over is on some other scale, such as HDR or 12 bits."""
 
 
 def open_picture(path: Path) -> Image.Image:
@@ -55,18 +60,37 @@ def decode_picture(path: Path) -> Image.Image:
     except Exception as error:  # Each decoder has its own ways to fail.
         cause = getattr(error, "strerror", None) or f"it is damaged ({str(error).strip()})"
         raise StratypeError(f"Cannot read the picture {path}: {cause}.") from error
-    return _to_eight_bits(picture) if picture.mode.startswith(("I", "F")) else picture
+    return _to_eight_bits(picture, path) if picture.mode.startswith(("I", "F")) else picture
 
 
-def _to_eight_bits(picture: Image.Image) -> Image.Image:
+def _to_eight_bits(picture: Image.Image, path: Path) -> Image.Image:
     """Pillow narrows deep colour as it decodes, but would clip deep grey to white."""
     values = np.asarray(picture)
-    levels = np.multiply(values, 255 if picture.mode == "F" else 255 / 65535, dtype=np.float32)
+    white = _white_level(float(values.min()), float(values.max()), picture.mode, path)
+    levels = np.multiply(values, 255 / white, dtype=np.float32)
     narrow = Image.fromarray(levels.round(out=levels)).convert("L")
     narrow.info = dict(picture.info)
     if (key := narrow.info.pop("transparency", None)) is not None:
         narrow.putalpha(Image.fromarray(values != key))
     return narrow
+
+
+def _white_level(lowest: float, highest: float, mode: str, path: Path) -> int:
+    """The value that stands for white. A 32-bit file does not record it, so its brightest pixel has to tell."""
+    if not math.isfinite(lowest) or not math.isfinite(highest):
+        raise StratypeError(f"{path} has pixels that are NaN or infinite. Save it with 8 or 16 bits a channel.")
+    if mode.startswith("I;16"):
+        # An array of bytes or of labels is often saved with 16 bits, and would be black at their full scale.
+        return 255 if highest <= 255 else 65535
+    for white in (1, 255, 65535):
+        overshoot = white * _OVERSHOOT
+        bright_enough = white == 1 or highest >= white * _DIMMEST_PEAK
+        if bright_enough and lowest >= -overshoot and highest <= white + overshoot:
+            return white
+    raise StratypeError(
+        f"The pixels of {path} run from {lowest:g} to {highest:g}, which does not tell black from white. "
+        "Save it with 8 or 16 bits a channel."
+    )
 
 
 def _transparency(picture: Image.Image) -> Image.Image | None:

@@ -95,7 +95,7 @@ def test_lines_after_a_captions_first_are_not_dropped_in_silence(tmp_path, caplo
 
 
 @pytest.mark.parametrize(
-    ("data", "cause"), [("a cat".encode("utf-16"), "not UTF-8"), (b"cat " * 5000, "over the limit")], ids=["16", "long"]
+    ("data", "cause"), [(bytes(range(256)), "damaged"), (b"cat " * 5000, "over the limit")], ids=["binary", "long"]
 )
 def test_an_unreadable_caption_is_named(data, cause, tmp_path):
     photo(tmp_path / "a.png")

@@ -9,9 +9,11 @@ from stratype.errors import StratypeError
 from stratype.model.profile import Profile
 
 
-def test_a_profile_saved_by_notepad_reads_like_a_clean_one(tmp_path):
-    (path := tmp_path / "stratype.json").write_bytes(b'\xef\xbb\xbf{\r\n"guidance": 0,\r\n"groups": {"shape": "MID"}}')
-    assert Profile.read(path) == Profile(guidance=0, groups={"shape": "MID"})
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_profile_saved_by_notepad_reads_like_a_clean_one(encoding, tmp_path):
+    path = tmp_path / "stratype.json"
+    path.write_text('{\r\n"guidance": 0,\r\n"groups": {"shape": "MID"}, "words": ["café"]}', encoding)
+    assert Profile.read(path) == Profile(guidance=0, groups={"shape": "MID"}, words=["café"])
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,15 @@
 """The captions that a concept is learned under: the set Pi in section 3.2 of P+. The templates are our own."""
 
+import logging
 import re
+import unicodedata
 from collections.abc import Sequence
 
-from stratype.errors import StratypeError
 from stratype.inversion.photos import PhotoFile
 from stratype.model.profile import Profile
 from stratype.prompts.syntax import Prompt, parse_plain
+
+logger = logging.getLogger(__name__)
 
 TEMPLATES = {
     "subject": (
@@ -35,21 +38,42 @@ TEMPLATES = {
     ),
 }
 
+_WITH_NAME = {"subject": "{mention}, {caption}", "style": "{caption}, in the style of {mention}"}
+_PLACEHOLDERS = re.compile(r"\[name\]|\[trigger\]")
+"""A1111's and ai-toolkit's."""
+
 
 def captions_for(files: Sequence[PhotoFile], name: str, kind: str, profile: Profile) -> list[list[Prompt]]:
     """For each photo, its own caption if it has one, else the templates."""
+    mention = f"<{name}>"
     templates = profile.captions.get(kind, TEMPLATES[kind])
-    shared = [parse_plain(template.replace("{}", f"<{name}>"), [name]) for template in templates]
-    return [[_own_caption(file, file.caption, name)] if file.caption else shared for file in files]
+    shared = [parse_plain(template.replace("{}", mention), [name]) for template in templates]
+
+    captions = []
+    completed = []
+    for file in files:
+        if not file.caption:
+            captions.append(shared)
+            continue
+        prompt = _with_mentions(file.caption, name)
+        if not prompt.mentions:  # Such a caption would teach nothing.
+            prompt = parse_plain(_WITH_NAME[kind].format(mention=mention, caption=file.caption), [name])
+            completed.append(prompt.source)
+        captions.append([prompt])
+    if completed:
+        count = "1 caption" if len(completed) == 1 else f"{len(completed)} captions"
+        logger.warning("Added %s to %s that did not mention it, as in %r.", mention, count, completed[0])
+    return captions
 
 
-def _own_caption(file: PhotoFile, caption: str, name: str) -> Prompt:
+def _with_mentions(caption: str, name: str) -> Prompt:
     """The concept's place is marked `<name>` or `{}`, or else by the bare name, as kohya's users write it."""
-    if f"<{name}>" not in (caption := caption.replace("{}", f"<{name}>")):
-        caption = re.sub(rf"(?<![\w-]){re.escape(name)}(?![\w-])", f"<{name}>", caption, flags=re.IGNORECASE)
-    if not (prompt := parse_plain(caption, [name])).mentions:
-        raise StratypeError(
-            f"The caption of {file.path} does not mention <{name}>, so that photo would teach nothing. "
-            f"Put <{name}> in the caption, or remove its file."
-        )
-    return prompt
+    mention = f"<{name}>"
+    prompt = parse_plain(caption.replace("{}", mention), [name])
+    if prompt.mentions:
+        return prompt
+    spellings = "|".join(re.escape(unicodedata.normalize(form, name)) for form in ("NFC", "NFD"))
+    # A combining accent after the name makes it another word.
+    bare_name = rf"<(?:{spellings})>|(?<![\w-])(?:{spellings})(?![\w\u0300-\u036f-])"
+    caption = re.sub(bare_name, mention, caption, flags=re.IGNORECASE)
+    return parse_plain(_PLACEHOLDERS.sub(mention, caption), [name])

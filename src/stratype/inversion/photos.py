@@ -2,11 +2,9 @@
 
 import hashlib
 import logging
-import re
-import unicodedata
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -15,36 +13,16 @@ from PIL import Image, ImageChops
 from torch import Tensor
 
 from stratype.errors import StratypeError
-from stratype.pixels import open_mask, open_picture
+from stratype.inversion import photo_names as names
+from stratype.inversion.caption_files import read_caption
+from stratype.inversion.photo_folders import PhotoFolder, full_of_masks, is_companion
+from stratype.inversion.photo_masks import open_subject_mask
+from stratype.pixels import open_picture
 
 logger = logging.getLogger(__name__)
 
-MAX_CAPTION_BYTES = 16 * 2**10
-
-_PICTURES = (
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".webp",
-    ".avif",
-    ".heic",
-    ".heif",
-    ".hif",
-    ".tif",
-    ".tiff",
-    ".bmp",
-    ".gif",
-)
-_CAPTIONS = (".txt", ".caption")
-_NOT_A_PHOTO = re.compile(
-    r"\..*|thumbs\.db|desktop\.ini|__macosx|.*\.(txt|caption|npz|aae|xmp)|.*-(mask|cond)label\.\w+"
-)
-_MASK_FOLDER = re.compile(r"masks?|.*_mask")
-_KOHYA_FOLDER = re.compile(r"0*[1-9]\d*_.+")
 _BACKDROP = (128, 128, 128)
-
-_Listing = Callable[[Path], Mapping[str, Path]]
+_MOST_NAMES_SHOWN = 30
 
 
 @dataclass(frozen=True)
@@ -71,10 +49,8 @@ class Photo:
 def find_photos(source: Path | Sequence[Path]) -> list[PhotoFile]:
     """The photos in the given files and folders. Each is decoded and let go, so that a damaged one is named now."""
     sources = [Path(source)] if isinstance(source, str | Path) else [Path(each) for each in source]
-    listing = cache(_listing)
     try:
-        paths = dict.fromkeys(path for each in sources for path in _photo_paths(each))
-        files = [_describe(path, listing) for path in paths]
+        files = _Search(sources).run()
     except OSError as error:
         raise StratypeError(f"Cannot read {error.filename}: {error.strerror}.") from error
     if not files:
@@ -84,6 +60,10 @@ def find_photos(source: Path | Sequence[Path]) -> list[PhotoFile]:
         )
     for file in files:
         _open(file)
+    masked = sum(file.mask is not None for file in files)
+    captioned = sum(file.caption is not None for file in files)
+    if masked or captioned:
+        logger.info("Photos: %d, of which %d with a mask and %d with a caption.", len(files), masked, captioned)
     return files
 
 
@@ -110,12 +90,13 @@ def load_photo(file: PhotoFile, size: int) -> Photo:
 
 def _open(file: PhotoFile) -> tuple[Image.Image, Image.Image | None]:
     """The RGB photo and its mask. The colours that transparency hides are replaced before anything can blur them in."""
-    picture, mask = open_picture(file.path), None
+    picture = open_picture(file.path)
+    mask = None
     if picture.mode == "RGBA":
         mask = picture.getchannel("A")
         picture = Image.composite(picture.convert("RGB"), Image.new("RGB", picture.size, _BACKDROP), mask)
     if file.mask:
-        drawn = open_mask(file.mask)
+        drawn = open_subject_mask(file.mask)
         if abs(drawn.width * picture.height / (drawn.height * picture.width) - 1) > 0.02:
             raise StratypeError(
                 f"The mask {file.mask} is {drawn.width}×{drawn.height}, "
@@ -128,60 +109,112 @@ def _open(file: PhotoFile) -> tuple[Image.Image, Image.Image | None]:
     return picture, mask
 
 
-def _photo_paths(source: Path) -> Iterator[Path]:
-    if not source.is_dir():
-        source.stat()
-        if not _NOT_A_PHOTO.fullmatch(_fold(source.name)):  # A shell's `*` also brings captions and masks.
+class _Search:
+    """Goes through the files and folders that were given. A shell's `*` brings masks and captions along with photos."""
+
+    def __init__(self, sources: Sequence[Path]) -> None:
+        self.sources = sources
+        self.folders: dict[Path, PhotoFolder] = {}
+        self.left_out: dict[Path, list[str]] = defaultdict(list)
+        self.given_pictures = {_absolute(source) for source in sources if _may_be_picture(source)}
+
+    def run(self) -> list[PhotoFile]:
+        photos: dict[Path, Path] = {}
+        for source in self.sources:
+            source.stat()
+        companion_sources = _in_companion_folders(self.sources)
+        for source in self.sources:
+            if source not in companion_sources:
+                for photo in self._photos_in(source) if source.is_dir() else self._photo_at(source):
+                    photos.setdefault(_absolute(photo), photo)
+        files = [self._describe(photo) for photo in photos.values()]
+
+        for source in map(_absolute, companion_sources):
+            if not any({source, *source.parents[:2]} & folder.companions for folder in self.folders.values()):
+                self.left_out[source.parent].append(source.name)
+        for path, folder in self.folders.items():
+            self.left_out[path] += folder.unused
+        for path, unused in self.left_out.items():
+            _report_unused(path, unused)
+        return files
+
+    def _folder(self, path: Path) -> PhotoFolder:
+        path = _absolute(path)
+        if path not in self.folders:
+            self.folders[path] = PhotoFolder(path, self.given_pictures)
+        return self.folders[path]
+
+    def _photo_at(self, source: Path) -> Iterator[Path]:
+        folder = self._folder(source.parent)
+        path = _absolute(source)
+        if path in folder.companions or names.LITTER.fullmatch(names.fold(source.name)):
+            return
+        if path in self.given_pictures:
             yield source
-        return
-    entries = sorted(source.iterdir(), key=lambda path: (_fold(path.name), path.name))
-    entries = [path for path in entries if not _NOT_A_PHOTO.fullmatch(_fold(path.name))]
-    entries = [path for path in entries if not (path.is_dir() and _MASK_FOLDER.fullmatch(_fold(path.name)))]
-    photos = [path for path in entries if path.suffix.lower() in _PICTURES and not path.is_dir()]
-    folders = [] if photos else [path for path in entries if path.is_dir() and _KOHYA_FOLDER.fullmatch(path.name)]
-    if unused := sorted(path.name for path in {*entries} - {*photos, *folders}):
-        logger.warning("Not used as photos, in %s: %s", source, ", ".join(unused))
-    if len(folders) > 1:
-        logger.warning("Learning one concept from %s, each photo equally often.", ", ".join(f.name for f in folders))
-    yield from photos
-    for folder in folders:
-        yield from _photo_paths(folder)
+        else:
+            self.left_out[folder.path].append(source.name)
+
+    def _photos_in(self, source: Path) -> Iterator[Path]:
+        folder = self._folder(source)
+        subfolders = []
+        if not folder.photos:
+            directories = [entry for entry in folder.entries if entry.is_dir() and not is_companion(entry)]
+            subfolders = [entry for entry in directories if names.KOHYA_FOLDER.fullmatch(entry.name)]
+            subfolders = subfolders or [entry for entry in directories if names.is_photo_folder(entry.name)]
+        if len(subfolders) > 1:
+            listed = ", ".join(subfolder.name for subfolder in subfolders)
+            logger.warning("Learning one concept from %s, each photo equally often.", listed)
+
+        yield from (source / photo.name for photo in folder.photos)
+        used = {*folder.photos, *folder.companions, *subfolders}
+        for subfolder in subfolders:
+            yield from self._photos_in(source / subfolder.name)
+            used |= self._folder(subfolder).companions
+        self.left_out[folder.path] += [entry.name for entry in folder.entries if entry not in used]
+
+    def _describe(self, path: Path) -> PhotoFile:
+        folder = self._folder(path.parent)
+        photo = _absolute(path)
+        mask = folder.masks.get(photo)
+        caption_file = folder.caption_files.get(photo)
+        caption = read_caption(caption_file) if caption_file else folder.table_captions.get(photo)
+        digest = hashlib.sha256((caption or "").encode(errors="replace"))
+        for part in filter(None, (path, mask)):
+            with part.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        return PhotoFile(path, caption, mask, digest.hexdigest()[:16])
 
 
-def _describe(path: Path, listing: _Listing) -> PhotoFile:
-    folder, stem = path.absolute().parent, _fold(path.stem)
-    beside = listing(folder)
-    captions = [beside.get(stem + suffix) for suffix in _CAPTIONS]
-    masks = [beside.get(f"{stem}-masklabel{suffix}") for suffix in _PICTURES]  # OneTrainer
-    for place in (beside.get("masks"), beside.get("mask"), folder.parent / f"{folder.name}_mask"):  # kohya
-        if place and place.is_dir():
-            masks += [listing(place).get(stem + suffix) for suffix in _PICTURES]
-    caption = next(map(_read_caption, filter(None, captions)), None)
-    mask = next(filter(None, masks), None)
-    digest = hashlib.sha256((caption or "").encode())
-    for part in filter(None, (path, mask)):
-        with part.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return PhotoFile(path, caption, mask, digest.hexdigest()[:16])
+def _in_companion_folders(sources: Sequence[Path]) -> set[Path]:
+    """The sources that are folders of masks, captions or previews, or lie in one."""
+    homes = {source: _absolute(source if source.is_dir() else source.parent) for source in sources}
+    folders = set(homes.values())
+    if len(folders) == 1:  # A folder that is given alone is meant, whatever its name, unless it is full of masks.
+        companions = {folder for folder in folders if full_of_masks(folder)}
+    else:
+        companions = {folder for folder in folders if is_companion(folder) or _mirrors_a_subject(folder, folders)}
+    return {source for source, home in homes.items() if home in companions}
 
 
-def _read_caption(path: Path) -> str | None:
-    if path.stat().st_size > MAX_CAPTION_BYTES:
-        raise StratypeError(f"The caption {path} is over the limit of {MAX_CAPTION_BYTES >> 10} KB.")
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise StratypeError(f"The caption {path} is not UTF-8 text. Save it as UTF-8.") from error
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
-    if len(lines) > 1:
-        logger.warning("Only the first line of %s is used, as in kohya's trainers.", path)
-    return lines[0] if lines else None
+def _mirrors_a_subject(folder: Path, others: set[Path]) -> bool:
+    """As `masks/teapot` does `teapot`."""
+    return names.masked_folder(folder.parent.name) == "" and folder.parent.parent / folder.name in others
 
 
-def _listing(folder: Path) -> dict[str, Path]:
-    return {_fold(path.name): path for path in sorted(folder.iterdir())}
+def _absolute(path: Path) -> Path:
+    """Without `..`, but with links as they are: a linked photo's caption lies beside the link."""
+    if ".." not in path.parts:
+        return path.absolute()
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
 
 
-def _fold(name: str) -> str:
-    """Names match as they do on macOS, whose folders reach other systems with mixed case and decomposed accents."""
-    return unicodedata.normalize("NFC", name).casefold()
+def _may_be_picture(path: Path) -> bool:
+    return not path.is_dir() and path.suffix.lower() not in (*names.CAPTIONS, *names.TABLES, ".toml", ".md")
+
+
+def _report_unused(folder: Path, unused: list[str]) -> None:
+    shown = sorted(set(unused))
+    if len(shown) > _MOST_NAMES_SHOWN:
+        shown[_MOST_NAMES_SHOWN:] = [f"and {len(shown) - _MOST_NAMES_SHOWN} more"]
+    if shown:
+        logger.warning("Not used as photos, masks or captions, in %s: %s", folder, ", ".join(shown))

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from stratype.errors import StratypeError
 from stratype.model.selectors import ALWAYS, Selector
+from stratype.textfiles import read_text
 
 PROFILE_FILE = "stratype.json"
 
@@ -46,7 +47,7 @@ class Profile:
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
-            values = json.loads(path.read_text(encoding="utf-8-sig"))
+            values = json.loads(read_text(path))
             _check_keys("the file", values, [entry.name for entry in fields(cls)])
             return cls(**values)
         except (OSError, ValueError, RecursionError) as error:

@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from stratype.concepts.names import NAME
+from stratype.concepts.names import NAME, normalise_name
 from stratype.errors import StratypeError
+from stratype.prompts.foreign import excerpt, refuse_foreign_syntax
 
 MAX_CHARACTERS = 10_000
 MAX_NESTING = 32
@@ -16,16 +17,21 @@ EMPHASIS = 1.1
 
 _MENTION = re.compile(rf"<(?P<name>{NAME})>")
 _SYNTAX = re.compile(
-    rf"""\\(?P<escaped>[][()<>\\])
+    rf"""\\(?P<escaped>[][()<>{{}}:（）\\])
     | <(?P<name>{NAME})>
-    | (?P<network><(?:lora|lyco|hypernet):)
+    | (?<!\w)(?i:embedding):(?:[\w.-]++[/\\](?=\w))*+(?P<embedding>{NAME})(?<![.-])
     | (?P<break>\bBREAK\b)
-    | (?P<schedule>\[[^][()|]*(?:\|[^][]*|:\s*[0-9]*\.?[0-9]+\s*)\])
-    | (?P<open>[(\[])
-    | :\s*(?P<weight>[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+))\s*\)
-    | (?P<close>[])])""",
+    | (?P<bar>\|)
+    | (?P<open>[(\[（［])
+    | (?:(?P<separator>[:;,=])(?P<number>[\s+-]*+[.,]?[0-9][0-9.,\s]{{0,400}}+))?(?P<close>[])）］])""",
     re.VERBOSE,
 )
+_EMBEDDING_SUFFIX = re.compile(r"\.(pt|bin|safetensors)$", re.IGNORECASE)
+_ASCII = str.maketrans("：；，．。｜｛｝０１２３４５６７８９−", ":;,..|{}0123456789-")
+"""What Chinese and Japanese keyboards type. Brackets are not here: full-width ones are also ordinary punctuation."""
+
+_A1111_WEIGHT = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)")
+_DECIMAL_WEIGHT = re.compile(r"[+-]?([0-9]?\.[0-9]+|[0-9],[0-9]{1,2}|0,[0-9]+)")
 
 
 @dataclass(frozen=True)
@@ -58,33 +64,45 @@ class Prompt:
 def parse(source: str, literal: Iterable[Span] = ()) -> Prompt:
     """Read `source`, apart from its `literal` spans. As in A1111, a bracket left open runs to the end."""
     check_text(source)
-    groups = [_Group("")]
-    for text, match in _scan(source, literal):
-        group = groups[-1]
-        group.items.append(Words(text))
-        if match is None:
-            break
+    masked = _masked(source.translate(_ASCII), literal)
+    groups = [_Group("", 0)]
+    understood: list[Span] = []
+    position = 0
+    for match in _SYNTAX.finditer(masked):
+        groups[-1].items.append(Words(source[position : match.start()]))
+        position = match.end()
         if match["open"]:
-            groups.append(_Group(match["open"]))
+            groups.append(_Group(match["open"], match.start()))
             if len(groups) > MAX_NESTING + 1:
                 raise StratypeError(f"The prompt nests brackets more than {MAX_NESTING} deep.")
-        elif group.bracket + match[0][-1] in ("()", "[]") and (match["close"] or match["weight"]):
-            groups.pop()
-            groups[-1].items += group.weighted(match["weight"])
+        elif match["close"]:
+            if _close_bracket(groups, match, source):
+                understood.append((match.start(), match.start("close")))
         else:
-            group.items.append(_read_token(match))
+            groups[-1].has_bar |= bool(match["bar"])
+            groups[-1].items.append(_read_token(match, source))
+            if match["escaped"]:
+                understood.append(match.span())
+    groups[-1].items.append(Words(source[position:]))
     while len(groups) > 1:
         group = groups.pop()
-        groups[-1].items += group.weighted()
+        groups[-1].items += group.as_text("") if group.full_width else group.weighted()
+    refuse_foreign_syntax(source, _masked(masked, understood))
     return Prompt(source, _sections(groups[0].items))
 
 
 def parse_plain(source: str, names: Collection[str]) -> Prompt:
     """Read `source` as diffusers would, with no syntax but the mentions of the concepts in `names`."""
     check_text(source)
+    known = {normalise_name(name): name for name in names}
     pieces: list[Piece | None] = []
     for index, part in enumerate(_MENTION.split(source)):
-        pieces.append(Words(part) if index % 2 == 0 else Mention(part) if part in names else Words(f"<{part}>"))
+        if index % 2 == 0:
+            pieces.append(Words(part))
+        elif normalise_name(part) in known:
+            pieces.append(Mention(known[normalise_name(part)]))
+        else:
+            pieces.append(Words(f"<{part}>"))
     return Prompt(source, _sections(pieces))
 
 
@@ -98,41 +116,102 @@ def check_text(source: str) -> None:
 class _Group:
     """The contents of one pair of brackets. `None` is a `BREAK`."""
 
-    def __init__(self, bracket: str) -> None:
+    def __init__(self, bracket: str, start: int) -> None:
         self.bracket = bracket
+        self.start = start
+        self.round = bracket in ("(", "（")
+        self.square = bracket in ("[", "［")
+        self.full_width = bracket in ("（", "［")
+        self.has_bar = False
         self.items: list[Piece | None] = []
 
-    def weighted(self, weight: str | None = None) -> list[Piece | None]:
-        factor = float(weight) if weight else EMPHASIS if self.bracket == "(" else 1 / EMPHASIS
+    def weighted(self, factor: float | None = None) -> list[Piece | None]:
+        if factor is None:
+            factor = EMPHASIS if self.round else 1 / EMPHASIS
         items = [item and replace(item, weight=item.weight * factor) for item in self.items]
         if math.isinf(factor) or any(item and abs(item.weight) > MAX_WEIGHT for item in items):
             raise StratypeError(rf"A weight may be at most {MAX_WEIGHT}. Write \( and \) for ordinary brackets.")
         return items
 
-
-def _scan(source: str, literal: Iterable[Span]) -> Iterator[tuple[str, re.Match[str] | None]]:
-    """Each piece of syntax with the text before it, and last the text that is left."""
-    masked = list(source)
-    for start, end in literal:
-        masked[start:end] = '"' * (end - start)
-    position = 0
-    for match in _SYNTAX.finditer("".join(masked)):
-        yield source[position : match.start()], match
-        position = match.end()
-    yield source[position:], None
+    def as_text(self, ending: str) -> list[Piece | None]:
+        return [Words(self.bracket), *self.items, Words(ending)]
 
 
-def _read_token(match: re.Match[str]) -> Piece | None:
-    if match["network"]:
-        raise StratypeError(f"'{match[0]}…>' is not read from prompts. Load a LoRA with --lora FILE:WEIGHT.")
-    if match["schedule"]:
-        raise StratypeError(
-            f"A1111's prompt editing, as in {match[0]}, is not read. Change the prompt part-way with "
-            r'--layer "all@0.5-1=PROMPT", or write \[ and \] for ordinary brackets.'
-        )
+def _masked(text: str, spans: Iterable[Span]) -> str:
+    """The text with quote marks, which are never syntax, in place of the spans."""
+    characters = list(text)
+    for start, end in spans:
+        characters[start:end] = '"' * (end - start)
+    return "".join(characters)
+
+
+def _read_token(match: re.Match[str], source: str) -> Piece | None:
     if match["name"]:
-        return Mention(match["name"])
-    return None if match["break"] else Words(match["escaped"] or match[0])
+        return Mention(normalise_name(match["name"]))
+    if match["embedding"]:  # ComfyUI names the file.
+        return Mention(normalise_name(_EMBEDDING_SUFFIX.sub("", match["embedding"])))
+    if match["break"]:
+        return None
+    return Words(source[match.end() - 1])
+
+
+def _close_bracket(groups: list[_Group], match: re.Match[str], source: str) -> bool:
+    """Ends the innermost group if the bracket is of its kind. Returns whether a weight was read."""
+    group = groups[-1]
+    closes_square = match["close"] in "]］"
+    ending = source[match.start() : match.end()]
+    if closes_square:
+        _refuse_editing(groups, match, source)
+    if not (group.square if closes_square else group.round):
+        group.items.append(Words(ending))
+        return False
+
+    groups.pop()
+    weight = None if closes_square else _read_weight(group, match, source)
+    if weight is not None:
+        groups[-1].items += group.weighted(weight)
+    elif group.full_width:
+        groups[-1].items += group.as_text(ending)
+    else:
+        group.items.append(Words(ending[:-1]))
+        groups[-1].items += group.weighted()
+    return weight is not None
+
+
+def _refuse_editing(groups: list[_Group], match: re.Match[str], source: str) -> None:
+    """A1111 reads `[from:to:when]` and `[one|other]` before any weights, whatever brackets they hold."""
+    group = next((group for group in reversed(groups) if group.square), None)
+    if group and (group.has_bar or match["separator"] == ":"):
+        raise StratypeError(
+            f"A1111's prompt editing, as in {excerpt(source, group.start, match.end())}, is not read. "
+            'Change the prompt part-way with --layer "all@0.5-1=PROMPT", give a weight as (words:1.3), '
+            r"or write \[ and \] for ordinary brackets."
+        )
+
+
+def _read_weight(group: _Group, match: re.Match[str], source: str) -> float | None:
+    """The weight that ends a group, or `None` if it ends in prose, as `（ratio 16：9）` and `(dogs, 2)` do."""
+    if not match["number"]:
+        return None
+    number = match["number"].strip()
+    separator = match["separator"]
+    before = source[match.start() - 1]
+    typed_in_ascii = group.bracket + source[match.start()] + match["close"] == "(:)"
+    if before == ":":  # Midjourney's `::`, which is refused later.
+        return None
+    if typed_in_ascii and _A1111_WEIGHT.fullmatch(number):
+        return float(number)
+    if separator in ":;" and _DECIMAL_WEIGHT.fullmatch(number):
+        return float(number.replace(",", "."))
+
+    # Anything else that starts like a weight is a slip of the hand, or prose. Only its writer knows which.
+    starts_like_weight = r"[\s+-]*[.,]?[0-9](?![0-9])" if separator == ":" else r"[01]\.[0-9]{1,2}$"
+    if not before.isdigit() and re.match(starts_like_weight, number):
+        raise StratypeError(
+            f"The weight in {excerpt(source, group.start, match.end())} is not clear. "
+            r"Write it as (words:1.3), or write \( and \) for ordinary brackets."
+        )
+    return None
 
 
 def _sections(items: Iterable[Piece | None]) -> tuple[tuple[Piece, ...], ...]:

@@ -11,6 +11,8 @@ from torch import Tensor
 from stratype.concepts.concept import Concept
 from stratype.concepts.names import usable_name
 from stratype.errors import StratypeError
+from stratype.inversion.photo_folders import is_companion, list_folder
+from stratype.inversion.photo_names import is_photo_folder, is_picture
 from stratype.inversion.photos import PhotoFile, find_photos, load_photo
 from stratype.studies.bench import Bench
 
@@ -26,7 +28,8 @@ class Subject:
 
     @property
     def record(self) -> dict[str, Any]:
-        return {"like": self.like, "description": self.description, "photos": [own.digest for own in self.photos]}
+        digests = [photo.digest for photo in self.photos]
+        return {"like": self.like, "description": self.description, "photos": digests}
 
     def pictures(self, size: int) -> list[Image.Image]:
         """The photos as the trainer sees them."""
@@ -45,12 +48,10 @@ def find_subjects(bench: Bench, folder: Path | None) -> list[Subject]:
     """A subject for each subfolder, or just one if `folder` holds the photos itself."""
     if not (folder := folder or bench.carried("subjects")):
         raise StratypeError("Give a folder of subjects, with a subfolder of photos for each. This model brings none.")
-    entries = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__")))
-    alone = any(path.suffix.lower() in Image.registered_extensions() for path in entries)
-    homes = [] if alone else [path for path in entries if path.is_dir()]
-    starts, descriptions = bench.protocol.starts, bench.protocol.descriptions
+    starts = bench.protocol.starts
+    descriptions = bench.protocol.descriptions
     subjects: dict[str, Subject] = {}
-    for home in (homes or [folder])[: QUICK_SUBJECTS if bench.settings.quick else None]:
+    for home in _subject_folders(folder)[: QUICK_SUBJECTS if bench.settings.quick else None]:
         name = usable_name(home.resolve().name)
         if name in subjects:
             raise StratypeError(f"Two subjects in {folder} would both be named {name}. Rename one.")
@@ -59,6 +60,16 @@ def find_subjects(bench: Bench, folder: Path | None) -> list[Subject]:
         description = descriptions.get(name, descriptions.get("*", f"a {' '.join(words)}"))
         subjects[name] = Subject(name, like, description, find_photos([home]))
     return list(subjects.values())
+
+
+def _subject_folders(folder: Path) -> list[Path]:
+    entries = [path for path in list_folder(folder) if not path.name.startswith("__")]
+    if any(map(is_picture, entries)):
+        return [folder]
+    homes = sorted(path for path in entries if path.is_dir() and not is_companion(path))
+    if all(is_photo_folder(home.name) for home in homes):  # As `images` beside `masks`.
+        return [folder]
+    return homes
 
 
 def _picture(pixels: Tensor) -> Image.Image:

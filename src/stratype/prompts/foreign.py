@@ -1,0 +1,88 @@
+"""Recognises other tools' prompt syntax, and mistyped weights, so that neither is drawn as if it were words."""
+
+import re
+
+from stratype.errors import StratypeError
+
+_WEIGHTS = "Write a weight as (words:1.3)."
+_LETTER = r"[^\W\d_]"
+_ENDS_TAG = r"(?=[\s,.)\]]|$)"
+
+# Each pattern is tried on a prompt whose escapes, lettered texts and well-formed weights are blanked out.
+_FORMS = (
+    (r"(?i)<(?:lora|lyco|hypernet):[^<>]{0,100}>?", "is not read from prompts. Load a LoRA with --lora FILE:WEIGHT."),
+    (
+        rf"<{_LETTER}[\w.-]{{0,63}}:[^\s<>][^<>]{{0,100}}>",
+        "is not read. Write a concept as <name>, and weight it as (<name>:1.3).",
+    ),
+    (r"(?<!\w)__[^\W_][\w/*.-]{0,100}__(?!\w)", "is a wildcard, which is not read. List the prompts with --prompts."),
+    (r"\{\{[^{}]{1,100}\}", f"is NovelAI's emphasis, which is not read. {_WEIGHTS}"),
+    (r"（（[^（）]{0,100}）?", "has full-width brackets, which give no emphasis. Type ( and ) instead."),
+    (
+        r"::\s?[+-]?\.?\d[\d.]*|(?<=\w)::(?=\s|$)|(?<![\w.])\d(?:\.\d+)?::",
+        f"is Midjourney's or NovelAI's weighting, which is not read. {_WEIGHTS}",
+    ),
+    (
+        r"(?<!\S)--(?:ar|aspect|v|no|niji|style|stylize|chaos|seed|[nwhdlsq])\s+\S{1,20}",
+        "is another tool's option, which is not read from prompts. See --help for ours.",
+    ),
+    (
+        rf"\)(?:\++|-+|\d?\.\d+|\d)(?![.,]\d){_ENDS_TAG}"
+        rf"|(?<={_LETTER}{{3}})(?<!(?i:notepad))(?:\+\++{_ENDS_TAG}|--+(?=,|$))",
+        f"is Compel's weighting, which is not read. {_WEIGHTS}",
+    ),
+    (r"\.(?:blend|swap|and)\(", "is Compel's syntax, which is not read. Mix prompts with --layer or `stratype mix`."),
+    (
+        rf"(?<={_LETTER}{{2}}):[01]?\.\d\d?{_ENDS_TAG}(?!\.\d)|(?<={_LETTER}):\s?[01]?\.\d\d?\s?\}}"
+        rf"|(?<=[)\]>]):\s?\d?\.\d+{_ENDS_TAG}",
+        rf"is a weight without brackets of its own. {_WEIGHTS} Write \: for an ordinary colon.",
+    ),
+)
+_PATTERNS = [(re.compile(pattern), complaint) for pattern, complaint in _FORMS]
+
+
+def refuse_foreign_syntax(source: str, masked: str) -> None:
+    """`masked` is as long as `source`, with quote marks in place of all that has been understood."""
+    for pattern, complaint in _PATTERNS:
+        match = pattern.search(masked)
+        if match:
+            raise StratypeError(f"{excerpt(source, *match.span())} {complaint}")
+    _refuse_choices(source, masked)
+    _refuse_composition(source, masked)
+
+
+def excerpt(source: str, start: int, end: int) -> str:
+    """A part of the prompt in quotes, from the start of its first word."""
+    lead = re.split(r"[\s,]", source[max(start - 20, 0) : start])[-1]
+    text = lead + source[start:end]
+    return f"'{text}'" if len(text) <= 80 else f"'{text[:40]}…{text[-40:]}'"
+
+
+def _refuse_choices(source: str, masked: str) -> None:
+    """Dynamic Prompts and ComfyUI pick one of `{red|blue}` at random."""
+    open_braces: list[int] = []
+    last_bar = -1
+    for match in re.finditer(r"[{|}]", masked):
+        if match[0] == "{":
+            open_braces.append(match.start())
+        elif match[0] == "|":
+            last_bar = match.start()
+        elif open_braces:
+            start = open_braces.pop()
+            if start < last_bar:
+                raise StratypeError(
+                    f"{excerpt(source, start, match.end())} is a random choice, which is not read. "
+                    r"List the prompts with --prompts, or write \{ and \} for ordinary braces."
+                )
+
+
+def _refuse_composition(source: str, masked: str) -> None:
+    """A1111 denoises each side of an `AND` apart. Between words in capitals it is only a word: `BLACK AND WHITE`."""
+    for match in re.finditer(r"(?<![\w-])AND(?![\w-])", masked):
+        before = source[max(match.start() - 20, 0) : match.start()].split()[-1:]
+        after = source[match.end() : match.end() + 20].split()[:1]
+        if before and after and not (before[0].isupper() and after[0].isupper()):
+            raise StratypeError(
+                f"The AND in '{before[0]} AND {after[0]}' is A1111's composition of prompts, which is not read. "
+                "Write 'and' for the word, or BREAK to encode the parts apart."
+            )
