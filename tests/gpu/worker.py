@@ -1,0 +1,40 @@
+"""What runs in the processes that have a GPU. `python -m tests.gpu.worker` is the `stratype` command with one."""
+
+import contextlib
+import logging
+import shlex
+import sys
+
+import torch
+
+from tests.gpu import second_device
+
+DEVICE = "cuda" if torch.cuda.is_available() else second_device.NAME
+
+
+def prepare():
+    if DEVICE == second_device.NAME:
+        second_device.install()
+
+
+def run_command(command, folder):
+    """Run a command line in `folder`, and return the lines that it printed."""
+    from stratype.cli.app import main
+
+    sys.argv = ["stratype", *shlex.split(command)]
+    logging.getLogger("stratype").handlers.clear()  # Each run adds one.
+    printed = folder / "printed.txt"
+    with contextlib.chdir(folder), printed.open("w") as stream, contextlib.redirect_stdout(stream):
+        try:
+            main()
+        except SystemExit as stop:
+            if stop.code:
+                raise RuntimeError(f"stratype {command}\n{stop.code}") from stop
+    return printed.read_text(encoding="utf-8").splitlines()
+
+
+if __name__ == "__main__":
+    from stratype.cli.app import main
+
+    prepare()
+    main()
