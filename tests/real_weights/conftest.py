@@ -1,14 +1,28 @@
-"""The papers' claims on Stable Diffusion's own weights: `pytest -m real_weights -rs`. See docs/studies.md."""
+"""The papers' claims on Stable Diffusion's own weights: `pytest -m real_weights -rs`. See docs/studies.md.
+
+The default test run rehearses the same checks on `mini`, with a few pictures and without their thresholds.
+"""
 
 import os
 from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from stratype import StratypeError
 from stratype.model.settings import Loading
+from stratype.model.sources import MINI_FOLDER
 from stratype.studies.bench import Bench
 from stratype.studies.settings import PAPER_MODEL, Studying
+
+
+class RehearsalBench(Bench):
+    """Keeps the paper's sampler, and cuts its steps."""
+
+    @property
+    def sampling(self):
+        return replace(super().sampling, steps=4)
 
 
 @contextmanager
@@ -22,12 +36,28 @@ def needed():
         pytest.skip(str(error))
 
 
+@pytest.fixture(
+    scope="session",
+    params=[pytest.param(False, id="mini"), pytest.param(True, id="real", marks=pytest.mark.real_weights)],
+)
+def real(request):
+    """Whether the checks run on real weights, at their full counts and against their thresholds."""
+    return request.param
+
+
 @pytest.fixture(scope="session")
-def bench(tmp_path_factory):
-    """Never a lasting cache, which would hide a change in the code."""
+def bench(real, tmp_path_factory):
+    cache = tmp_path_factory.mktemp("cache")  # Never a lasting cache, which would hide a change in the code.
+    if not real:
+        settings = Studying(
+            preset="paper",
+            text_judge=str(MINI_FOLDER / "text_judge"),
+            subject_judge=str(MINI_FOLDER / "subject_judge"),
+        )
+        return RehearsalBench(Loading(model="mini"), settings, cache)
     loading = Loading(model=os.environ.get("STRATYPE_MODEL", PAPER_MODEL))
     with needed():
-        made = Bench(loading, Studying(preset="paper"), tmp_path_factory.mktemp("cache"))
+        made = Bench(loading, Studying(preset="paper"), cache)
         made.model()
     return made
 
@@ -36,3 +66,12 @@ def bench(tmp_path_factory):
 def judges(bench):
     with needed():
         return bench.judge("text"), bench.judge("subject")
+
+
+@pytest.fixture
+def subjects_folder(real):
+    if not real:
+        return MINI_FOLDER / "subjects"
+    if not os.environ.get("STRATYPE_SUBJECTS"):
+        pytest.skip("Set STRATYPE_SUBJECTS to a folder of photos, or of subfolders of photos.")
+    return Path(os.environ["STRATYPE_SUBJECTS"])
