@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from mini.world.fonts import require_fonts
@@ -9,4 +11,5 @@ def fonts():
     try:
         require_fonts()
     except StratypeError as error:
-        pytest.skip(str(error))
+        give_up = pytest.fail if os.environ.get("STRATYPE_REQUIRE_FONTS") else pytest.skip
+        give_up(str(error))
