@@ -128,7 +128,9 @@ def _substituting(
         if not places or threading.get_ident() != thread:
             return None
         where = send(torch.tensor(places), embedded.device)
-        return embedded.flatten(0, 1).index_copy(0, where, torch.stack(values).to(embedded)).view_as(embedded)
+        learned = torch.stack(values).to(embedded)
+        # MPS has no `index_copy` before PyTorch 2.8.
+        return embedded.flatten(0, 1).index_put((where,), learned).view_as(embedded)
 
     with encoder.get_input_embeddings().register_forward_hook(substitute):
         yield
