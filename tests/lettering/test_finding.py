@@ -253,7 +253,7 @@ def test_at_most_one_in_fifty_prompts_with_quotes_and_no_lettering_triggers(half
 @pytest.mark.parametrize("half", ["tuning", "held-out"])
 def test_most_prompts_that_ask_for_lettering_give_exactly_their_texts(half):
     hits = lettered_prompts_found(half)
-    assert sum(hits) >= 0.8 * len(hits)
+    assert sum(hits) >= 0.85 * len(hits)
 
 
 @pytest.mark.parametrize(
@@ -423,6 +423,10 @@ def test_a_quotation_attached_to_a_thing_that_carries_writing_is_found(marked):
     "marked",
     [
         'a "vintage" poster of Paris',
+        'the word "bleak" describes this moor',
+        'a cafe, text: "none"',
+        'a boy walks past a billboard and says "hi"',
+        'she is making a "V" sign',
         'a "cowboy" hat, a "Santa" hat',
         'a girl making a "peace" sign',
         'a scene from the book "Dune"',
@@ -487,6 +491,11 @@ def test_a_quotation_attached_to_a_thing_that_carries_writing_is_found(marked):
 )
 def test_quoted_tags_names_titles_styles_and_speech_are_left_alone(marked):
     check(marked)
+
+
+def test_the_key_of_a_prompt_typed_as_json_may_be_a_reason():
+    prompt = '{"scene": "a highway", "sign_text": "LAST GAS", "style": "Film Noir"}'
+    assert [found.text for found in find_texts(prompt)] == ["LAST GAS"]
 
 
 def test_the_quotations_that_are_not_lettered_are_named():

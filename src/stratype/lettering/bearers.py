@@ -77,11 +77,14 @@ def _is_a_printed_name(context: Context, text: str) -> bool:
     cue = last(clause)
     if cue in ("number", "numbered") and any(map(str.isdigit, text)):
         return True
+    is_in_another_script = not any(character.islower() or character.isupper() for character in text)
     if cue in ("character", "symbol") and len(text) == 1:
+        return True
+    if cue == "characters" and is_in_another_script and words_for.WITH.any_in(clause[-4:]):
         return True
     if cue in words_for.NAMING:
         has_bearer = any(map(usually_has_writing, context.before))
-        is_a_heading = has_bearer and cue.startswith(("tit", "tít", "quote"))
+        is_a_heading = has_bearer and (cue.startswith(("tit", "tít", "quote")) or clause == ["the", "name"])
         is_on_a_thing = any(map(can_have_writing, clause)) and words_for.WITH.any_in(clause[-4:])
         is_in_capitals = has_bearer and is_shouted(text)
         return is_a_heading or is_on_a_thing or is_in_capitals or _names_a_place(context.clause_after)
@@ -108,17 +111,24 @@ def _is_design_for(clause: list[str]) -> bool:
 def _precedes_its_bearer(context: Context, text: str) -> bool:
     """An "OPEN" neon sign; a "Jaws" poster; "OPEN" text."""
     is_a_look = "-".join(text.lower().split()) in words_for.LOOKS
-    if is_a_look or last(context.clause_before) in ("making", "doing", "flashing", "giving"):
+    if is_a_look or _is_a_gesture(context, text):
         return False
     nouns = list(takewhile(lambda word: word not in words_for.ARTICLES, noun_phrase(context.clause_after)))
     if text.islower():  # It is more likely to describe the thing, unless it stands right before one single sign.
         noun = first(nouns)
-        is_gesture = text in words_for.GESTURES and words_for.SPEAKERS.any_in(context.before)
         is_a_kind = noun == "letter"  # A "love" letter.
         has_another_text = QUOTATION in context.after[:5] and not words_for.AND.any_in(context.after[:5])
-        return _suits(noun, text) and not (noun.endswith("s") or is_gesture or is_a_kind or has_another_text)
+        return _suits(noun, text) and not (noun.endswith("s") or is_a_kind or has_another_text)
     is_title = first(nouns) == "title"
     return is_title or any(_suits(noun, text) for noun in nouns if noun != "neon" or noun == nouns[-1])
+
+
+def _is_a_gesture(context: Context, text: str) -> bool:
+    """As in: he makes the "OK" sign, or a girl with a "peace" sign."""
+    if text.lower() not in words_for.GESTURES:
+        return False
+    is_made = words_for.GESTURING.any_in(context.clause_before[-3:])
+    return is_made or (text.islower() and words_for.SPEAKERS.any_in(context.before))
 
 
 def _is_placed_on_a_bearer(context: Context, text: str) -> bool:
@@ -153,7 +163,8 @@ def _is_marked(context: Context, text: str) -> bool:
     verb, following = verb_after(context)
     if verb not in words_for.MARKED or first(following) == "by":
         return False
-    if is_shouted(text) or any(map(usually_has_writing, following[:5])):
+    how = following[:5]
+    if is_shouted(text) or any(map(usually_has_writing, how)) or "icing" in how or "frosting" in how:
         return True
     is_on_something = first(following) in words_for.ON or first(following) == "into" or _names_a_place(following)
     has_bearer = last(context.clause_before) in words_for.WITH

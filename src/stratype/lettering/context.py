@@ -31,10 +31,13 @@ class Context:
 
     before: list[str]
     after: list[str]
+    follows_a_colon: bool = False
 
     @classmethod
     def around(cls, prompt: str, start: int, end: int) -> Self:
-        return cls(split_words(prompt[max(0, start - REACH) : start]), split_words(prompt[end : end + REACH]))
+        before = prompt[max(0, start - REACH) : start]
+        after = prompt[end : end + REACH]
+        return cls(split_words(before), split_words(after), before.rstrip().endswith(":"))
 
     @property
     def sentence_before(self) -> list[str]:
@@ -138,9 +141,11 @@ def thing_says(before: list[str], text: str) -> bool:
         return _clause_before_says(Context(earlier[:-1], []).clause_before, is_relative)
 
     subject = Context(earlier, []).clause_before
-    if not subject or last(subject) in ("another", "other", "one", "and"):  # The subject was named earlier.
+    if last(subject) == "and" and words_for.SPEAKERS.any_in(subject) and not words_for.RELATIVES.any_in(subject):
+        return False  # A teacher stands at a blackboard and says.
+    if not subject or last(subject) in ("another", "other", "one", "and", "they"):  # The subject was named earlier.
         has_subject = is_relative or bool(subject)
-        return has_subject and (any(map(usually_has_writing, earlier)) or is_shouted(text))
+        return has_subject and (any(map(usually_has_writing, earlier)) or (is_shouted(text) and "they" not in subject))
     if last(subject) in words_for.SPEAKERS:
         return verb in words_for.SAYS and _shows_speech(subject)
     if is_relative:

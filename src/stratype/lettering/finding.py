@@ -75,6 +75,7 @@ def _written_texts(prompt: str) -> list[FoundText]:
 def _spans(prompt: str) -> Iterator[Span]:
     quotations = list(find_quotations(prompt))
     masked = _masked(prompt, quotations)
+    quotations = [quotation for quotation in quotations if not _is_a_key(prompt, quotation)]
     yield from cued_phrases(masked)
 
     lettered = set(lettered_quotations(masked, quotations))
@@ -90,8 +91,16 @@ def _masked(prompt: str, quotations: list[Quotation]) -> str:
     """The prompt with its quotations overwritten, so that no word in one is taken for a cue."""
     characters = list(prompt)
     for quotation in quotations:
-        characters[quotation.opening : quotation.closing] = QUOTATION * (quotation.closing - quotation.opening)
+        length = quotation.closing - quotation.opening
+        mask = quotation.text.rjust(length) if _is_a_key(prompt, quotation) else QUOTATION * length
+        characters[quotation.opening : quotation.closing] = mask
     return "".join(characters)
+
+
+def _is_a_key(prompt: str, quotation: Quotation) -> bool:
+    """In a prompt that is typed as JSON, a key is an ordinary word, and may be a cue: {"sign": "OPEN"}."""
+    is_a_name = quotation.text.isidentifier() and quotation.text.islower()
+    return is_a_name and prompt.startswith((': "', ':"'), quotation.closing)
 
 
 def _may_be_a_prompt(text: str) -> bool:

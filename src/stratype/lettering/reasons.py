@@ -26,7 +26,7 @@ def lettered_quotations(masked: str, quotations: list[Quotation]) -> list[Quotat
     contexts = [Context.around(masked, quotation.opening, quotation.closing) for quotation in quotations]
     lettered: list[Quotation] = []
     for members in _lists(masked, quotations):
-        if is_denied(contexts[members[0]].clause_before):
+        if is_denied(contexts[members[0]].clause_before) or _describes(contexts[members[-1]]):
             continue
         candidates = [index for index in members if not _names_a_style(contexts[index], quotations[index].text)]
         follows_a_text = bool(lettered) and lettered[-1] is quotations[members[0] - 1]
@@ -63,6 +63,11 @@ def _look_alike(text: str, following: str, has_comma: bool) -> bool:
     return text.islower() == following.islower()
 
 
+def _describes(context: Context) -> bool:
+    """As in: the word "cozy" best describes this attic."""
+    return any(word in ("describe", "describes") for word in context.clause_after[:3])
+
+
 def _names_a_style(context: Context, text: str) -> bool:
     """Whether a quotation names a style, as in: "Akira" style, or "Vogue" cover aesthetic."""
     if is_introduced_as_writing(context, text):
@@ -72,6 +77,8 @@ def _names_a_style(context: Context, text: str) -> bool:
 
 
 def _has_reason(context: Context, text: str, follows_a_text: bool) -> bool:
+    if context.follows_a_colon and text in words_for.BLANKS:
+        return False
     if is_said_to_be_written(context, text) or has_cjk_cue(context):
         return True
     if _takes_after(context.clause_before):
@@ -95,6 +102,6 @@ def _is_a_further_line(context: Context, text: str) -> bool:
     """A sign that says "OPEN" at the top and "ALL NIGHT" below."""
     sentence = context.sentence_before
     is_placed = words_for.POSITIONS.any_in(context.clause_after[:4]) or words_for.POSITIONS.any_in(sentence[-2:])
-    link = last(sentence)
+    link = last(sentence[:-1]) if last(sentence) in ("it", "that") else last(sentence)
     is_linked = link in (COMMA, "with") or link in words_for.AND or link in words_for.POSITIONS
     return QUOTATION in sentence and is_linked and is_placed and not text.islower()

@@ -8,7 +8,7 @@ import re
 
 
 class WordList:
-    """Words in lower case, for `word in list`. A `*` stands for any stem or ending."""
+    """A set of words, for `word in list`. A `*` stands for any stem or ending."""
 
     def __init__(self, *lines: str, plurals: bool = False) -> None:
         words = [re.escape(word).replace(r"\*", r"\w*") for word in " ".join(lines).split()]
@@ -30,12 +30,13 @@ COMPOUNDS = (
     *("key word", "t shirt", "tank top", "crop top", "tote bag", "graphics card", "promotional video", "shape of"),
     *("spray painted", "hand painted", "hand lettered", "hand written", "store front", "album art", "comic book"),
     *("astrological sign", "other words", "loading screen", "art deco", "art nouveau", "pop art"),
+    *("cover line", "chinese character", "japanese character", "laid out"),
 )
 
 # Nouns for the writing itself.
 WRITING = WordList(
     "text word letter lettering typography typographic caption subtitle phrase sentence slogan motto tagline",
-    "catchphrase headline",
+    "catchphrase headline masthead cover-line byline chinese-character japanese-character",
     "heading subheading header inscription engraving writing handwriting calligraphy message initial monogram numeral",
     "digit acronym hashtag wordmark logotype epitaph kanji katakana hiragana hanzi greeting",
     "texte mot lettre texto palabra letra frase inscripción leyenda rótulo palavra inscrição dizeres testo parol*",
@@ -72,6 +73,7 @@ PRINTED = WordList(
     "front-page flyer leaflet brochure menu ticket certificate blueprint advert advertisement ad card postcard note",
     "board screen display monitor console button shirt t-shirt tshirt tee sweatshirt hoodie jersey mug tote-bag",
     "storefront store-front shopfront awning sash pennant ribbon headband packaging meme comic thumbnail",
+    "hologram terminal tape ticker receipt diploma invitation bookmark coaster keychain",
     "affiche livre couverture tasse écran camiseta libro portada taza pantalla livro caneca maglietta copertina tazza",
     "*plakat* buch bildschirm boek affisch koszulk* плакат* постер* логотип* футболк* обложк* кружк* экран* открытк*",
     plurals=True,
@@ -82,7 +84,7 @@ SURFACES = WordList(
     "wall door window gate fence arrow flag shield tile balloon cake cookie cup jar",
     "bottle can box crate barrel bag suitcase pillow cushion towel rug apron cap hat beanie helmet jacket sweater top",
     "tank-top crop-top uniform collar necklace pendant bracelet tag plate paper page envelope scroll parchment phone",
-    "laptop tv terminal clock block stone rock pebble coin medal trophy hull facade entrance",
+    "laptop tv lid clock block stone rock pebble coin medal trophy hull facade entrance",
     "chest forehead front back side cardboard package carton notebook slip key",
     "porte mur gâteau puerta pared pastel porta parede muro bolo torta tür wand kuchen deur muur dörr vägg drzwi*",
     "ścian* двер* стен* торт*",
@@ -105,6 +107,7 @@ WRITTEN = WordList(
 MARKED = WordList(
     "printed painted spray-painted hand-painted sprayed drawn carved etched embossed embroidered stitched stamped",
     "tattooed marked imprinted chiseled chiselled scratched piped traced displayed posted projected branded signed",
+    "laid-out arranged formed sewn knitted burned",
     "imprimé* peint* gravé* marqué* impres* pintad* grabad* gravad* stampat* dipint* incis* gedruckt bedruckt gemalt",
     "напечатан* нарисован* выгравирован*",
 )
@@ -119,7 +122,7 @@ SAYS = WordList(
 READS = WordList("read reads reading lit lire lee lê legge")
 SHOWS = WordList(
     "display displays displaying shows showing flashing flashes bearing bears featuring features advertising has",
-    "having containing contains affichant affiche portant muestra mostrando mostra zeigt",
+    "repeating output outputs having containing contains affichant affiche portant muestra mostrando mostra zeigt",
 )
 
 SPEAKERS = WordList(
@@ -131,6 +134,10 @@ SPEAKERS = WordList(
     plurals=True,
 )
 
+# What a form says in a field that is to stay empty, as in: text: "none".
+BLANKS = WordList("none None no null false n/a N/A nothing empty blank")
+
+GESTURING = WordList("make makes making do does doing flash flashes flashing give gives giving throws throwing")
 GESTURES = WordList("peace ok v victory shaka heart")
 
 # How writing looks, and what it is made of, as in: "EAT" in red neon.

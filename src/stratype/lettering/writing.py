@@ -1,6 +1,6 @@
 """The first reason to letter a quotation: the prompt says that it is written."""
 
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 from stratype.lettering import vocabulary as words_for
 from stratype.lettering.context import (
@@ -22,7 +22,20 @@ def is_said_to_be_written(context: Context, text: str) -> bool:
 
 def is_introduced_as_writing(context: Context, text: str) -> bool:
     """Whether the words before a quotation say so, whatever comes after it."""
+    if context.follows_a_colon and _tells_where_writing_is(context.clause_before):
+        return True
     return _follows_a_word_for_writing(context, text) or _is_what_a_thing_says(context, text)
+
+
+def _tells_where_writing_is(clause: list[str]) -> bool:
+    """As in: text on the lid, or a chalkboard outside a pub."""
+    if words_for.DENIALS.any_in(clause) or words_for.TAKES_AFTER.any_in(clause) or len(clause) > 10:
+        return False
+    for word, following in pairwise(clause):
+        is_writing = word in words_for.WRITING or word in words_for.WRITTEN or word in words_for.SIGNS
+        if is_writing and following in words_for.PLACING and following not in ("with", "by"):
+            return True
+    return False
 
 
 def _follows_a_word_for_writing(context: Context, text: str) -> bool:
