@@ -16,7 +16,7 @@ from PIL import Image
 
 import stratype
 from benchmarks.signs import Case, Mini, Pilot, bounds
-from stratype.generation.pipelines import make_scheduler
+from stratype.generation.schedulers import make_scheduler
 from stratype.lettering.settings import Lettering
 from stratype.model.model import Model
 
@@ -102,7 +102,7 @@ def main():
 
     world = Pilot(options.pilot) if options.pilot else Mini()
     pipe = world.pipe
-    pipe.scheduler = make_scheduler(Model(pipe), options.scheduler)
+    pipe.scheduler = make_scheduler(pipe.scheduler, options.scheduler, Model(pipe).steps)
     pipe.set_progress_bar_config(disable=True)
     for index, (name, texts) in enumerate((TUNING if options.tuning else HELD_OUT).items()):
         if options.only not in (None, name):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any, Literal, get_args, get_origin
 
 from stratype.errors import StratypeError
@@ -10,9 +11,22 @@ MAX_SEED = 2**63 - 1
 MAX_SIDE = 4096
 
 
-def setting(default: Any, help: str, *, low: float = -math.inf, high: float = math.inf, flag: str = "") -> Any:
-    """A field of a `Settings` class. `flag` is its spellings on the command line, where that is not just its name."""
-    return dataclasses.field(default=default, metadata={"help": help, "low": low, "high": high, "flag": flag})
+def setting(
+    default: Any,
+    help: str,
+    *,
+    low: float = -math.inf,
+    high: float = math.inf,
+    flag: str = "",
+    respell: Callable[[str], str] | None = None,
+) -> Any:
+    """A field of a `Settings` class.
+
+    `flag` is its spellings on the command line, where that is not just its name. `respell` turns other tools' names
+    for its values into ours.
+    """
+    metadata = {"help": help, "low": low, "high": high, "flag": flag, "respell": respell}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 def flags(field: dataclasses.Field[Any]) -> list[str]:
@@ -45,6 +59,9 @@ class Settings:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value, name = getattr(self, field.name), field.name.replace("_", " ")
+            if isinstance(value, str) and field.metadata["respell"]:
+                value = field.metadata["respell"](value)
+                object.__setattr__(self, field.name, value)
             low, high = field.metadata["low"], field.metadata["high"]
             if isinstance(value, int | float) and not low <= value <= high:
                 span = f"at least {low}" if high == math.inf else f"from {low} to {high}"

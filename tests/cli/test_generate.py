@@ -2,15 +2,21 @@ import io
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
+from safetensors.torch import save_file
 
-from stratype import generate, save_concept
+from stratype import StratypeError, generate, save_concept
+from stratype.cli.output import Output
 from stratype.lettering.glyphs import BUNDLED_FONT
-from tests.probes import random_concept
+from tests.probes import random_concept, seeded
+
+FAULTS = Path(__file__).parents[1] / "faults"
 
 
 def same(first, second):
@@ -160,3 +166,110 @@ def test_paths_are_printed_whatever_the_streams_own_encoding(stratype, monkeypat
     monkeypatch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
     assert stratype("generate звезда --steps 2").code == 0
     assert Path(stream.buffer.getvalue().decode().strip()).is_file()
+
+
+@pytest.fixture
+def lora(mini, tmp_path):
+    """A kohya LoRA with an embedding inside, as OneTrainer writes."""
+    layer = "mid_block.attentions.0.transformer_blocks.0.attn2.to_v"
+    outputs, inputs = mini.unet.get_submodule(layer).weight.shape
+    key = f"lora_unet_{layer.replace('.', '_')}"
+    tensors = {
+        f"{key}.lora_down.weight": torch.randn(2, inputs, generator=seeded(0)),
+        f"{key}.lora_up.weight": torch.randn(outputs, 2, generator=seeded(1)),
+        "bundle_emb.inky.string_to_param.*": random_concept(mini, xti=False).vectors[0][0],
+    }
+    save_file(tensors, tmp_path / "ink.safetensors")
+
+
+@pytest.mark.usefixtures("lora")
+def test_a_lora_is_recorded_for_a1111_and_its_typed_weight_wins_over_the_recipes(stratype):
+    [weak] = stratype("generate star --steps 2 --seed 0 --lora ink.safetensors:0.2").files
+    [strong] = stratype("generate star --steps 2 --seed 0 --lora ink.safetensors:0.9").files
+    assert Image.open(weak).text["parameters"].startswith("star <lora:ink:0.2>\n")
+    assert not same(weak, strong)
+    assert same(weak, *stratype(f"generate --from {weak} --lora ink.safetensors").files)
+    assert same(strong, *stratype(f"generate --from {weak} --lora ink.safetensors:0.9").files)
+
+
+@pytest.mark.usefixtures("lora")
+def test_an_embedding_inside_a_lora_answers_to_its_trigger(stratype):
+    options = "--steps 2 --seed 0 --lora ink.safetensors"
+    [named] = stratype(f"generate 'a <inky>' {options} --concept inky=ink.safetensors").files
+    [bare] = stratype(f"generate 'a inky' {options}").files
+    assert same(named, bare)
+    assert same(named, *stratype(f"generate --from {bare} --lora ink.safetensors").files)
+
+
+@pytest.mark.usefixtures("toy")
+def test_one_file_is_redrawn_as_two_concepts_at_their_own_strengths(stratype):
+    def concepts(first, second):
+        return f"--concept a=toy.safetensors:{first} --concept b=toy.safetensors:{second}"
+
+    [first] = stratype(f"generate '<a> and <b>' --steps 2 --seed 0 {concepts(0.2, 0.9)}").files
+    [second] = stratype(f"generate '<a> and <b>' --steps 2 --seed 0 {concepts(1, 0.4)}").files
+    assert same(first, *stratype(f"generate --from {first} --concept toy.safetensors").files)
+    assert same(second, *stratype(f"generate --from {first} {concepts(1, 0.4)}").files)
+
+
+def test_a_text_that_looks_like_a_concept_is_added_to_the_prompt_once(stratype):
+    [first] = stratype("generate 'a sign' --text '<b>' --steps 6 --seed 0").files
+    assert same(first, *stratype(f"generate --from {first}").files)
+    assert same(first, *stratype(f"generate --from {first} --text '<b>'").files)
+
+
+def test_a_redrawing_remembers_how_its_mask_was_read(stratype):
+    files = f"--image {FAULTS / 'masks/picture.png'} --mask {FAULTS / 'masks/black_erased.png'}"
+    assert "--mask-redraws" in stratype(f"generate star {files}").code
+    run = stratype(f"generate star {files} --mask-redraws transparent --steps 2")
+    assert "redraws 14.1% of the picture" in run.err
+    assert same(*run.files, *stratype(f"generate --from {run.files[0]} {files}").files)
+
+
+def test_a_recipe_of_version_1_keeps_its_timesteps_and_its_lettering(stratype, sd15):
+    sd15.save_pretrained("mine")
+    [first] = stratype("""generate 'a cat, "A"' --text A --steps 6 --timestep-spacing model --model mine""").files
+    recipe = json.loads(Image.open(first).text["stratype"]) | {"version": 1, "text": "auto"}
+    del recipe["sampling"]["timestep_spacing"], recipe["text_inferred"], recipe["family"]
+    chunks = PngInfo()
+    chunks.add_text("stratype", json.dumps(recipe))
+    Image.open(first).save("old.png", pnginfo=chunks)
+    assert same(first, *stratype("generate --from old.png --model mine").files)
+
+
+def test_a_dry_run_finds_the_texts_of_each_line_and_names_what_it_passes_over(stratype):
+    run = stratype(f"generate --prompts {FAULTS / 'prompts/spreadsheet.csv'} --dry-run")
+    assert [json.loads(line)["texts"] for line in run.out.splitlines()] == [[], [], ["OPEN"]]
+    [line] = stratype("""generate 'a cat, "soft light", "best quality"' --dry-run""").err.splitlines()
+    assert all(part in line for part in ("'soft light'", "'best quality'", "--text"))
+
+
+def test_a_dry_run_reports_every_line_and_then_fails(stratype):
+    Path("list.txt").write_text("a cat\na [cat|dog]\na dog\na <mug>\n")
+    run = stratype("generate --prompts list.txt --dry-run")
+    assert ["error" in json.loads(line) for line in run.out.splitlines()] == [False, True, False, True]
+    assert "2 of 4 prompts" in run.code
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"), [("--layer IN03=b", "IN01, IN02"), ("--font lost.ttf", "lost.ttf"), ("--text 漢", "漢")]
+)
+def test_a_dry_run_checks_selectors_and_fonts(stratype, options, cause):
+    assert cause in stratype(f"generate a --dry-run {options}").code
+
+
+def test_a_negative_prompt_without_guidance_is_not_ignored_in_silence(stratype):
+    assert "negative prompt does nothing" in stratype("generate star --negative red --guidance 1 --steps 1").err
+
+
+def test_a_concept_from_another_model_is_drawn_with_one_line_that_says_so(stratype, toy):
+    save_concept(replace(toy, settings={"model": "dreams"}), "other.safetensors")
+    run = stratype("generate '<toy>' --concept toy=other.safetensors --steps 1 --count 2")
+    assert (run.code, run.err.count("learned on 'dreams'")) == (0, 1)
+
+
+def test_a_blanked_picture_is_not_written_and_the_run_fails(mini, tmp_path):
+    [picture] = generate(mini, "a star", steps=1, seed=4)
+    with pytest.raises(StratypeError, match=r"safety checker.*seed 4"):
+        Output(tmp_path).pictures([replace(picture, blanked=True), picture])
+    assert len(list(tmp_path.iterdir())) == 1

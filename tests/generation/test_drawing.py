@@ -31,9 +31,9 @@ def test_the_defaults_are_the_models_own_and_the_picture_is_stock(mini):
 
 
 def test_each_family_draws_as_stock_diffusers_does_with_its_defaults(any_pipe):
-    [picture] = generate(any_pipe, "a cat", seed=3, steps=2, width=64, height=32)
+    [picture] = generate(any_pipe, "a cat", seed=3, steps=13, width=64, height=32)
     assert same(
-        picture.image, any_pipe("a cat", num_inference_steps=2, width=64, height=32, generator=seeded(3)).images[0]
+        picture.image, any_pipe("a cat", num_inference_steps=13, width=64, height=32, generator=seeded(3)).images[0]
     )
 
 
@@ -95,14 +95,17 @@ def mask():
 def test_img2img_is_the_stock_pipelines(any_pipe, photo):
     stock = diffusers.AutoPipelineForImage2Image.from_pipe(any_pipe)
     expected = stock("a cat", image=photo, strength=0.5, num_inference_steps=4, generator=seeded(1)).images[0]
-    assert same(generate(any_pipe, "a cat", image=photo, strength=0.5, steps=4, seed=1)[0].image, expected)
+    [picture] = generate(any_pipe, "a cat", image=photo, strength=0.5, steps=4, timestep_spacing="model", seed=1)
+    assert same(picture.image, expected)
 
 
 def test_inpainting_is_the_stock_pipelines_within_the_mask_and_changes_nothing_outside(any_pipe, photo, mask):
     stock = diffusers.AutoPipelineForInpainting.from_pipe(any_pipe)
     options = {"width": 64, "height": 64, "strength": 1.0, "num_inference_steps": 2, "generator": seeded(1)}
     expected = stock("a cat", image=photo, mask_image=mask, guidance_scale=4, **options).images[0]
-    [picture] = generate(any_pipe, "a cat", image=photo, mask=mask, steps=2, guidance=4, seed=1)
+    [picture] = generate(
+        any_pipe, "a cat", image=photo, mask=mask, steps=2, timestep_spacing="model", guidance=4, seed=1
+    )
     assert same(picture.image, Image.composite(expected, photo, mask))
 
 
@@ -195,7 +198,7 @@ def test_a_drawing_reports_its_steps_and_can_be_abandoned(mini):
 
 
 def test_verify_reads_a_picture_that_had_too_few_steps_to_be_lettered(mini):
-    [picture] = generate(mini, f'{STAR}, "77"', steps=1, seed=0, scheduler="ddim", verify=True)
+    [picture] = generate(mini, f'{STAR}, with the text "77"', steps=1, seed=0, scheduler="ddim", verify=True)
     assert [wanted for wanted, _ in picture.misread] == ["77"]
 
 

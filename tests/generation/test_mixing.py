@@ -37,3 +37,15 @@ def test_two_concepts_of_one_name_are_kept_apart(mini):
 def test_a_prompt_with_no_place_for_the_subject_is_refused(mini):
     with pytest.raises(StratypeError, match="where the subject goes"):
         mix(mini, "on white", shape="star", look="heart")
+
+
+@pytest.mark.parametrize(
+    "sides",
+    [
+        {"prompt": 'a {} that says "7"', "shape": "red sign", "look": "blue sign"},
+        {"shape": 'a red sign that says "7"', "look": "a blue sign"},
+    ],
+)
+def test_a_mix_letters_its_text(mini, sides):
+    assert mix(mini, **sides, steps=8, seed=0)[0].texts == ("7",)
+    assert mix(mini, **sides, steps=1, text=None)[0].texts == ()

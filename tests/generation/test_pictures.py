@@ -1,5 +1,7 @@
+import io
 import json
 import re
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -14,8 +16,8 @@ def test_the_parameters_chunk_is_a1111s(mini, tmp_path):
     assert Image.open(path).text["parameters"].splitlines() == [
         "a (red:1.2) star",
         "Negative prompt: blue",
-        "Steps: 2, Sampler: DPM++ 2M, Schedule type: Karras, CFG scale: 4, Seed: 7, Size: 96x96, Clip skip: 2, "
-        'RNG: CPU, Layer prompts: "MID=a, b"',
+        "Steps: 2, Sampler: DPM++ 2M, Schedule type: Karras, CFG scale: 4, Seed: 7, Size: 96x96, "
+        'Model hash: 482f826a06, Model: mini, Clip skip: 2, RNG: CPU, Layer prompts: "MID=a, b"',
     ]
 
 
@@ -36,3 +38,25 @@ def test_saving_replaces_nothing_unasked(mini, tmp_path):
     with pytest.raises(StratypeError, match="already exists"):
         generate(mini, "a", steps=1)[0].save(path)
     assert path.read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"scheduler": "dpm++", "steps": 13}, "Sampler: DPM++ 2M, Schedule type: Uniform,"),
+        ({"scheduler": "dpm++-2m-sde-karras", "steps": 2}, "Sampler: DPM++ 2M SDE, Schedule type: Karras,"),
+        ({"scheduler": "dpm++-sde", "steps": 2}, "Sampler: DPM++ SDE, Schedule type: Uniform,"),
+        ({"scheduler": "lcm", "steps": 2}, "Sampler: LCM,"),
+        ({"steps": 2}, "Sampler: Euler, Schedule type: SGM Uniform,"),
+        ({"steps": 1}, "Emphasis: No norm"),
+        ({"steps": 1, "plain": True}, "Emphasis: None"),
+    ],
+)
+def test_a1111_reads_the_settings_that_were_used(sdxl, options, expected):
+    [picture] = generate(sdxl, "a cat", width=32, height=32, **options)
+    assert expected in Image.open(io.BytesIO(picture.png())).text["parameters"]
+
+
+def test_a_recipe_behind_the_pixels_is_read():
+    path = Path(__file__).parents[1] / "faults" / "pictures" / "recipe_after_pixels.png"
+    assert read_recipe(path)["weights"]["model"]["name"] == "mini"

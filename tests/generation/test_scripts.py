@@ -63,3 +63,13 @@ def test_a_typed_line_break_in_a_quotation_breaks_the_line():
 def test_the_faulty_prompt_of_a_list_is_named():
     with pytest.raises(StratypeError, match="Prompt 2, 'a <lora:x>'"):
         write_scripts(["a cat", "a <lora:x>", "a dog"])
+
+
+def test_a_text_that_stands_twice_in_a_row_is_lettered_twice():
+    assert write_scripts('a sign that says "GO" "GO"', text="auto")[0].texts == ("GO", "GO")
+
+
+def test_a_text_that_only_a_layers_prompt_asks_for_is_lettered():
+    [script] = write_scripts("a red board", layers={"shape": 'a sign that says "GO"'}, text="auto")
+    assert script.texts == ("GO",)
+    assert "GO" in script.prompt.source

@@ -213,3 +213,52 @@ def test_words_are_looked_up_where_an_offloaded_table_rests():
     with pipe.text_encoder.get_input_embeddings().register_forward_pre_hook(lambda _, ids: seen.append(ids[0].device)):
         [vectors] = word_vectors(Model(pipe), "cat", 1)
     assert (seen[0].type, vectors.device.type) == ("cpu", "meta")
+
+
+def test_inputs_that_need_the_hooks_are_refused_after_their_block(sd15):
+    with steer(sd15, "a cat", layers={"MID": "a toy"}) as inputs:
+        copied = dict(inputs)
+    with pytest.raises(StratypeError, match="only inside"):
+        sd15(**copied, **QUICK)
+
+
+def test_inputs_that_need_no_hooks_still_work_after_their_block(sd15):
+    with steer(sd15, "a cat") as inputs:
+        pass
+    expected = sd15("a cat", generator=seeded(0), **QUICK).images
+    assert_close(sd15(**inputs, generator=seeded(0), **QUICK).images, expected)
+
+
+@pytest.mark.parametrize("timestep", [500, torch.tensor([500, 500])])
+@pytest.mark.parametrize("by_name", [False, True])
+def test_a_direct_call_of_the_unet_is_routed(timestep, by_name):
+    pipe = architectures.build("sd15")
+    latents = torch.randn(2, 4, 8, 8, generator=seeded(0))
+    expected = pipe.unet(latents, timestep, stock_context(pipe, ["a toy"] * 2)).sample
+    with steer(pipe, "a cat", layers={"all": "a toy"}) as inputs:
+        call = {
+            "sample": latents,
+            "timestep": timestep,
+            "encoder_hidden_states": inputs["prompt_embeds"].repeat(2, 1, 1),
+        }
+        output = pipe.unet(**call) if by_name else pipe.unet(*call.values())
+    assert_close(output.sample, expected)
+
+
+def test_a_text_encoders_lora_is_scaled_as_the_error_says_and_never_ignored():
+    pipe = architectures.build("sd15")
+    lora = LoraConfig(r=2, target_modules=["q_proj", "v_proj"], init_lora_weights=False)
+    pipe.text_encoder.add_adapter(lora, "ink")
+    scaled = {"cross_attention_kwargs": {"scale": 0.5}}
+    expected = pipe("a cat", generator=seeded(0), **scaled, **QUICK).images
+    with steer(pipe, "a cat") as inputs, pytest.raises(StratypeError, match="set_adapters"):
+        pipe(**inputs, **scaled, **QUICK)
+    pipe.set_adapters("ink", adapter_weights=0.5)
+    with steer(pipe, "a cat") as inputs:
+        assert_close(pipe(**inputs, generator=seeded(0), **QUICK).images, expected, atol=1e-3, rtol=1e-4)
+
+
+def test_a_negative_prompt_without_guidance_is_not_ignored_in_silence(sd15, caplog):
+    with steer(sd15, "a cat", negative_prompt="red") as inputs:
+        sd15(**inputs, guidance_scale=1, **QUICK)
+    assert caplog.text.count("negative prompt does nothing") == 1

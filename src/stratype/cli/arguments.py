@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from stratype.concepts.names import NAME
 from stratype.errors import StratypeError
+from stratype.generation.scripts import AUTO, Text, with_breaks
 
 if TYPE_CHECKING:
     from stratype.concepts.concept import Concept
@@ -19,6 +20,14 @@ def read_layer(argument: str) -> tuple[str, str]:
     if not equals:
         raise StratypeError(f'Write --layer as SELECTOR=PROMPT, such as "shape=a green lizard", not {argument!r}.')
     return selector.strip(), prompt
+
+
+def read_text(texts: list[str] | None, no_text: bool) -> Text:
+    if texts and no_text:
+        raise StratypeError("--text and --no-text contradict each other.")
+    if texts:
+        return [with_breaks(text) for text in texts]
+    return None if no_text else AUTO
 
 
 def read_concept(argument: str) -> "Concept":

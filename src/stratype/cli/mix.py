@@ -4,10 +4,11 @@ from typing import Annotated
 
 import typer
 
-from stratype.cli.arguments import read_side
-from stratype.cli.options import OUTPUTS, OutFolder, with_settings
+from stratype.cli.arguments import read_side, read_text
+from stratype.cli.options import OUTPUTS, NoText, OutFolder, Texts, with_settings
 from stratype.errors import StratypeError
 from stratype.generation.settings import Sampling
+from stratype.lettering.settings import Lettering
 from stratype.model.settings import Loading
 
 
@@ -21,8 +22,11 @@ def mix(
         str | None, typer.Option(metavar="SELECTOR", help="The layers that read the shape. The default is shape.")
     ] = None,
     sweep: Annotated[bool, typer.Option("--sweep", help="Draw a sheet of ever wider ranges of shape layers.")] = False,
+    text: Texts = None,
+    no_text: NoText = False,
     out: OutFolder = OUTPUTS,
     sampling: Sampling,
+    lettering: Lettering,
     loading: Loading,
 ) -> None:
     """Draw one subject's shape with another's look."""
@@ -33,10 +37,10 @@ def mix(
     from stratype.generation.drawing import Drawing
     from stratype.generation.mixing import Mix
 
-    mixed = Mix(read_side(shape), read_side(look), prompt)
+    mixed = Mix(read_side(shape), read_side(look), prompt, read_text(text, no_text), lettering)
     request = mixed.request("shape" if shape_layers is None else shape_layers, sampling)
     model = load_for(request, loading, out)
-    output = Output(out, model, loading)
+    output = Output(out)
     if not sweep:
         output.pictures(Drawing(model, request))
         return
@@ -46,3 +50,4 @@ def mix(
         for picture in pictures:
             output.picture(picture)
     write_image(out / "sheets", "sweep.png", mixed.sheet(model, rows))
+    output.check_none_blanked()

@@ -9,9 +9,14 @@ from typing import Annotated, Any, get_origin
 
 import typer
 
-from stratype.settings import Settings, flags
+from stratype.settings import Settings, choices, flags
 
 OutFolder = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder to write into.")]
+Texts = Annotated[
+    list[str] | None,
+    typer.Option(metavar="WORDS", help=r"Words to letter, instead of those in the prompt. \n starts a new line."),
+]
+NoText = Annotated[bool, typer.Option("--no-text", help="Letter nothing.")]
 OUTPUTS = Path("outputs")
 
 _VARIABLES = {"model": "STRATYPE_MODEL"}
@@ -51,6 +56,9 @@ def typed(context: typer.Context, name: str, settings: Settings) -> dict[str, An
 def _option(group: str, field: dataclasses.Field[Any]) -> inspect.Parameter:
     kind, default = (list[str] | None, None) if get_origin(field.type) is tuple else (field.type, field.default)
     metavar = "TEXT" if get_origin(field.type) is tuple else None
+    if field.metadata["respell"]:  # Typer would refuse the other spellings.
+        kind = str | None
+        metavar = f"<{'|'.join(choices(field.type))}>"
     option = typer.Option(
         *flags(field),
         help=field.metadata["help"],

@@ -7,10 +7,12 @@ import typer
 from PIL import Image
 
 from stratype.concepts.concept import check_fits
+from stratype.errors import StratypeError
 from stratype.generation.album import Album
 from stratype.generation.canvas import Canvas
 from stratype.generation.pictures import Picture, png_bytes
 from stratype.generation.request import Request
+from stratype.generation.schedulers import check_lcm_steps
 from stratype.generation.sheets import Cell, Row, draw_sheet, thumbnail
 from stratype.lettering.glyphs import shape_text
 from stratype.lettering.letterer import check_options
@@ -33,20 +35,36 @@ def load_for(request: Request, loading: Loading, out: Path) -> Model:
         shape_text(text, request.lettering.font)
     if request.verify:
         require_reader()
+    check_fits_model(request, loading)
+    prepare_folder(out)
+    return Model(load_pipeline(loading))
+
+
+def check_fits_model(request: Request, loading: Loading) -> None:
     blueprint = describe(loading)
-    Canvas.of(request, blueprint.size)
-    for selector, _ in script.layers:
+    Canvas.of(request, blueprint.size, blueprint.cell)
+    for selector, _ in request.layers:
         blueprint.layers.resolve(Selector.parse(selector))
     for concept in request.concepts:
         check_fits(concept, blueprint.family, blueprint.widths, blueprint.layers.names)
-    prepare_folder(out)
-    return Model(load_pipeline(loading))
+    sampling = request.sampling
+    steps = sampling.steps or blueprint.profile.steps or blueprint.family.steps
+    if sampling.scheduler == "lcm":
+        check_lcm_steps(steps)
 
 
 class Output(Album):
     """Prints the path of each file that it writes."""
 
-    def picture(self, picture: Picture) -> Path:
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self._blanked_seeds: list[int] = []
+
+    def picture(self, picture: Picture) -> Path | None:
+        """A picture that the safety checker blanked is not written."""
+        if picture.blanked:
+            self._blanked_seeds.append(picture.seed)
+            return None
         paths = self.add(picture)
         for path in paths:
             typer.echo(path)
@@ -56,13 +74,21 @@ class Output(Album):
         """Write each picture as it comes, and contact sheets if there are several."""
         cells: list[Cell] = []
         for picture in pictures:
-            number = self.picture(picture).name.partition("-")[0]
+            if not (path := self.picture(picture)):
+                continue
+            number = path.name.partition("-")[0]
             cells.append(Cell(thumbnail(picture.image), f"{number}, seed {picture.seed}\n{picture.prompt}"))
             if len(cells) == _SHEET_PICTURES:
                 self._contact_sheet(cells)
                 cells = []
         if len(cells) > 1:
             self._contact_sheet(cells)
+        self.check_none_blanked()
+
+    def check_none_blanked(self) -> None:
+        if self._blanked_seeds:
+            seeds = ", ".join(map(str, dict.fromkeys(self._blanked_seeds)))
+            raise StratypeError(f"The model's safety checker left no picture to write for seed {seeds}. Try another.")
 
     def _contact_sheet(self, cells: list[Cell]) -> None:
         rows = [Row("", "", cells[at : at + _SHEET_COLUMNS]) for at in range(0, len(cells), _SHEET_COLUMNS)]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
-from stratype.concepts.concept import Concept, check_fits
+from stratype.concepts.concept import Concept
 from stratype.errors import StratypeError
 from stratype.generation.scripts import Script
 from stratype.model.layers import POOLED
@@ -23,8 +23,6 @@ class Conditioning:
 
     @torch.no_grad()
     def __init__(self, model: Model, scripts: Sequence[Script], concepts: Sequence[Concept], clip_skip: int) -> None:
-        for concept in concepts:
-            check_fits(concept, model.family, model.widths, model.layers.names)
         self.model, self.scripts = model, scripts
         self._selectors = [Selector.parse(selector) for selector, _ in scripts[0].layers]
         self._claims = [model.layers.resolve(selector) for selector in self._selectors]

@@ -8,18 +8,19 @@ from itertools import chain, groupby, islice
 from typing import Any
 
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
-from stratype.concepts.concept import Concept, check_fits
+from stratype.concepts.concept import Concept
 from stratype.errors import StratypeError
 from stratype.generation.canvas import Canvas
 from stratype.generation.pictures import Picture
-from stratype.generation.pipelines import make_pipeline, make_scheduler
+from stratype.generation.pipelines import make_pipeline
 from stratype.generation.recipes import write_recipe
 from stratype.generation.request import Request
-from stratype.generation.scripts import AUTO, Layers, Prompts, Script, Text
-from stratype.generation.settings import Sampling
-from stratype.generation.steering import steering
+from stratype.generation.schedulers import make_scheduler
+from stratype.generation.scripts import AUTO, Layers, Prompts, Script, Text, report_passed_over
+from stratype.generation.settings import FEW_STEPS, MaskRedraws, Sampling
+from stratype.generation.steering import check_concepts, steering
 from stratype.lettering.boxes import WHOLE
 from stratype.lettering.edges import edge_boxes, edge_map
 from stratype.lettering.letterer import Lettered, check_fit, check_options
@@ -55,6 +56,7 @@ def generate(
     controlnet: str | None = None,
     image: Image.Image | None = None,
     mask: Image.Image | None = None,
+    mask_redraws: MaskRedraws | None = None,
     **sampling: Any,
 ) -> list[Picture]:
     """Draw pictures as the command line does, in the order of prompts, then seeds. `sampling` is as in `Sampling`."""
@@ -67,8 +69,9 @@ def generate(
         lettering=lettering or Lettering(),
         verify=verify,
         controlnet=controlnet,
-        image=image,
-        mask=mask,
+        image=image and ImageOps.exif_transpose(image),
+        mask=mask and ImageOps.exif_transpose(mask),
+        mask_redraws=mask_redraws,
     )
     return list(Drawing(Model(pipe), request))
 
@@ -78,22 +81,26 @@ class Drawing:
 
     def __init__(self, model: Model, request: Request, on_step: OnStep = lambda _: None) -> None:
         scripts = request.scripts(model.pipe.tokenizer.get_added_vocab())
-        self.model, self.canvas, sampling = model, Canvas.of(request, model.size), request.sampling
+        self.model, self.canvas, sampling = model, Canvas.of(request, model.size, model.cell), request.sampling
         self.seed = secrets.randbelow(2**32) if sampling.seed is None else sampling.seed
         self.steps = sampling.steps or model.steps
         guidance = model.guidance if sampling.guidance is None else sampling.guidance
         width, height, strength = self.canvas.width, self.canvas.height, self.canvas.strength
-        settled = replace(sampling, steps=self.steps, guidance=guidance, width=width, height=height, strength=strength)
-        self.request = replace(request, sampling=settled)
-        if request.image and request.image.size != (width, height):
-            logger.info("The %d×%d picture is redrawn at %d×%d.", *request.image.size, width, height)
+        settled = replace(sampling, steps=self.steps, guidance=guidance, strength=strength)
+        if request.mask is None:
+            self.request = replace(request, sampling=replace(settled, width=width, height=height))
+        else:
+            self.request = replace(request, sampling=settled, mask=self.canvas.full_mask, mask_redraws="white")
+        _report_canvas(self.canvas, request.image)
+        _report_guidance(model, sampling, guidance)
         self._layout = request.lettering, width, height, self.canvas.region
         if self.canvas.strength and self.steps * self.canvas.strength < 1:
             raise StratypeError(f"A strength of {self.canvas.strength} leaves none of the {self.steps} steps.")
         if model.unet.config.in_channels != model.unet.config.out_channels and request.mask is None:
             raise StratypeError("This is an inpainting model. Give it an --image and a --mask.")
-        for concept in request.concepts:
-            check_fits(concept, model.family, model.widths, model.layers.names)
+        check_concepts(model, request.concepts)
+        if request.text == AUTO:
+            report_passed_over(scripts)
         said = (word for script in scripts for word in script.words)
         if model.profile.words and (unknown := sorted(set(said).difference(model.profile.words))):
             logger.warning("This model does not know: %s. Its README.md lists its words.", ", ".join(unknown))
@@ -104,7 +111,9 @@ class Drawing:
         if request.verify and lettered:
             require_reader()
         self._controlnet = self._load_controlnet() if lettered and request.lettering.method == "edges" else None
-        self._scheduler = make_scheduler(model, sampling.scheduler)
+        self._scheduler = make_scheduler(
+            model.pipe.scheduler, sampling.scheduler, self.steps, sampling.timestep_spacing
+        )
         self._on_step = on_step
 
     def __len__(self) -> int:
@@ -151,7 +160,8 @@ class Drawing:
         mentioned = {name for script in scripts for name in script.mentions}
         concepts = [concept for concept in request.concepts if concept.name in mentioned]
         lettering = request.lettering if controlnet is None else None
-        with steering(Model(pipe), scripts, concepts, request.sampling.clip_skip, lettering, canvas.region) as run:
+        clip_skip = request.sampling.clip_skip
+        with steering(Model(pipe), scripts, concepts, clip_skip, lettering, canvas.region, sliced=True) as run:
             output = pipe(
                 **run.inputs,
                 **arguments,
@@ -160,6 +170,7 @@ class Drawing:
                 generator=[torch.Generator().manual_seed(seed) for seed in seeds],
                 callback_on_step_end=self._after_step,
             )
+            self.model.pipe.maybe_free_model_hooks()  # With offloading, the VAE would stay on the GPU.
         lettered = run.letterer.results if run.letterer else [self._edged(script.texts) for script in scripts]
         blanked = output.get("nsfw_content_detected") or [False] * len(seeds)
         return list(map(self._picture, scripts, seeds, output.images, lettered, blanked))
@@ -172,7 +183,7 @@ class Drawing:
         return Lettered(texts, edge_boxes(texts, *self._layout)) if texts else Lettered()
 
     def _picture(self, script: Script, seed: int, drawn: Image.Image, lettered: Lettered, blanked: bool) -> Picture:
-        recipe = write_recipe(self.request, script, seed, self._scheduler)
+        recipe = write_recipe(self.model, self.request, script, seed, self._scheduler)
         if blanked:
             return Picture(drawn, recipe, blanked=True)
         image = self.canvas.finish(drawn)
@@ -213,3 +224,24 @@ class Drawing:
         if not (name := self.request.controlnet or (family.canny if self.model.widths == family.widths else None)):
             raise StratypeError("We know of no edge ControlNet for this model. Name one with --controlnet.")
         return load_controlnet(name, self.model.pipe)
+
+
+def _report_canvas(canvas: Canvas, image: Image.Image | None) -> None:
+    if canvas.mask is not None:
+        logger.info("The mask redraws %.3g%% of the picture.", round(100 * canvas.redrawn_share, 2))
+    if image is not None and image.size != (canvas.width, canvas.height):
+        afterwards = "" if canvas.mask is None else ", and the new part is scaled to fit it"
+        logger.info("The %d×%d picture is redrawn at %d×%d%s.", *image.size, canvas.width, canvas.height, afterwards)
+
+
+def _report_guidance(model: Model, sampling: Sampling, guidance: float) -> None:
+    if model.unet.config.time_cond_proj_dim is not None:
+        if sampling.negative_prompt:
+            logger.warning("This model has its guidance distilled into it, so the negative prompt does nothing.")
+    elif guidance <= 1:
+        if sampling.negative_prompt:
+            logger.warning("At a guidance of %g the negative prompt does nothing. It needs more than 1.", guidance)
+        if guidance < 1 and guidance != 0:  # Turbo's model card writes 0 for none.
+            logger.warning("A guidance of %g is taken as 1, which turns it off.", guidance)
+    elif sampling.guidance is None and model.profile.guidance is None and (sampling.steps or model.steps) <= FEW_STEPS:
+        logger.info("The guidance is %g. A Turbo, Lightning or LCM model needs --guidance 1 to 2.", guidance)

@@ -3,7 +3,7 @@
 import re
 import secrets
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from PIL import Image
@@ -13,8 +13,10 @@ from stratype.errors import StratypeError
 from stratype.generation.drawing import Drawing
 from stratype.generation.pictures import Picture
 from stratype.generation.request import Request
+from stratype.generation.scripts import AUTO, Text
 from stratype.generation.settings import Sampling
 from stratype.generation.sheets import Cell, Row, draw_sheet
+from stratype.lettering.settings import Lettering
 from stratype.model.model import Model, Pipeline
 
 Side = Concept | str
@@ -26,6 +28,8 @@ class Mix:
     look: Side
     prompt: str | None = None
     """The scene, with `{}` where the subject goes."""
+    text: Text = AUTO
+    lettering: Lettering = field(default_factory=Lettering)
 
     def request(self, shape_layers: str | None, sampling: Sampling) -> Request:
         """`shape_layers` read the shape's prompt, and all others the look's."""
@@ -37,7 +41,8 @@ class Mix:
             prompts=[self._prompt_for(look)],
             layers=[] if shape_layers is None else [(shape_layers, self._prompt_for(shape))],
             concepts=[side for side in sides if isinstance(side, Concept)],
-            text=None,
+            text=self.text,
+            lettering=self.lettering,
             sampling=sampling,
         )
 
@@ -75,15 +80,34 @@ def shape_ranges(model: Model) -> list[str]:
 
 
 def mix(
-    pipe: Pipeline, prompt: str | None = None, *, shape: Side, look: Side, shape_layers: str = "shape", **sampling: Any
+    pipe: Pipeline,
+    prompt: str | None = None,
+    *,
+    shape: Side,
+    look: Side,
+    shape_layers: str = "shape",
+    text: Text = AUTO,
+    lettering: Lettering | None = None,
+    **sampling: Any,
 ) -> list[Picture]:
     """Draw `shape` with the look of `look`. Each is a concept or words, and takes the place of `{}` in `prompt`."""
-    return list(Drawing(Model(pipe), Mix(shape, look, prompt).request(shape_layers, Sampling(**sampling))))
+    mixed = Mix(shape, look, prompt, text, lettering or Lettering())
+    return list(Drawing(Model(pipe), mixed.request(shape_layers, Sampling(**sampling))))
 
 
-def sweep(pipe: Pipeline, prompt: str | None = None, *, shape: Side, look: Side, **sampling: Any) -> Image.Image:
+def sweep(
+    pipe: Pipeline,
+    prompt: str | None = None,
+    *,
+    shape: Side,
+    look: Side,
+    text: Text = AUTO,
+    lettering: Lettering | None = None,
+    **sampling: Any,
+) -> Image.Image:
     """The labelled sheet of `mix` over ever wider ranges of shape layers."""
-    model, mixed = Model(pipe), Mix(shape, look, prompt)
+    model = Model(pipe)
+    mixed = Mix(shape, look, prompt, text, lettering or Lettering())
     return mixed.sheet(model, list(mixed.sweep(model, Sampling(**sampling))))
 
 

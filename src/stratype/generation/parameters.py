@@ -12,32 +12,69 @@ _SAMPLERS = {
     "HeunDiscrete": "Heun",
     "LMSDiscrete": "LMS",
     "DPMSolverMultistep": "DPM++ 2M",
+    "DPMSolverSinglestep": "DPM++ SDE",
     "UniPCMultistep": "UniPC",
 }
+_OWN_TIMESTEPS = ("DDIM", "PLMS", "UniPC", "LCM")
+"""A1111's samplers that choose their timesteps for themselves."""
 
 
-def parameters_text(recipe: Recipe) -> str:
-    sampling, model = recipe["sampling"], recipe.get("weights", {}).get("model", {})
-    sampler = recipe["scheduler"]["class"].removesuffix("Scheduler")
+def parameters_text(recipe: Recipe, size: tuple[int, int]) -> str:
+    sampling = recipe["sampling"]
+    weights = recipe.get("weights", {})
+    model = weights.get("model", {})
+    vae = weights.get("vae") or {}
+    sampler = _sampler(recipe["scheduler"])
     pairs = {
         "Steps": sampling["steps"],
-        "Sampler": _SAMPLERS.get(sampler, sampler),
-        "Schedule type": "Karras" if recipe["scheduler"]["karras"] else "Automatic",
-        "CFG scale": f"{sampling['guidance']:g}",
+        "Sampler": sampler,
+        "Schedule type": _schedule_type(recipe["scheduler"], sampler),
+        "CFG scale": f"{max(sampling['guidance'], 1):g}",  # diffusers takes any lower scale as 1, and A1111 does not.
         "Seed": sampling["seed"],
-        "Size": f"{sampling['width']}x{sampling['height']}",
+        "Size": f"{size[0]}x{size[1]}",
         "Model hash": model.get("hash"),
         "Model": model.get("name"),
+        "VAE hash": vae.get("hash"),
+        "VAE": vae.get("name"),
         "Denoising strength": sampling["strength"],
         "Clip skip": sampling["clip_skip"] if sampling["clip_skip"] > 1 else None,
         "RNG": "CPU",
+        "Emphasis": _emphasis(recipe),
         "Layer prompts": "; ".join("=".join(pair) for pair in recipe["layers"]) or None,
     }
-    lines = [_one_line(recipe["prompt"])]
+    loras = [_lora_tag(lora["name"], weight) for lora, weight in weights.get("loras", ())]
+    lines = [_one_line(" ".join([recipe["prompt"], *loras]))]
     if sampling["negative_prompt"]:
         lines.append(f"Negative prompt: {_one_line(sampling['negative_prompt'])}")
     lines.append(", ".join(f"{key}: {_quoted(str(value))}" for key, value in pairs.items() if value is not None))
     return "\n".join(lines)
+
+
+def _sampler(scheduler: Recipe) -> str:
+    kind = scheduler["class"].removesuffix("Scheduler")
+    sampler = _SAMPLERS.get(kind, kind)
+    return f"{sampler} SDE" if sampler == "DPM++ 2M" and scheduler["stochastic"] else sampler
+
+
+def _schedule_type(scheduler: Recipe, sampler: str) -> str:
+    if scheduler["karras"]:
+        return "Karras"
+    if sampler in _OWN_TIMESTEPS:
+        return "Automatic"
+    if scheduler["trailing"]:
+        return "SGM Uniform"
+    return "Uniform" if sampler.startswith("DPM++") else "Automatic"  # For these, A1111's automatic choice is Karras.
+
+
+def _emphasis(recipe: Recipe) -> str | None:
+    """How brackets were read, where that is not as A1111 does by default."""
+    if recipe["sampling"]["plain"]:
+        return "None"
+    return "No norm" if recipe["family"] == "sdxl" else None
+
+
+def _lora_tag(name: str, weight: float) -> str:
+    return f"<lora:{re.sub('[<>:]', '_', name)}:{weight:g}>"
 
 
 def _one_line(prompt: str) -> str:

@@ -3,6 +3,8 @@
 import io
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from stratype.errors import StratypeError
 from stratype.generation.parameters import parameters_text
-from stratype.generation.recipes import VERSION, Recipe
+from stratype.generation.recipes import VERSION, Recipe, upgraded
 from stratype.lettering.outlines import Box
 from stratype.storage import prepare_file, write_file
 
@@ -49,7 +51,7 @@ class Picture:
 
     def png(self) -> bytes:
         chunks = PngInfo()
-        chunks.add_text("parameters", parameters_text(self.recipe))
+        chunks.add_text("parameters", parameters_text(self.recipe, self.image.size))
         chunks.add_text(_CHUNK, json.dumps(self.recipe))
         return png_bytes(self.image, chunks)
 
@@ -66,12 +68,26 @@ def png_bytes(image: Image.Image, chunks: PngInfo | None = None) -> bytes:
 def read_recipe(path: Path) -> Recipe:
     try:
         with Image.open(path, formats=["PNG"]) as image:
+            if _CHUNK not in image.info:
+                image.load()  # Optimisers and metadata editors move text behind the pixels.
             recipe: Recipe = json.loads(image.info[_CHUNK])
         version = recipe["version"]
     except (UnidentifiedImageError, Image.DecompressionBombError, KeyError, TypeError, ValueError) as error:
         raise StratypeError(
             f"{path} carries no Stratype recipe. Only our own PNGs do, and most editors and websites strip it."
         ) from error
-    if version != VERSION:
+    if version not in (1, VERSION):
         raise StratypeError(f"{path} has a recipe of version {version}. Upgrade Stratype to read it.")
-    return recipe
+    with damage_reported(path):
+        return upgraded(recipe) if version == 1 else recipe
+
+
+@contextmanager
+def damage_reported(picture: Path) -> Iterator[None]:
+    """For a block that reads the picture's recipe, any part of which may be missing or of the wrong type."""
+    try:
+        yield
+    except StratypeError:
+        raise
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise StratypeError(f"The recipe in {picture} is damaged ({error!r}).") from error

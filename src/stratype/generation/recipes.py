@@ -9,30 +9,32 @@ from typing import Any
 import torch
 from PIL import Image
 
+from stratype.concepts.concept import Concept
 from stratype.generation.request import Request
-from stratype.generation.scripts import AUTO, Script
-from stratype.model.loading import identify
+from stratype.generation.scripts import AUTO, Script, with_breaks
+from stratype.generation.settings import FEW_STEPS
+from stratype.lettering.finding import find_texts, passed_over
+from stratype.model.loading import LOADINGS, identity_of
 from stratype.model.model import Model
-from stratype.model.settings import Loading
 
-VERSION = 1
+VERSION = 2
 
 Recipe = Mapping[str, Any]
 
 
-def write_recipe(request: Request, script: Script, seed: int, scheduler: Any) -> Recipe:
+def write_recipe(model: Model, request: Request, script: Script, seed: int, scheduler: Any) -> dict[str, Any]:
+    """The request's mask must be the one that was read: white where the picture is redrawn."""
     concepts = [concept for concept in request.concepts if concept.name in script.mentions]
     recipe = {
         "version": VERSION,
+        "family": model.family.name,
         "prompt": script.prompt.source,
         "layers": [[selector, prompt.source] for selector, prompt in script.layers],
-        "concepts": [
-            {"name": own.name, "digest": own.digest, "strength": own.strength, "like": own.settings.get("like")}
-            for own in concepts
-        ],
-        "text": None if not script.texts else list(script.texts) if script.texts_required else AUTO,
+        "concepts": [_concept_record(concept) for concept in concepts],
+        "text": list(script.texts) or None,
+        "text_inferred": not script.texts_required,
         "sampling": asdict(replace(request.sampling, seed=seed, count=1, batch_size=1)),
-        "scheduler": {"class": type(scheduler).__name__, "karras": bool(scheduler.config.get("use_karras_sigmas"))},
+        "scheduler": _scheduler_record(scheduler),
         "image": digest_of(request.image),
         "mask": digest_of(request.mask),
     }
@@ -41,15 +43,38 @@ def write_recipe(request: Request, script: Script, seed: int, scheduler: Any) ->
         recipe["lettering"] = asdict(replace(request.lettering, font=None, trace=False))
         recipe["font"] = font and {"name": font.name, "digest": digest_of(font)}
         recipe["controlnet"] = request.controlnet and Path(request.controlnet).name
+    if identity := identity_of(model.pipe):
+        recipe["weights"] = {
+            **asdict(identity),
+            "prediction": LOADINGS[model.unet].prediction,
+            "hardware": hardware(model.device, model.unet.dtype),
+        }
     return recipe
 
 
-def record_weights(model: Model, loading: Loading) -> Recipe:
-    """The recipe's `weights`, which only whoever loaded the model can know."""
+def upgraded(recipe: Recipe) -> Recipe:
+    """A recipe of version 1, with what that version left implicit written out."""
+    sampling = dict(recipe["sampling"])
+    if sampling["steps"] <= FEW_STEPS:
+        sampling["timestep_spacing"] = "model"
+    texts = recipe["text"]
+    if texts == AUTO:  # Version 1 lettered nearly every quotation, and a repeated text once.
+        found = sorted([*find_texts(recipe["prompt"]), *passed_over(recipe["prompt"])], key=lambda text: text.start)
+        texts = list(dict.fromkeys(with_breaks(text.text) for text in found))
+    return {**recipe, "sampling": sampling, "text": texts, "text_inferred": recipe["text"] == AUTO}
+
+
+def _concept_record(concept: Concept) -> Recipe:
+    like = concept.settings.get("like")
+    return {"name": concept.name, "digest": concept.digest, "strength": concept.strength, "like": like}
+
+
+def _scheduler_record(scheduler: Any) -> Recipe:
     return {
-        **asdict(identify(loading)),
-        "prediction": loading.prediction,
-        "hardware": hardware(model.device, model.unet.dtype),
+        "class": type(scheduler).__name__,
+        "karras": bool(scheduler.config.get("use_karras_sigmas")),
+        "stochastic": scheduler.config.get("algorithm_type", "").startswith("sde"),
+        "trailing": scheduler.config.get("timestep_spacing") == "trailing",
     }
 
 

@@ -1,18 +1,21 @@
 """Turns a picture's recipe back into the request that draws it, or names what is missing."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
+from stratype.concepts.concept import Concept
 from stratype.errors import StratypeError
-from stratype.generation.pictures import read_recipe
+from stratype.generation.canvas import full_size_mask
+from stratype.generation.masks import read_mask
+from stratype.generation.pictures import damage_reported, read_recipe
 from stratype.generation.recipes import Recipe, digest_of, hardware
 from stratype.generation.request import Request
-from stratype.generation.scripts import AUTO
-from stratype.generation.settings import Sampling
+from stratype.generation.scripts import AUTO, Text, texts_in
+from stratype.generation.settings import MaskRedraws, Sampling
 from stratype.lettering.finding import reworded
 from stratype.lettering.settings import Lettering
 from stratype.model.devices import choose_device, choose_dtype
@@ -22,49 +25,75 @@ from stratype.model.settings import DEFAULT_MODEL, Loading, split_weight
 logger = logging.getLogger(__name__)
 
 
-def redraw(picture: Path, given: Request, loading: Loading, model_given: bool) -> tuple[Request, Loading]:
-    """A recipe names files by their digests alone, so they come from `given` and `loading`."""
+def redraw(
+    picture: Path, given: Request, loading: Loading, model_given: bool, strengths_given: Collection[str] = ()
+) -> tuple[Request, Loading]:
+    """A recipe names files by their digests alone, so they come from `given` and `loading`.
+
+    `strengths_given` names the concepts of `given` whose strength is to replace the recorded one.
+    """
     recipe = read_recipe(picture)
     with damage_reported(picture):
         weights = recipe.get("weights")
         loading = _with_named_weights(weights, loading, model_given) if weights else loading
         if missing := [*_missing_weights(weights, loading, model_given), *_missing_files(recipe, given)]:
             raise StratypeError(f"To redraw {picture}, give {'; and '.join(missing)}.")
-        request = _request(recipe, given)
+        if recipe["version"] == 1 and recipe["mask"]:
+            logger.warning("An earlier release drew this, and scaled masked pictures otherwise: details may differ.")
+        request = _request(recipe, given, strengths_given)
         request.scripts()
         return request, _with_recorded_weights(weights, loading) if weights else loading
 
 
-@contextmanager
-def damage_reported(picture: Path) -> Iterator[None]:
-    """For a block that reads the picture's recipe, any part of which may be missing or of the wrong type."""
-    try:
-        yield
-    except StratypeError:
-        raise
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise StratypeError(f"The recipe in {picture} is damaged ({error!r}).") from error
+def recorded_text(recipe: Recipe) -> Text:
+    """What to ask for, to letter the same texts again even if the rules for finding them have changed."""
+    texts: list[str] | None = recipe["text"]
+    return AUTO if recipe["text_inferred"] and texts == texts_in(recipe["prompt"]) else texts
 
 
-def _request(recipe: Recipe, given: Request) -> Request:
-    concepts = {concept.digest: concept for concept in given.concepts}
-    wanted = [
-        replace(concepts[own["digest"]], name=own["name"], strength=own["strength"], settings={"like": own["like"]})
-        for own in recipe["concepts"]
-    ]
-    recorded = {concept.digest for concept in wanted}
-    lettering: dict[str, Any] = {
-        key: tuple(own) if isinstance(own, list) else own for key, own in recipe.get("lettering", {}).items()
-    }
+def _request(recipe: Recipe, given: Request, strengths_given: Collection[str]) -> Request:
+    lettering: dict[str, Any] = dict(recipe.get("lettering", {}))
+    lettering["boxes"] = tuple(lettering.get("boxes", ()))
+    lettering["font"] = given.lettering.font
+    prompt = recipe["prompt"] if given.text in (AUTO, None) else reworded(recipe["prompt"], given.text or ())
     return replace(
         given,
-        prompts=[recipe["prompt"] if given.text in (AUTO, None) else reworded(recipe["prompt"], given.text or ())],
+        prompts=[prompt],
         layers=[*((selector, prompt) for selector, prompt in recipe["layers"]), *given.layers],
-        concepts=wanted + [concept for concept in given.concepts if concept.digest not in recorded],
-        text=recipe["text"] if given.text == AUTO else given.text,
+        concepts=_concepts(recipe["concepts"], given.concepts, strengths_given),
+        text=recorded_text(recipe) if given.text == AUTO else given.text,
         sampling=Sampling(**recipe["sampling"]),
-        lettering=replace(Lettering(**lettering), font=given.lettering.font),
+        lettering=Lettering(**lettering),
+        mask_redraws=given.mask_redraws or next(_mask_readings(recipe, given), None),
     )
+
+
+def _concepts(records: Sequence[Recipe], given: Sequence[Concept], strengths_given: Collection[str]) -> list[Concept]:
+    """The recorded concepts, then any others that were given. One file may stand behind several names."""
+    recorded_names = {record["name"] for record in records}
+    concepts = []
+    used = set()
+    for record in records:
+        copies = [concept for concept in given if concept.digest == record["digest"]]
+        source = next((concept for concept in copies if concept.name == record["name"]), copies[0])
+        meant_for_another = source.name != record["name"] and source.name in recorded_names
+        strength = source.strength if source.name in strengths_given and not meant_for_another else record["strength"]
+        concepts.append(replace(source, name=record["name"], strength=strength, settings={"like": record["like"]}))
+        used.add(source.name)
+    return concepts + [concept for concept in given if concept.name not in used]
+
+
+def _mask_readings(recipe: Recipe, given: Request) -> Iterator[MaskRedraws | None]:
+    """The ways of reading the given mask that make it the recorded one."""
+    if given.mask is None or given.image is None:
+        return
+    for redraws in (None, *get_args(MaskRedraws)):
+        try:
+            mask = read_mask(given.mask, given.image, redraws)
+        except StratypeError:  # The file alone cannot tell, but the recipe can.
+            continue
+        if recipe["mask"] == digest_of(mask if recipe["version"] == 1 else full_size_mask(mask, given.image)):
+            yield redraws
 
 
 def _with_named_weights(weights: Recipe, loading: Loading, model_given: bool) -> Loading:
@@ -78,9 +107,16 @@ def _with_recorded_weights(weights: Recipe, loading: Loading) -> Loading:
     device = choose_device(loading.device)
     if weights["hardware"] != (here := hardware(device, choose_dtype(loading.dtype, device))):
         logger.warning("The picture was drawn in %s, and this is %s: details may differ.", weights["hardware"], here)
-    files = {own.hash: lora for (own, _), lora in zip(identify(loading).loras, loading.loras, strict=True)}
-    loras = tuple(f"{split_weight(files[own['hash']])[0]}:{weight:.12f}" for own, weight in weights["loras"])
-    return replace(loading, loras=loras, prediction=loading.prediction or weights["prediction"])
+    arguments = defaultdict(list)
+    for (fingerprint, _), argument in zip(identify(loading).loras, loading.loras, strict=True):
+        arguments[fingerprint.hash].append(argument)
+    loras = []
+    for fingerprint, weight in weights["loras"]:
+        copies = arguments[fingerprint["hash"]]
+        argument = copies.pop(0) if len(copies) > 1 else copies[0]
+        file, _ = split_weight(argument)
+        loras.append(f"{file}:{weight:.12f}" if argument == file else argument)  # A weight that was typed wins.
+    return replace(loading, loras=tuple(loras), prediction=loading.prediction or weights["prediction"])
 
 
 def _missing_weights(weights: Recipe | None, loading: Loading, model_given: bool) -> Iterator[str]:
@@ -89,7 +125,7 @@ def _missing_weights(weights: Recipe | None, loading: Loading, model_given: bool
 
     unchosen = not model_given and loading.model == DEFAULT_MODEL
     if not weights:
-        yield from ["--model, which a picture saved from Python does not record"] * unchosen
+        yield from ["--model, which the picture does not record"] * unchosen
         return
     if unchosen and not weights["model"]["portable"]:
         yield option("model", weights["model"])
@@ -109,8 +145,9 @@ def _missing_files(recipe: Recipe, given: Request) -> Iterator[str]:
     for own in recipe["concepts"]:
         if own["digest"] not in digests:
             yield f"--concept with the file of <{own['name']}> (digest {own['digest']})"
-    for option, picture in (("image", given.image), ("mask", given.mask)):
-        if recipe[option] != digest_of(picture):
+    same_mask = list(_mask_readings(recipe, given)) if recipe["mask"] else given.mask is None
+    for option, is_same in (("image", recipe["image"] == digest_of(given.image)), ("mask", same_mask)):
+        if not is_same:
             yield f"--{option} with the one that it was drawn from" if recipe[option] else f"no --{option}"
     if (font := recipe.get("font")) and font["digest"] != digest_of(given.lettering.font):
         yield f"--font with the same {font['name']}"

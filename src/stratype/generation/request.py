@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from stratype.errors import StratypeError
 from stratype.generation.scripts import AUTO, Prompts, Script, Text, write_scripts
-from stratype.generation.settings import Sampling
+from stratype.generation.settings import MaskRedraws, Sampling
 from stratype.lettering.settings import Lettering
 
 if TYPE_CHECKING:
@@ -30,12 +30,18 @@ class Request:
     image: "Image | None" = None
     """A picture to start from."""
     mask: "Image | None" = None
-    """White where `image` is to be redrawn."""
+    """Marks where `image` is to be redrawn."""
+    mask_redraws: MaskRedraws | None = None
+    """Which part of `mask` is redrawn, where the mask itself does not tell."""
 
-    def scripts(self, tokens: Collection[str] = ()) -> list[Script]:
-        """Check the request, and give a script for each prompt. `tokens` are as in `write_scripts`."""
+    def scripts(self, tokens: Collection[str] = (), *, all_used: bool = True) -> list[Script]:
+        """Check the request, and give a script for each prompt. The arguments are as in `write_scripts`."""
         if self.image is None and (self.mask is not None or self.sampling.strength):
             raise StratypeError("--mask and --strength say how to redraw a picture. Give it with --image.")
+        if self.mask_redraws and self.mask is None:
+            raise StratypeError("--mask-redraws says how to read a mask. Give it with --mask.")
+        if self.mask_redraws not in (None, *get_args(MaskRedraws)):
+            raise StratypeError(f"--mask-redraws is one of {', '.join(get_args(MaskRedraws))}.")
         if self.controlnet and self.lettering.method != "edges":
             raise StratypeError("--controlnet is used by --text-method edges alone.")
         return write_scripts(
@@ -46,4 +52,5 @@ class Request:
             concepts=[concept.name for concept in self.concepts],
             plain=self.sampling.plain,
             tokens=tokens,
+            all_used=all_used,
         )

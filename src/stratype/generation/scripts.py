@@ -1,16 +1,20 @@
 """Everything that one picture is told, in words, read and checked without a model."""
 
+import logging
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
 from stratype.errors import StratypeError
-from stratype.lettering.finding import find_texts, with_texts
+from stratype.lettering.finding import find_texts, passed_over, with_texts
 from stratype.model.selectors import Selector
 from stratype.prompts.syntax import Prompt, Words, check_text, parse, parse_plain
 
+logger = logging.getLogger(__name__)
+
 AUTO = "auto"
+_QUOTATIONS_NAMED = 3
 
 Prompts = str | Sequence[str]
 """One prompt for every picture, or one for each."""
@@ -57,6 +61,35 @@ def with_breaks(words: str) -> str:
     return words.replace(r"\n", "\n")
 
 
+def texts_in(prompt: str) -> list[str]:
+    """The texts that a prompt asks for. One that it names again for emphasis counts once, but `"GO" "GO"` is two."""
+    texts: list[str] = []
+    previous_end = None
+    for found in find_texts(prompt):
+        text = with_breaks(found.text)
+        follows_directly = previous_end is not None and not re.search(r"\w", prompt[previous_end : found.start])
+        if text not in texts or follows_directly:
+            texts.append(text)
+            previous_end = found.end
+    return texts
+
+
+def report_passed_over(scripts: Iterable[Script]) -> None:
+    """Say in one line which quotations are left alone, in a run that letters what its prompts ask for."""
+    quotations: dict[str, None] = {}
+    for script in scripts:
+        for prompt in (script.prompt, *(prompt for _, prompt in script.layers)):
+            for quotation in passed_over(prompt.source):
+                if with_breaks(quotation.text) not in script.texts:
+                    quotations[quotation.text] = None
+    if not quotations:
+        return
+    named = ", ".join(repr(text[:40]) for text in list(quotations)[:_QUOTATIONS_NAMED])
+    if len(quotations) > _QUOTATIONS_NAMED:
+        named += f" and {len(quotations) - _QUOTATIONS_NAMED} more"
+    logger.info("Not lettering %s: the prompt does not say that it is written. --text would letter it.", named)
+
+
 def write_scripts(
     prompt: Prompts,
     *,
@@ -66,8 +99,12 @@ def write_scripts(
     concepts: Sequence[str] = (),
     plain: bool = False,
     tokens: Collection[str] = (),
+    all_used: bool = True,
 ) -> list[Script]:
-    """A script for each prompt. `concepts` are the loaded names, and `tokens` any that were added to the tokenizer."""
+    """A script for each prompt. `concepts` are the loaded names, and `tokens` any that were added to the tokenizer.
+
+    With `all_used`, a concept that none of these prompts mentions is an error.
+    """
     prompts = [prompt] if isinstance(prompt, str) else list(prompt)
     if not prompts:
         raise StratypeError("Give at least one prompt.")
@@ -86,13 +123,17 @@ def write_scripts(
         return parse_plain(source, concepts) if plain else parse(source, _literal_spans(source, verbatim))
 
     def script(index: int) -> Script:
+        layer_prompts = [layer_prompts[index] for _, layer_prompts in columns]
         base = read(with_texts(prompts[index], given))
-        found = (with_breaks(own.text) for own in find_texts(base.source)) if text == AUTO else ()
+        found = texts_in(base.source) if text == AUTO else []
+        if text == AUTO and not found:
+            found = next(filter(None, map(texts_in, layer_prompts)), [])
+            base = read(with_texts(base.source, found))  # A text is placed by the base prompt's attention to it.
         return Script(
             prompt=base,
             negative=None if negatives is None else read(negatives[index]),
             layers=tuple((selector, read(own[index])) for selector, own in columns),
-            texts=given or tuple(dict.fromkeys(found)),
+            texts=given or tuple(found),
             texts_required=bool(given),
         )
 
@@ -104,7 +145,15 @@ def write_scripts(
             raise
         raise StratypeError(f"Prompt {len(scripts) + 1}, {prompts[len(scripts)][:40]!r}: {error}") from error
     _check_mentions({name for script in scripts for name in script.mentions}, concepts)
+    if all_used:
+        check_all_used(scripts, concepts)
     return scripts
+
+
+def check_all_used(scripts: Iterable[Script], concepts: Sequence[str]) -> None:
+    mentioned = {name for script in scripts for name in script.mentions}
+    if unused := [name for name in concepts if name not in mentioned]:
+        raise StratypeError(f"The concept <{unused[0]}> is loaded, but no prompt uses it. Write <{unused[0]}> in one.")
 
 
 def _words_in(texts: Iterable[str]) -> set[str]:
@@ -130,5 +179,3 @@ def _check_mentions(mentioned: set[str], loaded: Sequence[str]) -> None:
     if missing := sorted(mentioned.difference(loaded)):
         have = f"Loaded: {', '.join(f'<{name}>' for name in loaded)}." if loaded else "Load it with --concept FILE."
         raise StratypeError(f"A prompt mentions <{missing[0]}>, but no such concept is loaded. {have}")
-    if unused := [name for name in loaded if name not in mentioned]:
-        raise StratypeError(f"The concept <{unused[0]}> is loaded, but no prompt uses it. Write <{unused[0]}> in one.")

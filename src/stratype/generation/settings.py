@@ -1,11 +1,44 @@
 """How pictures are sampled. Imports no torch, so that `--help` answers at once."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
 from stratype.settings import MAX_SEED, Settings, check_sides, setting, side
 
-SchedulerName = Literal["ddim", "pndm", "euler", "euler-a", "dpm++", "dpm++-karras", "unipc"]
+FEW_STEPS = 12
+"""The most steps that Turbo, Lightning, Hyper-SD and LCM models are made for."""
+
+SchedulerName = Literal[
+    "ddim",
+    "pndm",
+    "euler",
+    "euler-a",
+    "dpm++",
+    "dpm++-karras",
+    "dpm++-sde",
+    "dpm++-sde-karras",
+    "dpm++-2m-sde",
+    "dpm++-2m-sde-karras",
+    "unipc",
+    "lcm",
+]
+TimestepSpacing = Literal["trailing", "model"]
+MaskRedraws = Literal["white", "black", "opaque", "transparent"]
+
+_OTHER_NAMES = {
+    "plms": "pndm",
+    "euler-ancestral": "euler-a",
+    "dpm++-2m": "dpm++",
+    "dpm++-2m-karras": "dpm++-karras",
+    "uni-pc": "unipc",
+}
+
+
+def _scheduler_name(typed: str) -> str:
+    """Our name for a sampler that is spelled as in A1111 (`DPM++ 2M Karras`) or ComfyUI (`dpmpp_2m`)."""
+    name = re.sub(r"[\s_]+", "-", typed.strip().lower()).replace("dpmpp", "dpm++")
+    return _OTHER_NAMES.get(name, name)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +52,14 @@ class Sampling(Settings):
     )
     width: int | None = side("The picture's width.")
     height: int | None = side("The picture's height.")
-    scheduler: SchedulerName | None = setting(None, "The default is the model's own.")
+    scheduler: SchedulerName | None = setting(
+        None, "The sampler. A1111's names work too. The default is the model's own.", respell=_scheduler_name
+    )
+    timestep_spacing: TimestepSpacing | None = setting(
+        None,
+        f"trailing starts from full noise, and model keeps the model's own spacing. The default is trailing for up to "
+        f"{FEW_STEPS} steps.",
+    )
     clip_skip: int = setting(1, "As in A1111: 2 reads the text encoder's last layer but one.", low=1, high=12)
     plain: bool = setting(False, "Read brackets and BREAK as ordinary text, as diffusers does.")
     strength: float | None = setting(

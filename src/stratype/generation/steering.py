@@ -1,5 +1,7 @@
 """`steer`: per-layer prompts, concepts and lettering around a call of any stock pipeline."""
 
+import inspect
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -8,18 +10,23 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from stratype.concepts.concept import Concept
+from stratype.concepts.concept import Concept, check_fits
 from stratype.errors import StratypeError
 from stratype.generation.conditioning import Conditioning
-from stratype.generation.scripts import Layers, Prompts, Script, Text, write_scripts
+from stratype.generation.scripts import AUTO, Layers, Prompts, Script, Text, report_passed_over, write_scripts
 from stratype.generation.settings import Sampling
 from stratype.lettering.letterer import Letterer
 from stratype.lettering.outlines import Box
 from stratype.lettering.settings import Lettering
 from stratype.model.editing import Editing, Step
+from stratype.model.identity import warn_if_learned_elsewhere
+from stratype.model.loading import identity_of
 from stratype.model.model import Model, Pipeline
 from stratype.model.noise import progress_at
 from stratype.model.routing import Arguments, routing, with_contexts
+from stratype.model.vae import guarded
+
+logger = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -56,8 +63,42 @@ def steer(
         plain=settings.plain,
         tokens=pipe.tokenizer.get_added_vocab(),
     )
+    check_concepts(model, concepts)
+    if text == AUTO:
+        report_passed_over(scripts)
+    if lettering and not any(script.texts for script in scripts):
+        logger.warning("There is no text to letter, so `lettering` does nothing. Give it with `text`.")
+    needs_hooks = any(script.layers or script.texts for script in scripts) or any(
+        concept.layers for concept in concepts
+    )
     with steering(model, scripts, concepts, settings.clip_skip, lettering or Lettering()) as run:
-        yield dict(run.inputs)
+        run.warn_if_unguided = bool(negative_prompt)
+        try:
+            yield dict(run.inputs)
+        finally:
+            if needs_hooks:
+                run.inputs["prompt_embeds"].__class__ = _Expired
+
+
+def check_concepts(model: Model, concepts: Sequence[Concept]) -> None:
+    identity = identity_of(model.pipe)
+    for concept in concepts:
+        check_fits(concept, model.family, model.widths, model.layers.names)
+        if identity:
+            warn_if_learned_elsewhere(concept, identity.model)
+
+
+class _Expired(Tensor):
+    """What `steer`'s embeddings become when its block ends. Without the hooks, they would draw another picture."""
+
+    @classmethod
+    def __torch_function__(cls, *_args: Any, **_kwargs: Any) -> Any:
+        raise StratypeError(
+            "These inputs work only inside their `with stratype.steer(...)` block. Call the pipeline there."
+        )
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return "<the inputs of a steer block that has ended>"
 
 
 @contextmanager
@@ -68,8 +109,10 @@ def steering(
     clip_skip: int,
     lettering: Lettering | None,
     region: Box | None = None,
+    *,
+    sliced: bool = False,
 ) -> Iterator["Steering"]:
-    with routing(model), ExitStack() as stack:
+    with routing(model), guarded(model.pipe.vae, sliced=sliced), ExitStack() as stack:
         conditioning, letterer = Conditioning(model, scripts, concepts, clip_skip), None
         if lettering and any(script.texts for script in scripts):
             letterer = Letterer(
@@ -94,12 +137,21 @@ class Steering:
         self._editing = letterer and Editing(letterer)
         self._scheduler: Any = None
         self._timesteps: Tensor | None = None
+        self._unet_parameters = list(inspect.signature(type(conditioning.model.unet).forward).parameters)[1:]
+        self.warn_if_unguided = False
 
     def before_unet(self, _unet: Any, args: tuple[Any, ...], arguments: Arguments) -> tuple[Any, Arguments] | None:
+        arguments = dict(zip(self._unet_parameters, args, strict=False)) | arguments
         context = arguments.get("encoder_hidden_states")
         if context is None or (guided := self._is_guided(context)) is None:
             return None
-        (inputs, timestep), scheduler = args, self._pipe.scheduler
+        inputs = arguments.pop("sample")
+        timestep = _shared_timestep(arguments.pop("timestep"))
+        scheduler = self._pipe.scheduler
+        self._check_lora_scale(arguments)
+        if self.warn_if_unguided and not guided:
+            logger.warning("This call has no guidance, so the negative prompt does nothing.")
+            self.warn_if_unguided = False
         pictures = len(context) // (1 + guided)
         copies = pictures // len(self.inputs["prompt_embeds"])
         contexts = self._conditioning.contexts(progress_at(scheduler, timestep), copies, guided)
@@ -129,16 +181,44 @@ class Steering:
                 f"{type(self._pipe).__name__} batches its prompts in a way of its own. Stratype steers plain and "
                 "classifier-free guidance, and not PAG or the like."
             )
-        return bool(self._pipe.do_classifier_free_guidance) if len(fits) == 2 else next(iter(fits), None)
+        if len(fits) < 2:
+            return next(iter(fits), None)
+        could_be_negative = torch.equal(prompts, self.inputs["negative_prompt_embeds"].to(context))
+        return could_be_negative and bool(getattr(self._pipe, "do_classifier_free_guidance", False))
+
+    def _check_lora_scale(self, arguments: Arguments) -> None:
+        """A pipeline scales its text encoders' LoRAs while it encodes, and our prompts were encoded before the call."""
+        if (arguments.get("cross_attention_kwargs") or {}).get("scale", 1) == 1:
+            return
+        if any(_has_active_lora(encoder) for _, encoder in self._conditioning.model.encoders):
+            raise StratypeError(
+                "The scale in cross_attention_kwargs comes too late for the text encoder's LoRA. Leave it out, and "
+                "call pipe.set_adapters(names, adapter_weights=scale) before steer, which gives the same picture."
+            )
 
     def _begin(self, step: Step, scheduler: Any) -> None:
         if getattr(self._pipe, "_clip_skip", None):
             raise StratypeError("A pipeline ignores clip_skip for encoded prompts. Pass it to steer, as A1111 counts.")
         schedule = [progress_at(scheduler, timestep) for timestep in scheduler.timesteps.tolist()]
         schedule = [progress for progress in schedule if progress >= step.progress]  # img2img starts part-way.
-        self._conditioning.check_windows(schedule)
+        self._conditioning.check_windows(schedule or [step.progress])
         if self._editing:
             self._editing.editor.begin(step, schedule)
             if scheduler is not self._scheduler:
                 self._stack.enter_context(self._editing.attached(scheduler))
         self._scheduler, self._timesteps = scheduler, scheduler.timesteps
+
+
+def _shared_timestep(timesteps: Tensor | float) -> Tensor:
+    """A U-Net also takes a number, or a timestep for each row."""
+    timesteps = torch.as_tensor(timesteps)
+    if timesteps.ndim == 0:
+        return timesteps
+    if (timesteps != timesteps[0]).any():
+        raise StratypeError("A steered U-Net call takes one timestep for its whole batch.")
+    return timesteps[0]
+
+
+def _has_active_lora(encoder: torch.nn.Module) -> bool:
+    layers = (module for module in encoder.modules() if hasattr(module, "lora_A"))
+    return any(not layer.merged and not layer.disable_adapters for layer in layers)

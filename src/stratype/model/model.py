@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from stratype.errors import StratypeError
 from stratype.model.families import SDXL, family_of
 from stratype.model.layers import LayerMap
 from stratype.model.profile import PROFILE_FILE, Profile
+from stratype.model.vae import guarded, in_float32
 
 Pipeline = Any
 """A diffusers pipeline for SD 1, SD 2 or SDXL: text to image, img2img, inpainting or ControlNet."""
@@ -70,14 +71,16 @@ class Model:
     @torch.no_grad()
     def encode(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and standard deviation, in fp32, of the scaled latents of `[n, 3, h, w]` pixels in [-1, 1]."""
-        with self._stable_vae() as vae:
+        vae = self.pipe.vae
+        with self._stable_vae():
             posterior = vae.encode(pixels.to(self.device, vae.dtype)).latent_dist
         return posterior.mean.float() * vae.config.scaling_factor, posterior.std.float() * vae.config.scaling_factor
 
     @torch.no_grad()
     def decode(self, latents: Tensor) -> Tensor:
         """The fp32 pixels, in [-1, 1], of scaled latents."""
-        with self._stable_vae() as vae:
+        vae = self.pipe.vae
+        with self._stable_vae():
             pixels: Tensor = vae.decode(latents.to(self.device, vae.dtype) / vae.config.scaling_factor).sample
         return pixels.float().clamp(-1, 1)
 
@@ -89,16 +92,12 @@ class Model:
         return vectors.to(self.device, torch.float32)
 
     @contextmanager
-    def _stable_vae(self) -> Iterator[Any]:
+    def _stable_vae(self) -> Iterator[None]:
         """SDXL's VAE overflows in fp16, and stock pipelines upcast it only inside their own calls."""
         vae = self.pipe.vae
-        if not (vae.dtype == torch.float16 and vae.config.force_upcast):
-            yield vae
-            return
-        try:
-            yield vae.float()
-        finally:
-            vae.half()
+        upcast = vae.dtype == torch.float16 and vae.config.force_upcast
+        with guarded(vae), in_float32(vae) if upcast else nullcontext():
+            yield
 
 
 def _profile_of(unet: Any) -> Profile:

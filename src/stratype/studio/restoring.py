@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from stratype.errors import StratypeError
-from stratype.generation.pictures import read_recipe
+from stratype.generation.pictures import damage_reported, read_recipe
 from stratype.generation.recipes import Recipe, digest_of
-from stratype.generation.redrawing import damage_reported, redraw
+from stratype.generation.redrawing import recorded_text, redraw
 from stratype.generation.request import Request
 from stratype.generation.scripts import AUTO
 from stratype.generation.settings import Sampling
@@ -28,7 +28,7 @@ def restore(workshop: Workshop, picture: Path) -> Form:
         form: dict[str, Any] = {"prompt": str(recipe["prompt"]), **layers_form(recipe["layers"])}
         form |= {name: as_shown(value) for name, value in asdict(Sampling(**recipe["sampling"])).items()}
         font = _kept_font(workshop, recipe)
-        if text := recipe["text"]:
+        if text := recorded_text(recipe):
             lettering = Lettering(**recipe["lettering"])
             form |= {"method": lettering.method, "hold": lettering.hold, "places": "\n".join(lettering.boxes)}
             form["words"] = "" if text == AUTO else "\n".join(words.replace("\n", r"\n") for words in text)

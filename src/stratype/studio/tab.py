@@ -94,7 +94,7 @@ class Tab:
         with gr.Accordion("Seed and sampling", open=False):
             self.settings(Sampling, seed="random", steps=model.steps, guidance=model.guidance)
             self.settings(Sampling, width=model.size, height=model.size)
-            self.settings(Sampling, "negative_prompt", "scheduler", "clip_skip", "plain")
+            self.settings(Sampling, "negative_prompt", "scheduler", "timestep_spacing", "clip_skip", "plain")
         self.views.append(self.fields["seed"])
 
     def actions(self, works: Mapping[str, Work], stop: str = "Stop") -> None:

@@ -24,7 +24,7 @@ class Workshop:
         self.loading, self.out, self.model = loading, out, Model(load_pipeline(loading))
         self.model.pipe.set_progress_bar_config(disable=True)
         self.model_name = identify(loading).model.name
-        self.album, self.library = Album(out, self.model, loading), Library(out / "concepts", self.model)
+        self.album, self.library = Album(out), Library(out / "concepts", self.model)
         self.jobs, self.commands = Jobs(), Commands(loading, self.library)
         self.published: dict[str, Path] = {}
         for concept in concepts:

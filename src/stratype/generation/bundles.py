@@ -1,0 +1,68 @@
+"""Lets a prompt use the embeddings that come inside a LoRA's file, with no `--concept`, as A1111 does."""
+
+import logging
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+from stratype.generation.pictures import damage_reported, read_recipe
+from stratype.generation.request import Request
+from stratype.generation.scripts import Prompts
+from stratype.lettering.finding import find_texts
+from stratype.model.loras import bundled_concepts
+from stratype.model.settings import Loading
+
+logger = logging.getLogger(__name__)
+
+
+def with_bundled_concepts(request: Request, loading: Loading, redrawn: Path | None = None) -> Request:
+    """`request`, with each bundled embedding that its prompts, or the recipe in `redrawn`, call for."""
+    recorded = _digests_in(redrawn) if redrawn else ()
+    given = {concept.name for concept in request.concepts} | {concept.digest for concept in request.concepts}
+    for concept in bundled_concepts(loading):
+        if concept.name in given or concept.digest in given:
+            continue
+        marked = _with_mentions(request, concept.name)
+        if concept.digest in recorded or _mentions(marked, concept.name):
+            logger.info("Using the embedding <%s> that comes with a LoRA.", concept.name)
+            request = replace(marked, concepts=[*request.concepts, concept])
+        else:
+            logger.info("A LoRA comes with the embedding <%s>, which no prompt uses.", concept.name)
+    return request
+
+
+def _digests_in(picture: Path) -> Collection[str]:
+    with damage_reported(picture):
+        return {record["digest"] for record in read_recipe(picture)["concepts"]}
+
+
+def _mentions(request: Request, name: str) -> bool:
+    prompts = [*request.prompts, request.sampling.negative_prompt]
+    for _, layer_prompts in request.layers:
+        prompts += [layer_prompts] if isinstance(layer_prompts, str) else layer_prompts
+    mention = re.compile(rf"<{re.escape(name)}>|embedding:{re.escape(name)}(?![\w-])")
+    return any(map(mention.search, prompts))
+
+
+def _with_mentions(request: Request, name: str) -> Request:
+    """A LoRA's page gives its trigger as a bare word, so that counts as `<name>`."""
+
+    def marked(prompt: str) -> str:
+        texts = find_texts(prompt)
+
+        def mention(word: re.Match[str]) -> str:
+            is_lettered = any(text.start <= word.start() < text.end for text in texts)
+            return word[0] if is_lettered else f"<{name}>"
+
+        return re.sub(rf"(?<![\w<:-]){re.escape(name)}(?![\w>-])", mention, prompt, flags=re.IGNORECASE)
+
+    def all_marked(prompts: Prompts) -> Prompts:
+        return marked(prompts) if isinstance(prompts, str) else [marked(prompt) for prompt in prompts]
+
+    return replace(
+        request,
+        prompts=all_marked(request.prompts),
+        layers=[(selector, all_marked(prompts)) for selector, prompts in request.layers],
+        sampling=replace(request.sampling, negative_prompt=marked(request.sampling.negative_prompt)),
+    )
