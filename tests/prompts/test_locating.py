@@ -28,8 +28,8 @@ def tokenizer():
         ('a sign saying "STOP" at a bus stop', "auto", ["stop</w>"], 0),
         ("a bus stop, a sign that says STOP", "auto", ["stop</w>"], 1),
         ("stop, and no stops", "STOP", ["stop</w>"], 0),
-        ('a (red:1.2) <toy> BREAK "É 7"', "auto", ["Ã", "©</w>", "7</w>"], 0),
-        ('a "quite long text"', "auto", [*"quit", "e</w>", *"lon", "g</w>", *"tex", "t</w>"], None),
+        ('a (red:1.2) <toy> BREAK text "É 7"', "auto", ["Ã", "©</w>", "7</w>"], 0),
+        ('a sign "quite long text"', "auto", [*"quit", "e</w>", *"lon", "g</w>", *"tex", "t</w>"], None),
     ],
 )
 def test_a_text_is_found_however_its_neighbours_split_it(tokenizer, prompt, text, pieces, occurrence):

@@ -27,6 +27,7 @@ def print_dry_run(request: Request, loading: Loading) -> None:
 
     scripts = []
     errors = []
+    line: dict[str, object]
     for number, prompt in enumerate(request.prompts, 1):
         try:
             script = _script(request, prompt)

@@ -69,7 +69,9 @@ def generate(
     if image or mask:
         from stratype.pixels import decode_picture, open_picture
 
-        request = replace(request, image=image and open_picture(image), mask=mask and decode_picture(mask))
+        request = replace(
+            request, image=open_picture(image) if image else None, mask=decode_picture(mask) if mask else None
+        )
     if loading.loras:
         from stratype.generation.bundles import with_bundled_concepts
 

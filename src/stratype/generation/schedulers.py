@@ -43,7 +43,8 @@ def make_scheduler(default: Any, name: SchedulerName | None, steps: int, spacing
         logger.info("Sampling with euler: the model's own scheduler, pndm, needs more than %d steps.", FEW_STEPS)
         name = "euler"
 
-    kind, options = type(default).__name__, {}
+    kind = type(default).__name__
+    options: dict[str, Any] = {}
     if name:
         kind, options = _SCHEDULERS[name]
         options = options | {"use_karras_sigmas": name.endswith("karras")}

@@ -97,7 +97,7 @@ class _Expired(Tensor):
             "These inputs work only inside their `with stratype.steer(...)` block. Call the pipeline there."
         )
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> Any:
         return "<the inputs of a steer block that has ended>"
 
 

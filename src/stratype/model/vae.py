@@ -83,14 +83,15 @@ def _recovering(vae: Any, run: Callable[[], Any], values_of: Callable[[Any], Ten
 
 def _within_memory(vae: Any, run: Callable[[], Any], side: int) -> Any:
     """The output of `run`. While memory runs out, it takes one picture at a time, and then ever smaller tiles."""
-    *attempts, last_attempt = [{}, {"use_slicing": True}, *(_tiling(vae, side // count) for count in _TILES_ACROSS)]
-    for attributes in attempts:
+    attempts: list[dict[str, Any]] = [{}, {"use_slicing": True}]
+    attempts += [_tiling(vae, side // count) for count in _TILES_ACROSS]
+    for attributes in attempts[:-1]:
         try:
             return _run_with(vae, run, attributes)
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
-    return _run_with(vae, run, last_attempt)
+    return _run_with(vae, run, attempts[-1])
 
 
 def _run_with(vae: Any, run: Callable[[], Any], attributes: dict[str, Any]) -> Any:
