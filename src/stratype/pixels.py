@@ -37,12 +37,6 @@ def open_picture(path: Path) -> Image.Image:
     return picture
 
 
-def open_mask(path: Path) -> Image.Image:
-    """An `L` picture: the file's opacity if some of it is transparent, or else its brightness."""
-    source = decode_picture(path)
-    return _transparency(source) or _plain_rgb(source).convert("L")
-
-
 def decode_picture(path: Path) -> Image.Image:
     """The first frame, upright and with 8 bits a channel. It keeps its alpha, and the colours under it."""
     try:

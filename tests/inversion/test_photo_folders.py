@@ -112,7 +112,7 @@ def test_masks_alone_are_not_learned(tmp_path, given):
     ("name", "text"),
     [
         ("pot/metadata.csv", 'file_name,text\r\n01.jpg,"a pot, red"\r\n'),
-        ("pot/metadata.csv", "My photos\n\nCaption;File_Name\na pot, red;./01.JPG\n;\n"),
+        ("pot/metadata.csv", "My photos\n\nCaption;File Name\na pot, red;./01.JPG\n;\n"),
         ("metadata.jsonl", '{"file_name": "pot/01.jpg", "caption": "a pot, red"}\n\n'),
         ("meta_cap.json", json.dumps({"01": {"caption": "a pot", "tags": "red"}})),
         ("pot/meta_lat.json", json.dumps({"C:\\old\\01.jpg": {"tags": "a pot, red", "train_resolution": [8, 8]}})),

@@ -56,3 +56,16 @@ def test_colours_that_do_not_tell_the_subject_are_refused(picture, tmp_path):
     assert not looks_like_mask(tmp_path / "a.png")
     with pytest.raises(StratypeError, match="white on black"):
         open_subject_mask(tmp_path / "a.png")
+
+
+@pytest.mark.parametrize("shadow", [0, 20])
+def test_a_photo_in_shades_of_one_colour_is_not_a_mask(shadow, tmp_path):
+    wood = np.linspace(0.7, 1, len(SQUARE))[:, None, None] * [170, 110, 60]
+    painted(shadow, wood).save(tmp_path / "a.jpg")
+    assert not looks_like_mask(tmp_path / "a.jpg")
+
+
+@pytest.mark.parametrize("colour", [255, (255, 0, 0)])
+def test_a_feathered_mask_is_a_mask(colour, tmp_path):
+    painted(colour, 0).filter(ImageFilter.GaussianBlur(len(SQUARE) / 25)).save(tmp_path / "a.png")
+    assert looks_like_mask(tmp_path / "a.png")

@@ -50,6 +50,12 @@ def test_tags_are_not_columns_or_a_header(lines, tmp_path):
     assert read_prompts(path) == lines
 
 
+def test_comments_are_passed_over_and_named(tmp_path, caplog):
+    (tmp_path / "a.txt").write_text("```text\n# Skies\n#ff0000 sky\n```\n")
+    assert read_prompts(tmp_path / "a.txt") == ["#ff0000 sky"]
+    assert "comment lines" in caplog.text
+
+
 def test_columns_and_rows_that_are_not_prompts_are_named(tmp_path, caplog):
     (tmp_path / "a.csv").write_text("My list\nprompt,seed\na cat,1\n,2\n")
     assert read_prompts(tmp_path / "a.csv") == ["a cat"]

@@ -102,6 +102,7 @@ def test_a_weight_reads_the_same_from_any_keyboard(source):
         ("(age：25)", [("age：25", 1.1)]),
         ("[a (b|c)]", [("a ", 0.909), ("b|c", 1)]),
         ("[note: red]", [("note: red", 0.909)]),
+        ("a <AND> b", [("a ", 1), ("<AND>", 1), (" b", 1)]),
         ("(cat)-like", [("cat", 1.1), ("-like", 1)]),
         (r"\{red|blue\} \[a|b\] lens\:1.4", [("{red|blue} [a|b] lens:1.4", 1)]),
     ],

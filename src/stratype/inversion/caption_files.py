@@ -77,7 +77,7 @@ def _json_records(content: Any) -> Iterator[Any]:
 def _csv_records(text: str) -> Iterator[dict[str, str]]:
     for delimiter in ",;\t":
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-        header = next((row for row in reader if any(cell.strip().lower() in _FILE_COLUMNS for cell in row)), None)
+        header = next((row for row in reader if any(_column_name(cell) in _FILE_COLUMNS for cell in row)), None)
         if header is None:
             continue
         for row in reader:
@@ -89,11 +89,15 @@ def _csv_records(text: str) -> Iterator[dict[str, str]]:
         return
 
 
+def _column_name(header: str) -> str:
+    return "_".join(header.lower().replace("-", " ").split())
+
+
 def _first_text(record: Any, columns: tuple[str, ...]) -> str | None:
     """The first of these columns that holds text, on one line."""
     if not isinstance(record, Mapping):
         return None
-    values = {key.strip().lower(): value for key, value in record.items()}
+    values = {_column_name(key): value for key, value in record.items()}
     for column in columns:
         value = values.get(column)
         if isinstance(value, str) and value.strip():

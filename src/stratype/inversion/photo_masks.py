@@ -12,6 +12,8 @@ from stratype.pixels import decode_picture
 _SAMPLE_SIDE = 256
 _TOLERANCE = 32
 """How many levels apart two colours may be and still count as one. JPEG blurs a mask's colours."""
+_FLATNESS = 8
+"""How much a painted area may vary. A photographed surface of one colour varies more."""
 _OPAQUE = 250
 _MAX_LABEL = 15
 """Segmentation tools save class numbers as grey levels, which look black."""
@@ -107,16 +109,18 @@ def _paint(colours: _Colours) -> NDArray[np.float64]:
 
 
 def _is_painted(colours: _Colours) -> bool:
-    """Whether nearly all is black or one other colour. Edges may be soft, and a white mask's may be feathered."""
+    """Whether nearly all is black or one other colour. Edges may be soft."""
     dark = _is_dark(colours)
-    if dark.all():
+    pure_black = colours.max(axis=1) <= _FLATNESS
+    if dark.all() or pure_black.sum() < dark.sum() / 2:  # A photo's shadows are seldom quite black.
         return False
     if _is_grey(colours):
         white = _is_white(colours)
-        return bool(white.any() and (dark | white).mean() >= 0.7)
+        return bool(white.sum() >= 0.2 * (~dark).sum() and (dark | white).mean() >= 0.7)
     paint = _paint(colours)
     lit = colours[~dark]
     shades_of_paint = lit.max(axis=1, keepdims=True) * paint / paint.max()
     same_hue = np.abs(lit - shades_of_paint).max(axis=1) <= _TOLERANCE
-    full_strength = np.abs(lit - paint).max(axis=1) <= _TOLERANCE
-    return bool(same_hue.mean() >= 0.95 and full_strength.mean() >= 0.6)
+    full_strength = np.abs(lit - paint).max(axis=1) <= _FLATNESS
+    pure_colour = np.median(paint) <= _FLATNESS  # Red, green or blue and nothing else, so it may be feathered.
+    return bool(same_hue.mean() >= 0.95 and (pure_colour or full_strength.mean() >= 0.5))

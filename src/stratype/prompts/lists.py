@@ -1,5 +1,6 @@
 """Reads a file of prompts: one a line, or a column of a spreadsheet."""
 
+import logging
 import re
 from pathlib import Path
 
@@ -7,8 +8,12 @@ from stratype.errors import StratypeError
 from stratype.prompts.spreadsheets import is_spreadsheet, prompt_column
 from stratype.textfiles import read_text
 
+logger = logging.getLogger(__name__)
+
 _OTHER_FORMATS = (".json", ".jsonl", ".yaml", ".yml", ".rtf", ".doc", ".docx", ".xls", ".xlsx", ".ods", ".numbers")
 _A1111_OPTIONS = re.compile(r"--(prompt|negative_prompt|steps|seed|cfg_scale|width|height|sampler_name)\s")
+_COMMENT = re.compile(r"#+ .*|```\w*")
+"""A comment, or the fence around a list that was copied from a chat. `#ff0000 sky` is a prompt."""
 
 
 def read_prompts(path: Path) -> list[str]:
@@ -18,6 +23,10 @@ def read_prompts(path: Path) -> list[str]:
     # Files that were joined end to end have a byte-order mark in the middle.
     text = read_text(path).replace("\ufeff", "")
     lines = re.split(r"\r\n|\r|\n", text)
+    comments = [line for line in lines if _COMMENT.fullmatch(line.strip())]
+    if comments:
+        logger.warning("Not used as prompts, in %s: comment lines, such as %r.", path, comments[0][:60])
+        lines = ["" if _COMMENT.fullmatch(line.strip()) else line for line in lines]
     entries = prompt_column(path, lines) if is_spreadsheet(path, lines) else lines
     prompts = [entry.strip() for entry in entries if entry.strip()]
     if not prompts:

@@ -83,6 +83,8 @@ def parse(source: str, literal: Iterable[Span] = ()) -> Prompt:
             groups[-1].items.append(_read_token(match, source))
             if match["escaped"]:
                 understood.append(match.span())
+            elif match["name"]:
+                understood.append(match.span("name"))
     groups[-1].items.append(Words(source[position:]))
     while len(groups) > 1:
         group = groups.pop()
