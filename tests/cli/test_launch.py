@@ -17,7 +17,7 @@ from tests.probes import write_photos
 
 # Runs several commands in one launch, and notes how many U-Net rows each process took. The second is short of memory.
 SCRIPT = """
-import json, os, sys
+import functools, json, os, sys
 import diffusers, torch
 from stratype.cli.app import app
 from stratype.errors import StratypeError
@@ -25,6 +25,7 @@ from stratype.model.crew import Crew, run_launched
 from stratype.model.loading import load_pipeline
 from stratype.model.model import Model
 
+@functools.wraps(diffusers.UNet2DConditionModel.forward)
 def counted(unet, sample, *args, stock=diffusers.UNet2DConditionModel.forward, **kwargs):
     if os.environ["RANK"] == "1" and torch.is_grad_enabled() and not unet.is_gradient_checkpointing:
         raise torch.OutOfMemoryError("The second process has room only for gradient checkpointing.")

@@ -226,11 +226,15 @@ def start_in_a_terminal(options, on_hangup):
     os.close(device)
     printed = b""
     while b"step-25.png" not in printed:
-        printed += os.read(terminal, 4096)
+        try:
+            printed += os.read(terminal, 4096)
+        except OSError:
+            pytest.fail(f"The run ended before its first preview: {printed.decode()}")
     return process, terminal
 
 
 @posix
+@pytest.mark.usefixtures("stratype")
 def test_a_closed_terminal_saves_the_latest_step_however_often_it_signals():
     process, terminal = start_in_a_terminal("--steps 100 --size 32 --checkpoint-every 1000", signal.SIG_DFL)
     os.close(terminal)
@@ -242,6 +246,7 @@ def test_a_closed_terminal_saves_the_latest_step_however_often_it_signals():
 
 
 @posix
+@pytest.mark.usefixtures("stratype")
 def test_under_nohup_a_run_outlives_its_terminal():
     process, terminal = start_in_a_terminal("--steps 30 --size 32", signal.SIG_IGN)
     os.close(terminal)

@@ -82,10 +82,10 @@ def test_a_photos_own_caption_is_used_as_plain_text(photos, caption):
     assert len(captions[0]) > 1
 
 
-def test_a_caption_without_the_concept_is_refused_before_training(photos):
+def test_a_caption_without_the_concept_gets_its_name(photos):
     (photos / "1.txt").write_text("a toyshop")
-    with pytest.raises(StratypeError, match=r"1\.png does not mention <toy>"):
-        Lesson([photos], "toy", "cat", Learning(), Profile(), 512)
+    [caption] = Lesson([photos], "toy", "cat", Learning(), Profile(), 512).captions[1]
+    assert caption.source == "<toy>, a toyshop"
 
 
 @pytest.mark.parametrize("trouble", ["nan", "memory"])

@@ -21,7 +21,7 @@ def test_a_file_replaces_what_it_names_and_leaves_the_rest(bench, protocol):
 
 def test_the_papers_preset_ignores_what_the_model_carries(bench):
     paper = bench(preset="paper")
-    assert (paper.protocol, paper.carried("text_judge")) == (Protocol(), None)
+    assert (paper.protocol, paper.carried("text_judge")) == (Protocol(learning_batch_size=8), None)
     assert (paper.sampling.scheduler, paper.sampling.steps, paper.sampling.guidance) == ("pndm", 50, 7.5)
 
 

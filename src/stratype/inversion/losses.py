@@ -28,7 +28,7 @@ def digest_of(terms: Sequence[LossTerm]) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:10]
 
 
-def _describe(term: Any, callers: tuple[FunctionType, ...]) -> Iterator[object]:
+def _describe(term: Any, callers: tuple[Any, ...]) -> Iterator[object]:
     if isinstance(term, functools.partial):
         yield from _describe(term.func, callers)
         for value in (*term.args, *sorted(term.keywords.items())):
@@ -46,7 +46,7 @@ def _describe(term: Any, callers: tuple[FunctionType, ...]) -> Iterator[object]:
             yield from _describe(method, callers)
 
 
-def _describe_function(function: FunctionType, callers: tuple[FunctionType, ...]) -> Iterator[object]:
+def _describe_function(function: FunctionType, callers: tuple[Any, ...]) -> Iterator[object]:
     for instruction in _instructions(function.__code__):
         yield instruction.opname
         yield from _describe_value(instruction.argval, callers)
@@ -61,7 +61,7 @@ def _describe_function(function: FunctionType, callers: tuple[FunctionType, ...]
         yield from _describe_value(variables.get(name), callers)
 
 
-def _describe_value(value: object, callers: tuple[FunctionType, ...]) -> Iterator[object]:
+def _describe_value(value: object, callers: tuple[Any, ...]) -> Iterator[object]:
     """Functions are followed within the term's own module, and not into libraries, which an upgrade may change."""
     if isinstance(value, numbers.Number | str):
         yield str(value)

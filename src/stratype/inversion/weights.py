@@ -31,7 +31,7 @@ def sample_weights(model: Model) -> dict[str, Tensor]:
         tables[id(table)] = table[: tokenizer.vocab_size]  # Loading a textual inversion adds rows that we never read.
 
     samples = {_SCHEDULE: model.pipe.scheduler.alphas_cumprod.to("cpu", torch.float32, copy=True)}
-    updates = []
+    updates: list[Tensor] = []
     for label, part in parts.items():
         lora_updates = _sample_lora_updates(part)
         updates += lora_updates.values()
