@@ -123,6 +123,25 @@ def test_brackets_around_prose_are_read_as_in_a1111(source, expected):
 )
 def test_prose_is_left_alone(source):
     assert weights(parse(source)) == [(source, 1)]
+    assert parse(source).notes == ()
+
+
+@pytest.mark.parametrize(
+    ("cause", "sources"),
+    [
+        ("brackets of its own", ["cat:1.3, dog", "(cat:1.3, dog:1.2)", "(cat):1.3", "{cat:1.3}", "(cat:1.3"]),
+        ("Compel", ["(cat)1.3", "(cat)++", "a (cat)- b", "cat++, dog", "cat--", '("a", "b").blend(1, 1)']),
+        ("Midjourney", ["cat::2", "hot:: dog", "(cat::1.3)", "1.5::cat::"]),
+        ("another tool's option", ["a cat --ar 16:9"]),
+        ("composition", ["a cat AND a dog", "a cat :2 AND a dog"]),
+        ("NovelAI", ["{{masterpiece}}"]),
+        ("full-width", ["（（cat））"]),
+    ],
+)
+def test_syntax_that_is_read_as_words_is_noted_unless_it_is_to_be_lettered(cause, sources):
+    for source in sources:
+        assert cause in " ".join(parse(source).notes)
+        assert parse(source, [(0, len(source))]).notes == ()
 
 
 @pytest.mark.parametrize(
@@ -137,15 +156,8 @@ def test_prompt_editing_is_refused_whatever_it_holds(source):
     ("cause", "sources"),
     [
         ("not clear", ["(cat:1, 3)", "(cat:1.2.3)", "(cat:1.3,)", "(cat,1.3)", "(cat=1.3)", "(cat:1,125)"]),
-        ("brackets of its own", ["cat:1.3, dog", "(cat:1.3, dog:1.2)", "(cat):1.3", "{cat:1.3}", "(cat:1.3"]),
-        ("Compel", ["(cat)1.3", "(cat)++", "a (cat)- b", "cat++, dog", "cat--", '("a", "b").blend(1, 1)']),
-        ("Midjourney", ["cat::2", "hot:: dog", "(cat::1.3)", "1.5::cat::"]),
-        ("another tool's option", ["a cat --ar 16:9"]),
-        ("composition", ["a cat AND a dog", "a cat :2 AND a dog"]),
         ("random choice", ["{red|blue}", "{(red:1.2)|{green}} cat", "｛red｜blue｝"]),
         ("wildcard", ["a __colour__ cat", "(__animals/pets__:1.2)"]),
-        ("NovelAI", ["{{masterpiece}}"]),
-        ("full-width", ["（（cat））"]),
         ("<name>", ["<ink:0.8>", "<embedding:ink>"]),
         ("--lora", ["<LoRA:my style:1>"]),
     ],

@@ -10,7 +10,7 @@ import typer
 
 from stratype.errors import StratypeError
 from stratype.generation.request import Request
-from stratype.generation.scripts import AUTO, Script, check_all_used, report_passed_over
+from stratype.generation.scripts import AUTO, Script, check_all_used, report_foreign_syntax, report_passed_over
 from stratype.lettering.glyphs import check_font, shape_text
 from stratype.model.selectors import Selector
 from stratype.model.settings import Loading
@@ -40,6 +40,7 @@ def print_dry_run(request: Request, loading: Loading) -> None:
             line = {"prompt": script.prompt.source, "texts": script.texts, "layers": layers}
         typer.echo(json.dumps(line))
 
+    report_foreign_syntax(scripts)
     if request.text == AUTO:
         report_passed_over(scripts)
     if errors:

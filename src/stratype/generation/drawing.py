@@ -18,7 +18,7 @@ from stratype.generation.pipelines import make_pipeline
 from stratype.generation.recipes import write_recipe
 from stratype.generation.request import Request
 from stratype.generation.schedulers import make_scheduler
-from stratype.generation.scripts import AUTO, Layers, Prompts, Script, Text, report_passed_over
+from stratype.generation.scripts import AUTO, Layers, Prompts, Script, Text, report_foreign_syntax, report_passed_over
 from stratype.generation.settings import FEW_STEPS, MaskRedraws, Sampling
 from stratype.generation.steering import check_concepts, steering
 from stratype.lettering.boxes import WHOLE
@@ -99,6 +99,7 @@ class Drawing:
         if model.unet.config.in_channels != model.unet.config.out_channels and request.mask is None:
             raise StratypeError("This is an inpainting model. Give it an --image and a --mask.")
         check_concepts(model, request.concepts)
+        report_foreign_syntax(scripts)
         if request.text == AUTO:
             report_passed_over(scripts)
         said = (word for script in scripts for word in script.words)

@@ -12,8 +12,9 @@ from PIL import Image, UnidentifiedImageError
 from PIL.PngImagePlugin import PngInfo
 
 from stratype.errors import StratypeError
+from stratype.generation.migration import upgraded
 from stratype.generation.parameters import parameters_text
-from stratype.generation.recipes import VERSION, Recipe, upgraded
+from stratype.generation.recipes import VERSION, Recipe
 from stratype.lettering.outlines import Box
 from stratype.storage import prepare_file, write_file
 

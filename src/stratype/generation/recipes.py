@@ -11,9 +11,7 @@ from PIL import Image
 
 from stratype.concepts.concept import Concept
 from stratype.generation.request import Request
-from stratype.generation.scripts import AUTO, Script, with_breaks
-from stratype.generation.settings import FEW_STEPS
-from stratype.lettering.finding import find_texts, passed_over
+from stratype.generation.scripts import Script
 from stratype.model.loading import LOADINGS, identity_of
 from stratype.model.model import Model
 
@@ -50,18 +48,6 @@ def write_recipe(model: Model, request: Request, script: Script, seed: int, sche
             "hardware": hardware(model.device, model.unet.dtype),
         }
     return recipe
-
-
-def upgraded(recipe: Recipe) -> Recipe:
-    """A recipe of version 1, with what that version left implicit written out."""
-    sampling = dict(recipe["sampling"])
-    if sampling["steps"] <= FEW_STEPS:
-        sampling["timestep_spacing"] = "model"
-    texts = recipe["text"]
-    if texts == AUTO:  # Version 1 lettered nearly every quotation, and a repeated text once.
-        found = sorted([*find_texts(recipe["prompt"]), *passed_over(recipe["prompt"])], key=lambda text: text.start)
-        texts = list(dict.fromkeys(with_breaks(text.text) for text in found))
-    return {**recipe, "sampling": sampling, "text": texts, "text_inferred": recipe["text"] == AUTO}
 
 
 def _concept_record(concept: Concept) -> Recipe:

@@ -14,7 +14,7 @@ from stratype.prompts.syntax import Prompt, Words, check_text, parse, parse_plai
 logger = logging.getLogger(__name__)
 
 AUTO = "auto"
-_QUOTATIONS_NAMED = 3
+_MOST_NAMED = 3
 
 Prompts = str | Sequence[str]
 """One prompt for every picture, or one for each."""
@@ -74,6 +74,15 @@ def texts_in(prompt: str) -> list[str]:
     return texts
 
 
+def report_foreign_syntax(scripts: Iterable[Script]) -> None:
+    prompts = chain.from_iterable(script.prompts for script in scripts)
+    notes = list(dict.fromkeys(chain.from_iterable(prompt.notes for prompt in prompts)))
+    for note in notes[:_MOST_NAMED]:
+        logger.warning("%s", note)
+    if len(notes) > _MOST_NAMED:
+        logger.warning("%d more pieces of other tools' syntax are read as words.", len(notes) - _MOST_NAMED)
+
+
 def report_passed_over(scripts: Iterable[Script]) -> None:
     """Say in one line which quotations are left alone, in a run that letters what its prompts ask for."""
     quotations: dict[str, None] = {}
@@ -84,9 +93,9 @@ def report_passed_over(scripts: Iterable[Script]) -> None:
                     quotations[quotation.text] = None
     if not quotations:
         return
-    named = ", ".join(repr(text[:40]) for text in list(quotations)[:_QUOTATIONS_NAMED])
-    if len(quotations) > _QUOTATIONS_NAMED:
-        named += f" and {len(quotations) - _QUOTATIONS_NAMED} more"
+    named = ", ".join(repr(text[:40]) for text in list(quotations)[:_MOST_NAMED])
+    if len(quotations) > _MOST_NAMED:
+        named += f" and {len(quotations) - _MOST_NAMED} more"
     logger.info("Not lettering %s: the prompt does not say that it is written. --text would letter it.", named)
 
 

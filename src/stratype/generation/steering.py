@@ -13,7 +13,16 @@ from torch.utils._pytree import tree_map_only
 from stratype.concepts.concept import Concept, check_fits
 from stratype.errors import StratypeError
 from stratype.generation.conditioning import Conditioning
-from stratype.generation.scripts import AUTO, Layers, Prompts, Script, Text, report_passed_over, write_scripts
+from stratype.generation.scripts import (
+    AUTO,
+    Layers,
+    Prompts,
+    Script,
+    Text,
+    report_foreign_syntax,
+    report_passed_over,
+    write_scripts,
+)
 from stratype.generation.settings import Sampling
 from stratype.lettering.letterer import Letterer
 from stratype.lettering.outlines import Box
@@ -64,6 +73,7 @@ def steer(
         tokens=pipe.tokenizer.get_added_vocab(),
     )
     check_concepts(model, concepts)
+    report_foreign_syntax(scripts)
     if text == AUTO:
         report_passed_over(scripts)
     if lettering and not any(script.texts for script in scripts):

@@ -11,6 +11,7 @@ from stratype.errors import StratypeError
 from stratype.model.families import SDXL
 from stratype.model.model import Model
 from stratype.model.weights import Header
+from stratype.textfiles import read_text
 
 EPSILON, VELOCITY = "epsilon", "v_prediction"
 
@@ -25,7 +26,7 @@ def declared_prediction(path: Path, header: Header) -> str | None:
     ):
         claims.append("v")
     if (yaml := path.with_suffix(".yaml")).is_file():
-        match = re.search(r"^[ \t]*parameterization:[ \t\"']*(\w+)", _read_text(yaml), re.MULTILINE)
+        match = re.search(r"^[ \t]*parameterization:[ \t\"']*(\w+)", read_text(yaml), re.MULTILINE)
         claims.append(match[1] if match else "eps")
     kinds = {_SPELLINGS.get(claim.lower(), claim) for claim in claims if claim}
     if unknown := kinds - {EPSILON, VELOCITY}:
@@ -79,10 +80,3 @@ def check_prediction(model: Model, name: str) -> None:
             f"{name} was taken for {config.prediction_type}, but behaves as {seen}, so it would draw noise. "
             f"Pass --prediction {seen}."
         )
-
-
-def _read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except (OSError, ValueError) as error:
-        raise StratypeError(f"Cannot read {path}: {error}.") from error

@@ -19,6 +19,7 @@ from tqdm import tqdm
 
 from stratype.errors import StratypeError
 from stratype.model.settings import DEFAULT_MODEL, MINI
+from stratype.textfiles import read_text
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +61,7 @@ class Folder:
     def config(self, file: str) -> Config:
         path = self.file(file)
         try:
-            config = json.loads(path.read_text(encoding="utf-8-sig"), object_hook=_without_kernels)
+            config = json.loads(read_text(path), object_hook=_without_kernels)
         except (OSError, ValueError, RecursionError) as error:
             raise StratypeError(f"Cannot read {file} of {self.name}: {error}.") from error
         if not isinstance(config, dict):

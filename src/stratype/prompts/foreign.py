@@ -1,6 +1,7 @@
-"""Recognises other tools' prompt syntax, and mistyped weights, so that neither is drawn as if it were words."""
+"""Recognises other tools' prompt syntax, and mistyped weights, so that neither is drawn as words in silence."""
 
 import re
+from collections.abc import Iterator
 
 from stratype.errors import StratypeError
 
@@ -9,13 +10,17 @@ _LETTER = r"[^\W\d_]"
 _ENDS_TAG = r"(?=[\s,.)\]]|$)"
 
 # Each pattern is tried on a prompt whose escapes, lettered texts and well-formed weights are blanked out.
-_FORMS = (
+# A1111 would act on these, or draw nothing like what was meant, so they stop the run.
+_REFUSED = (
     (r"(?i)<(?:lora|lyco|hypernet):[^<>]{0,100}>?", "is not read from prompts. Load a LoRA with --lora FILE:WEIGHT."),
     (
         rf"<{_LETTER}[\w.-]{{0,63}}:[^\s<>][^<>]{{0,100}}>",
         "is not read. Write a concept as <name>, and weight it as (<name>:1.3).",
     ),
     (r"(?<!\w)__[^\W_][\w/*.-]{0,100}__(?!\w)", "is a wildcard, which is not read. List the prompts with --prompts."),
+)
+# A1111 reads these as words too, and shared prompts are full of them.
+_NOTED = (
     (r"\{\{[^{}]{1,100}\}", f"is NovelAI's emphasis, which is not read. {_WEIGHTS}"),
     (r"（（[^（）]{0,100}）?", "has full-width brackets, which give no emphasis. Type ( and ) instead."),
     (
@@ -38,17 +43,24 @@ _FORMS = (
         rf"is a weight without brackets of its own. {_WEIGHTS} Write \: for an ordinary colon.",
     ),
 )
-_PATTERNS = [(re.compile(pattern), complaint) for pattern, complaint in _FORMS]
 
 
 def refuse_foreign_syntax(source: str, masked: str) -> None:
     """`masked` is as long as `source`, with quote marks in place of all that has been understood."""
-    for pattern, complaint in _PATTERNS:
-        match = pattern.search(masked)
-        if match:
-            raise StratypeError(f"{excerpt(source, *match.span())} {complaint}")
+    for complaint in _complaints(_REFUSED, source, masked):
+        raise StratypeError(complaint)
     _refuse_choices(source, masked)
-    _refuse_composition(source, masked)
+
+
+def notes_on_foreign_syntax(source: str, masked: str) -> Iterator[str]:
+    yield from _complaints(_NOTED, source, masked)
+    yield from _compositions(source, masked)
+
+
+def _complaints(forms: tuple[tuple[str, str], ...], source: str, masked: str) -> Iterator[str]:
+    for pattern, complaint in forms:
+        if match := re.search(pattern, masked):
+            yield f"{excerpt(source, *match.span())} {complaint}"
 
 
 def excerpt(source: str, start: int, end: int) -> str:
@@ -76,13 +88,13 @@ def _refuse_choices(source: str, masked: str) -> None:
                 )
 
 
-def _refuse_composition(source: str, masked: str) -> None:
+def _compositions(source: str, masked: str) -> Iterator[str]:
     """A1111 denoises each side of an `AND` apart. Between words in capitals it is only a word: `BLACK AND WHITE`."""
     for match in re.finditer(r"(?<![\w-])AND(?![\w-])", masked):
         before = source[max(match.start() - 20, 0) : match.start()].split()[-1:]
         after = source[match.end() : match.end() + 20].split()[:1]
         if before and after and not (before[0].isupper() and after[0].isupper()):
-            raise StratypeError(
+            yield (
                 f"The AND in '{before[0]} AND {after[0]}' is A1111's composition of prompts, which is not read. "
                 "Write 'and' for the word, or BREAK to encode the parts apart."
             )

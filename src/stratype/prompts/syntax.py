@@ -3,12 +3,12 @@
 import math
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from stratype.concepts.names import NAME, normalise_name
 from stratype.errors import StratypeError
-from stratype.prompts.foreign import excerpt, refuse_foreign_syntax
+from stratype.prompts.foreign import excerpt, notes_on_foreign_syntax, refuse_foreign_syntax
 
 MAX_CHARACTERS = 10_000
 MAX_NESTING = 32
@@ -17,7 +17,7 @@ EMPHASIS = 1.1
 
 _MENTION = re.compile(rf"<(?P<name>{NAME})>")
 _SYNTAX = re.compile(
-    rf"""\\(?P<escaped>[][()<>{{}}:（）\\])
+    rf"""\\(?P<escaped>[][()<>{{}}:;,=|_（）［］：；，｜｛｝\\])
     | <(?P<name>{NAME})>
     | (?<!\w)(?i:embedding):(?:[\w.-]++[/\\](?=\w))*+(?P<embedding>{NAME})(?<![.-])
     | (?P<break>\bBREAK\b)
@@ -55,6 +55,8 @@ class Prompt:
     source: str
     sections: tuple[tuple[Piece, ...], ...]
     """What lies between `BREAK`s."""
+    notes: tuple[str, ...] = field(default=(), compare=False)
+    """What looks like another tool's syntax, and is read as words."""
 
     @property
     def mentions(self) -> set[str]:
@@ -89,8 +91,9 @@ def parse(source: str, literal: Iterable[Span] = ()) -> Prompt:
     while len(groups) > 1:
         group = groups.pop()
         groups[-1].items += group.as_text("") if group.full_width else group.weighted()
-    refuse_foreign_syntax(source, _masked(masked, understood))
-    return Prompt(source, _sections(groups[0].items))
+    unread = _masked(masked, understood)
+    refuse_foreign_syntax(source, unread)
+    return Prompt(source, _sections(groups[0].items), tuple(notes_on_foreign_syntax(source, unread)))
 
 
 def parse_plain(source: str, names: Collection[str]) -> Prompt:

@@ -9,6 +9,7 @@ from typing import Any, Self, get_origin
 
 from stratype.errors import StratypeError
 from stratype.inversion.settings import BATCH_SIZE, PAPER_STEPS
+from stratype.textfiles import read_text
 
 PROTOCOL_FILE, VERSION = "studies.json", 1
 MAX_BYTES, MAX_NUMBER = 2**20, 100_000
@@ -118,9 +119,7 @@ class Protocol:
     def updated(self, path: Path) -> Self:
         """With the values that a JSON file gives in place of these."""
         try:
-            if path.stat().st_size > MAX_BYTES:
-                raise StratypeError(f"It is over the limit of {MAX_BYTES >> 20} MB.")
-            values = json.loads(path.read_text(encoding="utf-8-sig"))
+            values = json.loads(read_text(path, MAX_BYTES))
             if not isinstance(values, dict) or values.pop("version", VERSION) != VERSION:
                 raise StratypeError(f"It must hold a JSON object, of version {VERSION}.")
             if unknown := sorted(values.keys() - (keys := [own.name for own in fields(self)])):
