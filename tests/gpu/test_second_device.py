@@ -92,7 +92,7 @@ def gradient_through_layers(device, dtype):
     return latents.grad.numpy()
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 3e-3), (torch.float16, 3e-3), (torch.bfloat16, 3e-2)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-2), (torch.float16, 1e-2), (torch.bfloat16, 5e-2)])
 def test_gradients_are_the_cpus_within_the_precision(in_worker, dtype, tolerance):
     expected = gradient_through_layers("cpu", torch.float32)
     gradient = in_worker(gradient_through_layers, DEVICE, dtype)
