@@ -4,7 +4,8 @@ import torch
 
 import stratype
 from stratype.errors import StratypeError
-from stratype.generation.pipelines import make_pipeline, make_scheduler
+from stratype.generation.pipelines import make_pipeline
+from stratype.generation.schedulers import make_scheduler
 from stratype.generation.scripts import write_scripts
 from stratype.generation.steering import steering
 from stratype.lettering import boxes
@@ -46,7 +47,7 @@ def base(mini):
 
 @pytest.mark.parametrize("scheduler", ["ddim", "pndm", "euler", "euler-a", "dpm++"])
 def test_the_model_draws_a_character_that_it_never_saw(mini, scheduler):
-    (picture,), _ = draw(make_pipeline(Model(mini), "", make_scheduler(Model(mini), scheduler)), SEVEN)
+    (picture,), _ = draw(make_pipeline(Model(mini), "", make_scheduler(mini.scheduler, scheduler, 20)), SEVEN)
     assert on_the_sign(picture) == "7"
 
 
@@ -166,3 +167,11 @@ def test_placement_follows_the_text_in_the_base_prompt_whatever_the_layers_read(
     ):
         mini(**inputs, **call)
     assert sum(torch.equal(context, inputs["prompt_embeds"]) for context in seen[0]) == 1
+
+
+@pytest.mark.parametrize("method", ["prior", "attention"])
+def test_a_text_that_comes_twice_is_lettered_in_two_places(mini, method):
+    prompt = 'a red sign that says "GO" "GO"'
+    _, (result,) = draw(mini, prompt, ["GO", "GO"], method=method, call={"num_inference_steps": 4})
+    assert result.texts == ("GO", "GO")
+    assert not boxes.overlap(*result.boxes)

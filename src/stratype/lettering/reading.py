@@ -2,8 +2,8 @@
 
 import functools
 import importlib.util
-import logging
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -11,12 +11,22 @@ import numpy as np
 from PIL import Image
 
 from stratype.errors import StratypeError
-from stratype.lettering import boxes as geometry
+from stratype.lettering.boxes import area
+from stratype.lettering.legibility import (
+    Floats,
+    Line,
+    at_height,
+    is_legible,
+    level_lines,
+    sequence_likelihood,
+    with_neighbours,
+)
 from stratype.lettering.outlines import Box
 
-logger = logging.getLogger(__name__)
+_SHORT_TEXT = 3  # Characters. So few fill their box even when they are tilted.
 
-_LOOKALIKES = str.maketrans("0ο1l|’‘“”", "ooiii''\"\"")  # Nothing but a word round them can tell these apart.
+# Characters that plain type draws alike: Latin first, then digits and other scripts.
+_LOOKALIKES = """O0oΟοОо Il|ΙІ AΑА BΒВ CС EΕЕ HΗН KΚК MΜМ NΝ PΡР TΤТ XΧХ YΥ ZΖ '’‘ "“” -–—一 +十""".split()  # noqa: SIM905
 
 
 def require_reader() -> None:
@@ -26,60 +36,142 @@ def require_reader() -> None:
 
 class ReadBack(NamedTuple):
     wanted: str
-    read: str
+    read: str | None
+    """The wanted text if it is legible, or else another that was read, or `""`. `None` if it could not be checked."""
 
     @property
     def right(self) -> bool:
-        """Case and spacing do not count."""
-        return _plain(self.read) == _plain(self.wanted)
+        return self.read == self.wanted
+
+    @property
+    def checked(self) -> bool:
+        return self.read is not None
+
+    def __str__(self) -> str:
+        if not self.checked:
+            return f"{self.wanted!r} is unchecked, since the reader does not know {_unknown_characters(self.wanted)!r}"
+        if self.right:
+            return f"{self.wanted!r} reads right"
+        return f"{self.wanted!r} reads as {self.read!r}" if self.read else f"{self.wanted!r} is not legible"
 
 
 def read_back(picture: Image.Image, texts: Sequence[str], boxes: Sequence[Box]) -> Iterator[ReadBack]:
-    """What stands in the box of each text that the reader could read."""
-    for text, box in zip(texts, boxes, strict=True):
-        if unknown := set(_plain(text)) - _alphabet():
-            logger.warning("The reader does not know %r, so it cannot check %r.", "".join(sorted(unknown)), text)
-            continue
-        crop = _crop(picture, box)
-        found = ReadBack(text, read_line(crop))
-        if not found.right and len(text.split()) > 1:
-            found = ReadBack(text, " ".join(read_lines(crop)) or found.read)
-        yield found
+    """The verdict on each text in its box. Case and spacing do not count."""
+    picture = picture.convert("RGB")
+    for text, (left, top, right, bottom) in zip(texts, boxes, strict=True):
+        box = left * picture.width, top * picture.height, right * picture.width, bottom * picture.height
+        yield ReadBack(text, None if _unknown_characters(text) else _read(text, Line(picture, box)))
 
 
 def misread(picture: Image.Image, texts: Sequence[str], boxes: Sequence[Box]) -> list[ReadBack]:
+    """Each text that did not pass: those that are wrong, and those that could not be checked."""
     return [found for found in read_back(picture, texts, boxes) if not found.right]
 
 
 def read_line(picture: Image.Image) -> str:
     """The one line that fills a picture. The detector is left out, since it often misses a lone character."""
-    pixels = np.asarray(picture.convert("RGB"))[..., ::-1]  # rapidocr takes arrays in BGR.
-    y, x = picture.height // 16, picture.height // 5
-    found = _reader()(np.pad(pixels, ((y, y), (x, x), (0, 0)), "edge"), use_det=False, use_cls=False)
+    found = _reader()(_recogniser_input(picture), use_det=False, use_cls=False)
     return unicodedata.normalize("NFKC", "".join(found.txts or ())).strip()  # It often gives full-width signs.
 
 
 def read_lines(picture: Image.Image) -> list[str]:
     """Each line that the detector finds."""
-    found = _reader()(picture.convert("RGB"), use_det=True, use_cls=False)
-    return list(getattr(found, "txts", None) or ())
+    return list(getattr(_detect(picture), "txts", None) or ())
 
 
 def folded(text: str) -> str:
     """The text without its case and spacing."""
-    return "".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return _unspaced(text).casefold()
 
 
-def _crop(picture: Image.Image, box: Box) -> Image.Image:
-    width, height = geometry.sides(box)
-    margin = 0.2 * min(width * picture.width, height * picture.height)
-    loose = geometry.padded(box, margin / picture.width, margin / picture.height)
-    rows, columns = geometry.cells(loose, picture.height, picture.width)
-    return picture.crop((columns.start, rows.start, columns.stop, rows.stop))
+def _read(text: str, place: Line) -> str:
+    guess = ""
+    for lines in filter(None, _layouts(text, place)):
+        guess = " ".join(read_line(with_neighbours(line)) for line in lines)
+        if is_legible(lines, functools.partial(_likelihood, text)):
+            runs_on = len(_unspaced(guess)) > len(_unspaced(text))
+            return guess if runs_on else text
+    return "" if folded(guess) == folded(text) else guess  # A lucky guess at illegible marks is no reading.
 
 
-def _plain(text: str) -> str:
-    return folded(text).translate(_LOOKALIKES)
+def _layouts(text: str, place: Line) -> Iterator[list[Line]]:
+    """The ways in which a text may lie in its box: filling it, in a part of it or in several lines, or aslant."""
+    yield [place]
+    lines = level_lines(place)
+    box_is_loose = sum(area(line.box) for line in lines) < area(place.box) / 2
+    if box_is_loose or 1 < len(lines) <= len(text.split()):
+        yield lines
+    if len(text) > _SHORT_TEXT:
+        yield _detected_lines(place)
+
+
+def _detected_lines(place: Line) -> list[Line]:
+    """The lines that the detector finds in a text's box, each turned level."""
+    block = with_neighbours(place)
+    corners = getattr(_detect(block), "boxes", None)
+    lines = []
+    for top_left, top_right, bottom_right, bottom_left in () if corners is None else corners:
+        width = max(1, round(float(np.linalg.norm(top_right - top_left))))
+        height = max(1, round(float(np.linalg.norm(bottom_left - top_left))))
+        quad = np.concatenate([top_left, bottom_left, bottom_right, top_right]).tolist()
+        level = block.transform((width, height), Image.Transform.QUAD, quad, Image.Resampling.BICUBIC)
+        lines.append(Line(level, (0, 0, width, height)))
+    return lines
+
+
+def _likelihood(text: str, lines: Sequence[Image.Image]) -> float:
+    """The recogniser's probability that the lines, one after another, spell the text."""
+    frames = np.concatenate([_probabilities(line) for line in lines])
+    wanted = _unspaced(text)
+    blank = frames[:, _classes()[""]].sum(1)
+    characters = []
+    for word in map(_unspaced, text.split()):
+        characters += [frames[:, _classes_for(character, alone=len(word) == 1)].sum(1) for character in word]
+    repeats = [index > 0 and character.lower() == wanted[index - 1].lower() for index, character in enumerate(wanted)]
+    return sequence_likelihood(blank, np.stack(characters, axis=1), repeats)
+
+
+def _probabilities(line: Image.Image) -> Floats:
+    """`[frames, classes]`. rapidocr's own call returns only the best guess, and its mean confidence."""
+    recogniser = _recogniser()
+    pixels = _recogniser_input(at_height(line, 48))
+    height, width, _ = pixels.shape
+    batch = recogniser.resize_norm_img(pixels, max(2, width / height + 0.5))[None]
+    frames: Floats = recogniser.session(batch)[0]
+    return frames
+
+
+def _classes_for(character: str, *, alone: bool = False) -> list[int]:
+    """The recogniser's classes that count as a character: its other case, and what is drawn just like it."""
+    accepted = {character, character.upper(), character.lower()}
+    accepted.update(*(group for group in _LOOKALIKES if character in group))
+    if alone and character == "L":
+        accepted.remove("l")  # A bare stroke is an l only within a word.
+    if alone and character in "Il":
+        accepted.add("1")
+    return [index for form in accepted for index in _classes().get(form, ())]
+
+
+def _unknown_characters(text: str) -> str:
+    unknown = {character for character in _unspaced(text) if not _classes_for(character)}
+    return "".join(sorted(unknown))
+
+
+def _unspaced(text: str) -> str:
+    """The text without spaces, and without invisible marks such as soft hyphens."""
+    plain = "".join(unicodedata.normalize("NFKC", text).split())
+    return "".join(character for character in plain if unicodedata.category(character) != "Cf")
+
+
+def _recogniser_input(picture: Image.Image) -> np.ndarray[Any, Any]:
+    pixels = np.asarray(picture.convert("RGB"))[..., ::-1]  # rapidocr takes arrays in BGR.
+    rows = picture.height // 16
+    columns = picture.height // 5
+    return np.pad(pixels, ((rows, rows), (columns, columns), (0, 0)), "edge")
+
+
+def _detect(picture: Image.Image) -> Any:
+    return _reader()(picture.convert("RGB"), use_det=True, use_cls=False)
 
 
 @functools.cache
@@ -93,6 +185,15 @@ def _reader() -> Any:
 
 
 @functools.cache
-def _alphabet() -> set[str]:
-    read_line(Image.new("RGB", (48, 48)))  # The recogniser is loaded on first use.
-    return set(_plain("".join(_reader().text_rec.postprocess_op.character)))
+def _recogniser() -> Any:
+    read_line(Image.new("RGB", (48, 48)))  # It is loaded on first use.
+    return _reader().text_rec
+
+
+@functools.cache
+def _classes() -> dict[str, list[int]]:
+    """The recogniser's classes by the character that they stand for. CTC's blank and the spaces stand for `""`."""
+    classes = defaultdict(list, {"": [0]})
+    for index, character in enumerate(_recogniser().postprocess_op.character[1:], 1):
+        classes[_unspaced(character)].append(index)
+    return dict(classes)

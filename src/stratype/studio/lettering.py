@@ -13,8 +13,9 @@ from stratype.generation.pictures import Picture
 from stratype.generation.request import Request
 from stratype.generation.scripts import AUTO, with_breaks
 from stratype.lettering.finding import find_texts
-from stratype.lettering.reading import read_back, require_reader
-from stratype.lettering.settings import Lettering, parse_box
+from stratype.lettering.font_files import FONT_SUFFIXES
+from stratype.lettering.reading import ReadBack, read_back, require_reader
+from stratype.lettering.settings import METHODS_USING, Lettering, parse_box
 from stratype.studio import markup
 from stratype.studio.fields import Form, read
 from stratype.studio.jobs import Job
@@ -38,7 +39,7 @@ class LetteringTab(Tab):
         self.add("places", gr.Textbox("", label="Boxes", info=hint, placeholder="left,top,right,bottom"))
         self.actions({"Draw": self._draw, "New seed": reseeded(self._draw)})
         with gr.Accordion("Font and method", open=False):
-            self.add("font_file", gr.File(label="Font", file_types=[".ttf", ".otf", ".ttc"], elem_classes="drop"))
+            self.add("font_file", gr.File(label="Font", file_types=list(FONT_SUFFIXES), elem_classes="drop"))
             self.settings(Lettering, "method", "hold")
             hint = r"One text a line, instead of those found in the prompt. `\n` breaks a line within a text."
             self.add("words", gr.Textbox("", label="Words to letter", info=hint, lines=2))
@@ -67,7 +68,7 @@ class LetteringTab(Tab):
         request = self._request(job, form)
         [script] = request.scripts()
         if not script.texts:
-            raise StratypeError('The prompt asks for no text. Put it in quotes, as in: a sign that says "OPEN".')
+            raise StratypeError('The prompt asks for no text. Say that it is written: a sign that says "OPEN".')
         after, [lettered, *traces] = self.draw(job, "Lettering", request)
         unaided = replace(request, prompts=[script.prompt.source], text=None, lettering=Lettering())
         before, [address] = self.draw(job, "Drawing without lettering", unaided)
@@ -86,13 +87,14 @@ class LetteringTab(Tab):
         font = form["font_file"] and next(self.workshop.keep([form["font_file"]]).iterdir())
         layers, sampling = list(read_layers(form).values()), self.sampling(job, form)
         prompts = [form["prompt"], sampling.negative_prompt, *(prompt for _, prompt in layers)]
+        trace = form["method"] in METHODS_USING["trace"]
         return Request(
             prompts=prompts[:1],
             layers=layers,
             concepts=self.workshop.library.mentioned(prompts),
             text=list(map(with_breaks, _lines(form["words"]))) or AUTO,
             sampling=sampling,
-            lettering=read(Lettering, form, font=font, boxes=tuple(_lines(form["places"])), trace=True),
+            lettering=read(Lettering, form, font=font, boxes=tuple(_lines(form["places"])), trace=trace),
         )
 
 
@@ -101,13 +103,13 @@ def _lines(text: str) -> list[str]:
 
 
 def _texts(prompt: str, words: str) -> list[str]:
-    return _lines(words) or list(dict.fromkeys(found.text for found in find_texts(prompt)))
+    return _lines(words) or [found.text for found in find_texts(prompt)]
 
 
 def _found(form: Form) -> str:
     if texts := _texts(form["prompt"], form["words"]):
         return markup.box("caption found", "To be lettered:", (markup.chip(text, 1) for text in texts))
-    return markup.box("caption found", "No text found yet. Put it in quotes, or after words such as “that says”.")
+    return markup.box("caption found", "No text found yet. Say that it is written, as in: a sign that says “OPEN”.")
 
 
 def _place(drag: gr.EventData, prompt: str, words: str, places: str) -> str:
@@ -129,12 +131,7 @@ def _readings(before: Picture, after: Picture, *, placed: bool) -> list[list[str
     """What OCR reads where the texts went. The unaided model knew of no box, so is not held to one."""
 
     def reading(picture: Picture) -> list[str]:
-        return [
-            markup.box("right", f"OCR reads “{own.read}”")
-            if own.right
-            else markup.box("wrong", f"OCR reads {f'“{own.read}”' if own.read else 'nothing'} for “{own.wanted}”")
-            for own in read_back(picture.image, after.texts, after.boxes)
-        ]
+        return [_verdict(found) for found in read_back(picture.image, after.texts, after.boxes)]
 
     try:
         require_reader()
@@ -142,3 +139,12 @@ def _readings(before: Picture, after: Picture, *, placed: bool) -> list[list[str
         logger.info("%s", error)
         return [[], []]
     return [[] if placed else reading(before), reading(after)]
+
+
+def _verdict(found: ReadBack) -> str:
+    if not found.checked:
+        return markup.box("unchecked", f"“{found.wanted}” is unchecked: OCR does not know all its characters")
+    if found.right:
+        return markup.box("right", f"OCR reads “{found.read}”")
+    read = f"“{found.read}”" if found.read else "nothing legible"
+    return markup.box("wrong", f"OCR reads {read} for “{found.wanted}”")
