@@ -273,3 +273,8 @@ def test_a_blanked_picture_is_not_written_and_the_run_fails(mini, tmp_path):
     with pytest.raises(StratypeError, match=r"safety checker.*seed 4"):
         Output(tmp_path).pictures([replace(picture, blanked=True), picture])
     assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_an_option_that_is_given_twice_is_named(stratype):
+    run = stratype("generate star --guidance 3 --guidance 7 --text A --text B --dry-run")
+    assert run.err.splitlines() == ["Warning: --guidance is given 2 times, and only the last counts: 7."]

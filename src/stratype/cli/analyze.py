@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stratype.cli.arguments import read_concept
-from stratype.cli.options import OUTPUTS, typed, with_settings
+from stratype.cli.options import OUTPUTS, Command, typed, with_settings
 from stratype.model.settings import Loading
 from stratype.studies.settings import PAPER_MODEL, Studying
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 analyze = typer.Typer(no_args_is_help=True, help="Look inside a model and its concepts, as the P+ paper does.")
 
 
-@analyze.command()
+@analyze.command(cls=Command)
 @with_settings
 def attention(context: typer.Context, *, studying: Studying, loading: Loading) -> None:
     """Compare the attention on a prompt's object and appearance, by layer (figure 5)."""
@@ -28,7 +28,7 @@ def attention(context: typer.Context, *, studying: Studying, loading: Loading) -
     conduct(context, studying, loading, Attention)
 
 
-@analyze.command()
+@analyze.command(cls=Command)
 @with_settings
 def attributes(context: typer.Context, *, studying: Studying, loading: Loading) -> None:
     """Find the layers that carry shape, colour and style (figures 6 and 7)."""
@@ -37,7 +37,7 @@ def attributes(context: typer.Context, *, studying: Studying, loading: Loading) 
     conduct(context, studying, loading, Attributes)
 
 
-@analyze.command()
+@analyze.command(cls=Command)
 @with_settings
 def density(
     context: typer.Context,

@@ -18,6 +18,7 @@ from stratype.cli.generate import generate
 from stratype.cli.layers import layers
 from stratype.cli.learn import learn
 from stratype.cli.mix import mix
+from stratype.cli.options import Command
 from stratype.cli.studio import studio
 from stratype.errors import explain
 from stratype.signals import unwind_on_signals
@@ -30,7 +31,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 for command in (demo, generate, learn, mix, layers, inspect, convert, studio):
-    app.command()(command)
+    app.command(cls=Command)(command)
 app.add_typer(analyze, name="analyze")
 app.add_typer(evaluate, name="evaluate")
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stratype.cli.analyze import conduct
-from stratype.cli.options import with_settings
+from stratype.cli.options import Command, with_settings
 from stratype.errors import StratypeError
 from stratype.lettering.settings import Method
 from stratype.model.settings import Loading
@@ -33,7 +33,7 @@ SubjectsFolder = Annotated[
 Repeated = list[str] | None
 
 
-@evaluate.command()
+@evaluate.command(cls=Command)
 @with_settings
 def subjects(
     context: typer.Context,
@@ -75,7 +75,7 @@ def subjects(
     conduct(context, studying, loading, study)
 
 
-@evaluate.command()
+@evaluate.command(cls=Command)
 @with_settings
 def mixing(
     context: typer.Context,
@@ -92,7 +92,7 @@ def mixing(
     conduct(context, studying, loading, lambda bench: Mixing(bench, find_subjects(bench, folder), shape_layers))
 
 
-@evaluate.command()
+@evaluate.command(cls=Command)
 @with_settings
 def text(
     context: typer.Context,

@@ -3,11 +3,14 @@
 import dataclasses
 import functools
 import inspect
+import logging
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, get_origin
 
 import typer
+from typer.core import TyperCommand
 
 from stratype.settings import Settings, choices, flags
 
@@ -20,6 +23,20 @@ NoText = Annotated[bool, typer.Option("--no-text", help="Letter nothing.")]
 OUTPUTS = Path("outputs")
 
 _VARIABLES = {"model": "STRATYPE_MODEL"}
+
+logger = logging.getLogger(__name__)
+
+
+class Command(TyperCommand):
+    """Says when an option that takes one value is given twice, since the parser keeps only the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        values, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option, times in Counter(given).items():
+            if times > 1 and not option.multiple:
+                value = values[str(option.name)]
+                logger.warning("%s is given %d times, and only the last counts: %s.", option.opts[0], times, value)
+        return super().parse_args(ctx, args)
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:

@@ -131,8 +131,10 @@ class Drawing:
 
     def _finish(self, batch: _Batch) -> list[Picture]:
         drawn = zip(batch[0], self._draw(*batch), strict=True)
-        pictures = [self._retry(script, picture) if picture.misread else picture for script, picture in drawn]
+        pictures = [self._retry(script, picture) if _reads_wrong(picture) else picture for script, picture in drawn]
         for picture in pictures:
+            for unchecked in (text for text in picture.misread if not text.checked):
+                logger.warning("With seed %d, %s.", picture.seed, unchecked)
             if picture.blanked:
                 logger.warning("The model's safety checker blanked the picture of seed %d.", picture.seed)
         return pictures
@@ -194,10 +196,10 @@ class Drawing:
 
     def _retry(self, script: Script, first: Picture) -> Picture:
         """The first picture of other seeds that reads right, or else the picture that was asked for."""
-        wrong = ", ".join(f"{wanted!r} reads as {read!r}" for wanted, read in first.misread)
+        wrong = ", ".join(str(text) for text in first.misread if text.checked)
         for attempt in range(1, RETRIES + 1):
             [picture] = self._draw([script], [(first.seed + attempt * _RETRY_STRIDE) % (MAX_SEED + 1)])
-            if not picture.misread and not picture.blanked:
+            if not _reads_wrong(picture) and not picture.blanked:
                 logger.info(
                     "With seed %d, %s. Seed %d reads right, and takes its place.", first.seed, wrong, picture.seed
                 )
@@ -225,6 +227,10 @@ class Drawing:
         if not (name := self.request.controlnet or (family.canny if self.model.widths == family.widths else None)):
             raise StratypeError("We know of no edge ControlNet for this model. Name one with --controlnet.")
         return load_controlnet(name, self.model.pipe)
+
+
+def _reads_wrong(picture: Picture) -> bool:
+    return any(text.checked for text in picture.misread)
 
 
 def _report_canvas(canvas: Canvas, image: Image.Image | None) -> None:

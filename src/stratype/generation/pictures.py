@@ -16,6 +16,7 @@ from stratype.generation.migration import upgraded
 from stratype.generation.parameters import parameters_text
 from stratype.generation.recipes import VERSION, Recipe
 from stratype.lettering.outlines import Box
+from stratype.lettering.reading import ReadBack
 from stratype.storage import prepare_file, write_file
 
 _CHUNK = "stratype"
@@ -31,8 +32,8 @@ class Picture:
     """Where each text went, as left, top, right and bottom in fractions of the picture."""
     blanked: bool = False
     """Whether the model's safety checker replaced the picture with black."""
-    misread: tuple[tuple[str, str], ...] = ()
-    """After `verify`, each text that is still wrong, and what was read instead."""
+    misread: tuple[ReadBack, ...] = ()
+    """After `verify`, each text that did not pass, and what was read instead: `None` if it could not be checked."""
     trace: Image.Image | None = None
     """The maps, curves and losses of lettering, if they were asked for."""
 

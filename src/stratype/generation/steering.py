@@ -1,6 +1,5 @@
 """`steer`: per-layer prompts, concepts and lettering around a call of any stock pipeline."""
 
-import inspect
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -36,6 +35,8 @@ from stratype.model.routing import Arguments, routing, with_contexts
 from stratype.model.vae import guarded
 
 logger = logging.getLogger(__name__)
+
+_UNET_POSITIONALS = ("sample", "timestep", "encoder_hidden_states", "class_labels", "timestep_cond", "attention_mask")
 
 
 @contextmanager
@@ -147,11 +148,10 @@ class Steering:
         self._editing = letterer and Editing(letterer)
         self._scheduler: Any = None
         self._timesteps: Tensor | None = None
-        self._unet_parameters = list(inspect.signature(type(conditioning.model.unet).forward).parameters)[1:]
         self.warn_if_unguided = False
 
     def before_unet(self, _unet: Any, args: tuple[Any, ...], arguments: Arguments) -> tuple[Any, Arguments] | None:
-        arguments = dict(zip(self._unet_parameters, args, strict=False)) | arguments
+        arguments = dict(zip(_UNET_POSITIONALS, args, strict=False)) | arguments
         context = arguments.get("encoder_hidden_states")
         if context is None or (guided := self._is_guided(context)) is None:
             return None
