@@ -18,24 +18,34 @@ import torch
 from benchmarks import contenders
 from tests import architectures
 
+GPU_TURNS = 5  # A turn takes a fraction of a second there, so the median of several is taken.
+
 
 def measure(contender, options):
     """The seconds of one turn, after a small one that sets kernels up, and the peak memory in GiB."""
     pipe = architectures.build("sd15", narrow=options.narrow).to(options.device, getattr(torch, options.dtype))
+    if pipe.device.type == "cuda":  # As `load_pipeline` does, and for every contender alike.
+        pipe.unet.to(memory_format=torch.channels_last)
     pipe.text_encoder.resize_token_embeddings(contenders.CLIP_WORDS, mean_resizing=False).requires_grad_(False)
     with torch.no_grad():
         pipe("a", num_inference_steps=1, width=64, height=64)
     turn = contender(pipe, options)
-    gpu = pipe.device.type == "cuda"
-    if gpu:
+    if pipe.device.type != "cuda":
+        return timed(turn), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20  # Linux counts in KiB.
+
+    def finished_turn():
         turn()
         torch.cuda.synchronize()
+
+    finished_turn()
+    seconds = statistics.median(timed(finished_turn) for _ in range(GPU_TURNS))
+    return seconds, torch.cuda.max_memory_allocated() / 2**30
+
+
+def timed(turn):
     began = time.perf_counter()
     turn()
-    if gpu:
-        torch.cuda.synchronize()
-    peak = torch.cuda.max_memory_allocated() if gpu else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    return time.perf_counter() - began, peak / 2**30
+    return time.perf_counter() - began
 
 
 def main():
@@ -57,13 +67,13 @@ def main():
         for index in range(options.rounds):
             for name in reversed(turns) if index % 2 else turns:
                 turns[name].append(fresh.submit(measure, contest[name], options).result())
-                print("{}: {:.1f} s, {:.1f} GiB".format(name, *turns[name][-1]), flush=True)
+                print("{}: {:.3g} s, {:.1f} GiB".format(name, *turns[name][-1]), flush=True)
     first = next(iter(turns))
     print(f"\n| | Seconds | Against {first} | Peak GiB |\n|---|---|---|---|")
     for name, own in turns.items():
         seconds, peaks = zip(*own, strict=True)
         ratio = statistics.median(mine / theirs for mine, (theirs, _) in zip(seconds, turns[first], strict=True))
-        print(f"| {name} | {statistics.median(seconds):.1f} | {ratio:.2f} | {max(peaks):.1f} |")
+        print(f"| {name} | {statistics.median(seconds):.3g} | {ratio:.2f} | {max(peaks):.1f} |")
 
 
 if __name__ == "__main__":
