@@ -124,7 +124,7 @@ def test_an_offloaded_single_file_leaves_nothing_on_the_gpu(in_worker, folder):
     assert in_worker(devices_after_loading_offloaded, folder) == {"cpu"}
 
 
-@pytest.mark.parametrize("scheduler", ["pndm", "euler-a", "dpm++-karras", "unipc"])
+@pytest.mark.parametrize("scheduler", ["pndm", "euler-a", "lcm", "dpm++-sde", "dpm++-karras", "unipc"])
 def test_samplers_that_keep_state_or_add_noise(draw, scheduler):
     assert_draws_as_the_cpu(draw, f"generate 'a cat' --model sdxl --steps 3 --scheduler {scheduler}")
 

@@ -12,7 +12,15 @@ from tests.gpu import second_device
 DEVICE = "cuda" if torch.cuda.is_available() else second_device.NAME
 
 
+def randn_rounded_from_float32(*size, dtype=None, randn=torch.randn, **options):
+    """PyTorch 2.11 and earlier draw other noise from a seed in half precision, which would leave nothing to compare."""
+    if dtype in (torch.float16, torch.bfloat16):
+        return randn(*size, **options).to(dtype)
+    return randn(*size, dtype=dtype, **options)
+
+
 def prepare():
+    torch.randn = randn_rounded_from_float32
     if DEVICE == second_device.NAME:
         second_device.install()
 

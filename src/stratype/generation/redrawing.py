@@ -106,7 +106,7 @@ def _with_named_weights(weights: Recipe, loading: Loading, model_given: bool) ->
 def _with_recorded_weights(weights: Recipe, loading: Loading) -> Loading:
     device = choose_device(loading.device)
     if weights["hardware"] != (here := hardware(device, choose_dtype(loading.dtype, device))):
-        logger.warning("The picture was drawn in %s, and this is %s: details may differ.", weights["hardware"], here)
+        logger.warning("The picture was drawn in %s, and this is %s: it may differ.", weights["hardware"], here)
     arguments = defaultdict(list)
     for (fingerprint, _), argument in zip(identify(loading).loras, loading.loras, strict=True):
         arguments[fingerprint.hash].append(argument)

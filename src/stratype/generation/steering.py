@@ -79,6 +79,8 @@ def steer(
         report_passed_over(scripts)
     if lettering and not any(script.texts for script in scripts):
         logger.warning("There is no text to letter, so `lettering` does nothing. Give it with `text`.")
+    if lettering and lettering.trace:
+        logger.warning("steer has nowhere to put a trace. stratype.generate returns one with each picture.")
     needs_hooks = any(script.layers or script.texts for script in scripts) or any(
         concept.layers for concept in concepts
     )
