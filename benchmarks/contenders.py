@@ -11,13 +11,13 @@ import torch
 from torch.nn.functional import mse_loss
 
 import stratype
-from stratype.inversion.batches import Dataset
-from stratype.inversion.learning import make_trainer
-from stratype.inversion.lesson import Lesson
-from stratype.inversion.memory import samples_that_fit
-from stratype.inversion.settings import Learning
-from stratype.model.model import Model
-from stratype.model.routing import routing, with_contexts
+from stratype.backends.unet.backbone import UNetBackbone
+from stratype.backends.unet.routing import routing, with_contexts
+from stratype.training.batches import Dataset
+from stratype.training.loop import make_trainer
+from stratype.training.memory import samples_that_fit
+from stratype.training.plan import TrainingPlan
+from stratype.training.settings import TrainingConfig
 from tests.probes import seeded, write_photos
 
 CLIP_WORDS = 49_408
@@ -25,39 +25,47 @@ CLIP_WORDS = 49_408
 
 def passes(model, options):
     """The batch, split as our trainer splits it, so that every contender gives the U-Net the same work."""
-    return [len(part) for part in torch.arange(options.batch_size).split(max(1, samples_that_fit(model, model.size)))]
+    return [
+        len(part) for part in torch.arange(options.batch_size).split(max(1, samples_that_fit(model, model.spec.size)))
+    ]
 
 
 def noise_like(model, *shape):
-    return torch.randn(shape, device=model.device, dtype=model.unet.dtype)
+    return torch.randn(shape, device=model.device, dtype=model.dtype)
 
 
 def floor(pipe, options):
     """The U-Net's forward and backward pass, and nothing else."""
-    model = Model(pipe)
+    model = UNetBackbone(pipe)
 
     def turn():
         for count in passes(model, options):
-            latents = noise_like(model, count, 4, model.size // model.cell, model.size // model.cell)
-            context = noise_like(model, count, 77, *model.widths).requires_grad_()
+            latents = noise_like(
+                model,
+                count,
+                4,
+                model.spec.size // model.spec.vae_scale_factor,
+                model.spec.size // model.spec.vae_scale_factor,
+            )
+            context = noise_like(model, count, 77, *model.spec.widths).requires_grad_()
             mse_loss(pipe.unet(latents, 500, context).sample, latents).backward()
 
     return turn
 
 
 def our_step(pipe, options):
-    model = Model(pipe)
+    model = UNetBackbone(pipe)
     with tempfile.TemporaryDirectory() as scratch:
         photos = write_photos(Path(scratch) / "photos", count=1)
-        lesson = Lesson([photos], "toy", "toy", Learning(), model.profile, model.size)
-        dataset = Dataset(model, lesson.files, lesson.captions, lesson.size, seed=0)
-    trainer = make_trainer(model, lesson)
+        plan = TrainingPlan([photos], "toy", "toy", TrainingConfig(), model.spec.profile, model.spec.size)
+        dataset = Dataset(model, plan.files, plan.captions, plan.size, seed=0)
+    trainer = make_trainer(model, plan)
     return lambda: trainer.step(dataset.balanced_batch(trainer.steps, options.batch_size))
 
 
 def usual_step(pipe, options):
     """XTI as other trainers do it: the VAE each step, an encoder call for each layer, and AdamW on the whole table."""
-    model = Model(pipe)
+    model = UNetBackbone(pipe)
     table = pipe.text_encoder.get_input_embeddings().weight.requires_grad_()
     optimiser, original = torch.optim.AdamW([table], 0.005), table.detach().clone()
     caption = pipe.tokenizer("a photo of a toy", padding="max_length", return_tensors="pt").input_ids.to(model.device)
@@ -65,9 +73,11 @@ def usual_step(pipe, options):
     def turn():
         for count in passes(model, options):
             with torch.no_grad():
-                latents = pipe.vae.encode(noise_like(model, count, 3, model.size, model.size)).latent_dist.sample()
+                latents = pipe.vae.encode(
+                    noise_like(model, count, 3, model.spec.size, model.spec.size)
+                ).latent_dist.sample()
             contexts = {}
-            for index, layer in enumerate(model.layers.names, 1):
+            for index, layer in enumerate(model.spec.layers.names, 1):
                 caption[0, 5] = CLIP_WORDS - index
                 contexts[layer] = pipe.text_encoder(caption.repeat(count, 1))[0]
             with routing(model):
@@ -90,12 +100,15 @@ def example_step(pipe, options):
     parts = {"CLIPTokenizer": pipe.tokenizer, "CLIPTextModel": pipe.text_encoder, "DDPMScheduler": pipe.scheduler}
     for name, part in (parts | {"AutoencoderKL": pipe.vae, "UNet2DConditionModel": pipe.unet}).items():
         main.__globals__[name] = mock.Mock(**{"from_pretrained.return_value": part})
-    counts, precision = passes(Model(pipe), options), {"float16": "fp16", "bfloat16": "bf16"}.get(options.dtype, "no")
+    counts, precision = (
+        passes(UNetBackbone(pipe), options),
+        {"float16": "fp16", "bfloat16": "bf16"}.get(options.dtype, "no"),
+    )
 
     def turn():
         with tempfile.TemporaryDirectory() as scratch:
             sys.argv[1:] = f"""--pretrained_model_name_or_path loaded --max_train_steps 1 --output_dir {scratch}
-                --train_data_dir {write_photos(Path(scratch) / "photos")} --resolution {Model(pipe).size}
+                --train_data_dir {write_photos(Path(scratch) / "photos")} --resolution {UNetBackbone(pipe).spec.size}
                 --placeholder_token <toy{len(pipe.tokenizer)}> --initializer_token toy --mixed_precision {precision}
                 --train_batch_size {counts[0]} --gradient_accumulation_steps {len(counts)} --report_to all""".split()
             main()
@@ -116,7 +129,7 @@ def our_picture(pipe, options, prompt="a red cube", **steering):
 
 
 def sixteen_prompts(pipe, options):
-    return our_picture(pipe, options, layers={name: f"a cube {name}" for name in Model(pipe).layers.names})
+    return our_picture(pipe, options, layers={name: f"a cube {name}" for name in UNetBackbone(pipe).spec.layers.names})
 
 
 def lettered(method, text):

@@ -16,9 +16,9 @@ import numpy as np
 
 import stratype
 from benchmarks.likeness import Mini, Pilot, score
-from stratype.inversion.lesson import Lesson
-from stratype.inversion.settings import Learning
-from stratype.model.profile import Profile
+from stratype.core.profile import Profile
+from stratype.training.plan import TrainingPlan
+from stratype.training.settings import TrainingConfig
 
 GOAL = 0.95
 SEEDS = (1000, 2000, 3000)
@@ -32,7 +32,7 @@ OUR_WHOLE_RUN = (250, 500, 1000)
 
 def curve(world, photos, settings, marks):
     """Rows of samples, likeness and obedience, through one run."""
-    rows, batch = [], Lesson([photos], "subject", world.like, settings, Profile(), 0).batch_size
+    rows, batch = [], TrainingPlan([photos], "subject", world.like, settings, Profile(), 0).batch_size
 
     def watch(progress):
         if (samples := progress.step * batch) in marks:
@@ -48,14 +48,14 @@ def baseline(world, subjects, seeds, rate, marks):
     curves = []
     for photos, seed in product(subjects, seeds):
         if not (path := photos.with_name(f"{photos.name}-paper-{rate}-{marks[-1]}-{seed}.json")).exists():
-            settings = Learning(preset="paper", learning_rate=rate, seed=seed)
+            settings = TrainingConfig(preset="paper", learning_rate=rate, seed=seed)
             path.write_text(json.dumps(curve(world, photos, settings, marks)))
         curves.append(json.loads(path.read_text()))
     return np.mean(curves, axis=0)
 
 
 def default(world, subjects, seeds, rate, marks):
-    runs = product(subjects, (Learning(learning_rate=rate, seed=seed) for seed in seeds))
+    runs = product(subjects, (TrainingConfig(learning_rate=rate, seed=seed) for seed in seeds))
     return np.mean([curve(world, photos, settings, marks) for photos, settings in runs], axis=0)
 
 

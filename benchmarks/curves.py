@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from stratype.lettering.curves import control_point_loss
-from stratype.lettering.glyphs import shape_text
+from stratype.glyphs.shaping import shape_text
+from stratype.lettering.control_points import control_point_loss
 
 SIZE = 64
 BOX = (0.15, 0.15, 0.85, 0.85)

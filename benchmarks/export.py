@@ -13,10 +13,10 @@ import numpy as np
 import stratype
 from benchmarks.likeness import Mini, score
 from mini.held_out import PHOTO_PLACES
+from stratype.backends.unet.backbone import UNetBackbone
+from stratype.concepts.embedding import word_vectors
 from stratype.concepts.export import single_vector
 from stratype.generation.sheets import Cell, Row, draw_sheet
-from stratype.model.model import Model
-from stratype.prompts.encoding import word_vectors
 
 
 def candidates(world, photos):
@@ -31,7 +31,7 @@ def candidates(world, photos):
         picture.image.save(redrawn / f"{picture.seed}.png")
     yield "TI, from five of XTI's pictures", learned(redrawn, "ti")
     yield "The mean of XTI's layers, as exported", single_vector(xti)
-    start = word_vectors(Model(world.pipe), world.like, 1)[0]
+    start = word_vectors(UNetBackbone(world.pipe), world.like, 1)[0]
     yield "The start word, with nothing learned", replace(xti, vectors=(start[None],), layers=())
 
 

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from stratype.lettering.finding import find_texts
+from stratype.prompts.finding.texts import find_texts
 
 # Model-written and model-labelled, in the manner of Civitai's users. Each set has a tuning half and a held-out half.
-COMMUNITY_PROMPTS = Path(__file__).parents[1] / "tests" / "lettering" / "prompts"
+COMMUNITY_PROMPTS = Path(__file__).parents[1] / "tests" / "prompts" / "quotations"
 
 # Model-labelled: the rows of PartiPrompts, counted from 1, that give a text without quotes. Any other prompt with no
 # quotation is taken to ask for none, so a text that the labelling missed counts against the finder.

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import torch
 
-from stratype.inversion.batches import Dataset
-from stratype.inversion.learning import make_trainer
-from stratype.inversion.lesson import Lesson
-from stratype.inversion.objective import Attempt, density_penalty, vocabulary_densities
-from stratype.inversion.settings import PAPER_DENSITY_WEIGHT, Learning
-from stratype.model.model import Model
+from stratype.backends.unet.backbone import UNetBackbone
+from stratype.training.batches import Dataset
+from stratype.training.loop import make_trainer
+from stratype.training.objective import Attempt, density_penalty, vocabulary_densities
+from stratype.training.plan import TrainingPlan
+from stratype.training.settings import PAPER_DENSITY_WEIGHT, TrainingConfig
 from tests import architectures
 from tests.probes import write_photos
 
@@ -26,14 +26,14 @@ def peak() -> str:
 
 
 def main(family: str) -> None:
-    model = Model(architectures.build(family, narrow=False))
-    print(f"{family} at {model.size} px in fp32. Weights alone: {peak()}")
+    model = UNetBackbone(architectures.build(family, narrow=False))
+    print(f"{family} at {model.spec.size} px in fp32. Weights alone: {peak()}")
     with tempfile.TemporaryDirectory() as scratch:
         photos = write_photos(Path(scratch) / "photos", count=1)
-        lesson = Lesson([photos], "toy", "toy", Learning(), model.profile, model.size)
-        batch = Dataset(model, lesson.files, lesson.captions, lesson.size, seed=0).probe(1)
+        plan = TrainingPlan([photos], "toy", "toy", TrainingConfig(), model.spec.profile, model.spec.size)
+        batch = Dataset(model, plan.files, plan.captions, plan.size, seed=0).probe(1)
     print(f"After the VAE: {peak()}")
-    trainer, began = make_trainer(model, lesson), time.process_time()
+    trainer, began = make_trainer(model, plan), time.process_time()
     start = [vectors.detach().clone().requires_grad_() for vectors in trainer.vectors]
     trainer.step(batch)
     checkpointing = "with" if trainer.pass_size == 0 else "without"

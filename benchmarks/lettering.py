@@ -16,9 +16,9 @@ from PIL import Image
 
 import stratype
 from benchmarks.signs import Case, Mini, Pilot, bounds
-from stratype.generation.schedulers import make_scheduler
+from stratype.backends.unet.backbone import UNetBackbone
+from stratype.backends.unet.schedulers import make_scheduler
 from stratype.lettering.settings import Lettering
-from stratype.model.model import Model
 
 METHODS = ["prior", "prior+attention", "textit", "attention", "points"]
 _TUNING_WORDS = """HI OK GO UP WE AN BE DO EX IF MY NO OX PA TV US AT CAT SUN BOX RED MAP ART BUS DOG EGG FLY FOX GYM
@@ -30,13 +30,13 @@ HELD_OUT = {"unseen": list("0135689&%") * 8, "words": _HELD_OUT_WORDS.split() * 
 
 
 def sample(world, cases, method, batch=8):
-    pipe, model, pictures = world.pipe, Model(world.pipe), []
+    pipe, model, pictures = world.pipe, UNetBackbone(world.pipe), []
     for group in (cases[first : first + batch] for first in range(0, len(cases), batch)):
         asked = {"text": "auto", "lettering": Lettering(method=method)} if method != "base" else {}
         with stratype.steer(pipe, [world.prompt(case) for case in group], **asked) as inputs:
             seeds = [torch.Generator().manual_seed(case.seed) for case in group]
             pictures += pipe(
-                **inputs, num_inference_steps=model.steps, guidance_scale=model.guidance, generator=seeds
+                **inputs, num_inference_steps=model.spec.steps, guidance_scale=model.spec.guidance, generator=seeds
             ).images
     return pictures
 
@@ -102,7 +102,7 @@ def main():
 
     world = Pilot(options.pilot) if options.pilot else Mini()
     pipe = world.pipe
-    pipe.scheduler = make_scheduler(pipe.scheduler, options.scheduler, Model(pipe).steps)
+    pipe.scheduler = make_scheduler(pipe.scheduler, options.scheduler, UNetBackbone(pipe).spec.steps)
     pipe.set_progress_bar_config(disable=True)
     for index, (name, texts) in enumerate((TUNING if options.tuning else HELD_OUT).items()):
         if options.only not in (None, name):

@@ -14,8 +14,8 @@ from mini.world import fonts
 from mini.world.canvas import to_array, to_image
 from mini.world.places import PLACES
 from mini.world.scenes import THING, Subject, compose
-from stratype.lettering.glyphs import BUNDLED_FONT
-from stratype.model.sources import locate_model
+from stratype.glyphs.shaping import BUNDLED_FONT
+from stratype.loading.sources import locate_model
 from stratype.pixels import open_picture
 from stratype.studies.judges import Judge
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 import stratype
-from stratype.model.model import PROFILES
-from stratype.model.profile import Profile
+from stratype.backends.unet.backbone import PROFILES
+from stratype.core.profile import Profile
 
 COLOURS = {
     "red": (220, 40, 40), "green": (40, 170, 60), "blue": (40, 80, 220), "yellow": (245, 220, 50),

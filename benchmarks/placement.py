@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
 
-from stratype.lettering.glyphs import BUNDLED_FONT
-from stratype.lettering.layout import Page
+from stratype.glyphs.shaping import BUNDLED_FONT
+from stratype.lettering.layout import Layout
 from stratype.lettering.placement import Draft, find_sites
 
 SIDE = 512
@@ -35,7 +35,7 @@ def lands_on_the_sign(photo, attended, seed):
     heat = torch.tensor(heat).float() + 0.15 * torch.tensor([rng.random() for _ in range(256)]).view(16, 16)
     pixels = torch.tensor(np.array(picture.filter(ImageFilter.GaussianBlur(1.5)))).permute(2, 0, 1) / 127.5 - 1
     draft = Draft(pixels, torch.zeros(()), heat[..., None])
-    [site] = find_sites(draft, Page(SIDE, SIDE, None), ["STOP"], [[0]], [], cell=8)
+    [site] = find_sites(draft, Layout(SIDE, SIDE, None), ["STOP"], [[0]], [], cell=8)
     region = np.array(site.region) * SIDE
     on_sign = all(region[:2] > np.subtract(sign[:2], 2)) and all(region[2:] < np.add(sign[2:], 2))
     return on_sign and region[0] < word[0] + 6 and region[2] > word[2] - 6

@@ -16,9 +16,9 @@ from mini.world import fonts, looks, subjects
 from mini.world.canvas import LUMA, to_image
 from mini.world.places import PLACES
 from mini.world.scenes import SIGN, Subject, compose
-from stratype.lettering.glyphs import shape_text
+from stratype.glyphs.shaping import shape_text
 from stratype.lettering.reading import read_line
-from stratype.model.sources import MINI_FOLDER
+from stratype.loading.sources import MINI_FOLDER
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import typer
 
 from mini import recipe
 from mini.training import Machine
+from stratype.core.devices import choose_device
 from stratype.errors import StratypeError
-from stratype.model.devices import choose_device
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 

@@ -45,7 +45,7 @@ class AutoencoderLoss(nn.Module):
         return error + 0.05 * tie + 5e-4 * divergence
 
 
-def lesson(rng: Random, size: int, progress: float) -> Batch:
+def plan(rng: Random, size: int, progress: float) -> Batch:
     """The busy middles of pictures teach most for their cost. Group norms tell crops apart, so whole ones follow."""
     side = SIZE if rng.random() < max(0.1, 3 * progress - 2) else SIZE // 2
     crops = []
@@ -57,7 +57,7 @@ def lesson(rng: Random, size: int, progress: float) -> Batch:
 
 def train_autoencoder(schedule: Schedule, run: Path, machine: Machine) -> Any:
     torch.manual_seed(schedule.seed)
-    train(model := AutoencoderLoss(), lesson, schedule, run / "autoencoder.pt", machine)
+    train(model := AutoencoderLoss(), plan, schedule, run / "autoencoder.pt", machine)
     return model.vae
 
 

@@ -63,7 +63,7 @@ class DenoiserLoss(nn.Module):
         return StableDiffusionPipeline(*parts, None, None, requires_safety_checker=False)
 
 
-def lesson(tokenizer: Any, rng: Random, size: int, _progress: float) -> Batch:
+def plan(tokenizer: Any, rng: Random, size: int, _progress: float) -> Batch:
     """Outlines come far more slowly than places and looks, so the lesson dwells on them.
 
     They are learned from subjects that keep still, so many do, and at middling noise, so most timesteps lie there.
@@ -89,7 +89,7 @@ def train_denoiser(
     model = DenoiserLoss(vae, channels)
     if machine.device == "cpu":  # There, the fused kernel's backward pass is slower than plain matrix products.
         model.unet.set_attn_processor(AttnProcessor())
-    done = train(model, partial(lesson, model.tokenizer), schedule, run / "denoiser.pt", machine, until)
+    done = train(model, partial(plan, model.tokenizer), schedule, run / "denoiser.pt", machine, until)
     if done < schedule.steps:
         log.warning("The denoiser is unfinished: it has had %d of its %d steps.", done, schedule.steps)
     return model.pipeline()

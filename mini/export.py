@@ -15,8 +15,8 @@ from mini.judges import Tagger
 from mini.protocol import PROTOCOL
 from mini.trials import Trial, draw, mixed_trials, share_right, verdicts
 from mini.vocabulary import WORDS
+from stratype.core.profile import PROFILE_FILE, Profile
 from stratype.generation.sheets import Cell, Row, draw_sheet
-from stratype.model.profile import PROFILE_FILE, Profile
 from stratype.studies.protocol import PROTOCOL_FILE
 
 log = logging.getLogger(__name__)

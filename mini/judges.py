@@ -50,7 +50,7 @@ class Tagger(nn.Module):
         return loss
 
     @staticmethod
-    def lesson(rng: Random, size: int, _progress: float) -> Batch:
+    def plan(rng: Random, size: int, _progress: float) -> Batch:
         pictures, labels = draw_examples(rng, size)
         return pictures, torch.tensor([[float(tag in own.values()) for tag in _TAGS] for own in labels])
 
@@ -82,7 +82,7 @@ class Matcher(nn.Module):
         return F.cross_entropy((seen @ seen.T).float() / 0.15 - 100 * itself, same / same.sum(1, keepdim=True))
 
     @staticmethod
-    def lesson(rng: Random, size: int, _progress: float) -> Batch:
+    def plan(rng: Random, size: int, _progress: float) -> Batch:
         """Each shape four times: in colour, two looks twice each, and in grey, four looks that count as one subject."""
         pictures, subjects = [], []
         for index in range(0, size, 4):

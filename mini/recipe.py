@@ -58,8 +58,8 @@ def make(plan: Plan, run: Path, machine: Machine, until: int | None = None) -> P
 
 def make_judges(plan: Plan, run: Path, machine: Machine) -> None:
     torch.manual_seed(plan.tagger.seed)
-    train(tagger := Tagger(), Tagger.lesson, plan.tagger, run / "text_judge.pt", machine)
-    train(matcher := Matcher(tagger), Matcher.lesson, plan.matcher, run / "subject_judge.pt", machine)
+    train(tagger := Tagger(), Tagger.plan, plan.tagger, run / "text_judge.pt", machine)
+    train(matcher := Matcher(tagger), Matcher.plan, plan.matcher, run / "subject_judge.pt", machine)
     save_judge(tagger, run / "model/text_judge")
     save_judge(matcher, run / "model/subject_judge")
 

@@ -27,7 +27,7 @@ _THREADS = ThreadPoolExecutor(2)
 _OUTER_LAYERS = ("conv_in", "conv_out", "quant_conv", "embeddings", "embedder", "classifier")
 
 Batch = tuple[Tensor, ...]
-Lesson = Callable[[Random, int, float], Batch]
+TrainingPlan = Callable[[Random, int, float], Batch]
 """Draws a batch, given a generator, the batch's size and the run's progress from 0 to 1."""
 
 
@@ -64,7 +64,7 @@ def pixels(pictures: Sequence[Array]) -> Tensor:
 
 
 def train(
-    model: nn.Module, lesson: Lesson, schedule: Schedule, path: Path, machine: Machine, until: int | None = None
+    model: nn.Module, plan: TrainingPlan, schedule: Schedule, path: Path, machine: Machine, until: int | None = None
 ) -> int:
     """Bring `model` from the checkpoint at `path` to the last step, or to step `until`, and return the steps done.
 
@@ -74,7 +74,7 @@ def train(
     optimisers = _optimisers(model)
     done = _restore(path, schedule, model, optimisers)
     steps = range(done, schedule.steps if until is None else min(until, schedule.steps))
-    draw = partial(_draw, lesson, schedule)
+    draw = partial(_draw, plan, schedule)
     batches = DataLoader(steps, batch_size=None, collate_fn=draw, num_workers=machine.workers)  # type: ignore[arg-type, var-annotated]
     losses, clock = [], time.perf_counter()
     for step, batch in zip(steps, batches, strict=True):
@@ -92,8 +92,8 @@ def train(
     return done
 
 
-def _draw(lesson: Lesson, schedule: Schedule, step: int) -> Batch:
-    return lesson(Random(f"lesson {schedule.seed} {step}"), schedule.batch, step / schedule.steps)
+def _draw(plan: TrainingPlan, schedule: Schedule, step: int) -> Batch:
+    return plan(Random(f"lesson {schedule.seed} {step}"), schedule.batch, step / schedule.steps)
 
 
 def _backward(model: nn.Module, batch: Batch, shares: int, machine: Machine) -> float:

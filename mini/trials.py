@@ -14,7 +14,7 @@ from mini.training import pixels
 from mini.world.canvas import to_array
 from mini.world.places import PLACES
 from mini.world.subjects import OBJECTS
-from stratype.model.model import Model
+from stratype.backends.unet.backbone import UNetBackbone
 
 BATCH = 8
 SHAPE = ("shape",)
@@ -56,7 +56,7 @@ def draw(
     concepts: Sequence[stratype.Concept] = (),
 ) -> list[Image.Image]:
     """Picture i has the seed `seed + i`. Where a trial has two prompts, `shape` selects the layers of its first."""
-    model, images = Model(pipe), []
+    model, images = UNetBackbone(pipe), []
     for start in range(0, len(trials), BATCH):
         batch = trials[start : start + BATCH]
         prompts, looks = [trial.prompt for trial in batch], [trial.look or trial.prompt for trial in batch]
@@ -64,7 +64,7 @@ def draw(
         generators = [torch.Generator().manual_seed(seed + start + i) for i in range(len(batch))]
         layers = dict.fromkeys(shape if looks != prompts else (), prompts)
         with stratype.steer(pipe, looks, layers=layers, concepts=used) as inputs:
-            options = {"num_inference_steps": model.steps, "guidance_scale": model.guidance}
+            options = {"num_inference_steps": model.spec.steps, "guidance_scale": model.spec.guidance}
             images += pipe(**inputs, **options, generator=generators).images
     return images
 

@@ -7,7 +7,7 @@ hypothesis.settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def mini():
-    from stratype.model.loading import load_pipeline
+    from stratype.loading.pipelines import load_pipeline
 
     pipe = load_pipeline("mini", device="cpu")
     pipe.set_progress_bar_config(disable=True)

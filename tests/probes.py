@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw
 from mini.judges import Tagger
 from mini.trials import verdicts
 from stratype import Concept
-from stratype.model.model import Model
-from stratype.model.sources import MINI_FOLDER
+from stratype.backends.unet.backbone import UNetBackbone
+from stratype.loading.sources import MINI_FOLDER
 
 # Written out, so that the layer map is checked against something other than itself.
 SD_PATHS = [
@@ -77,11 +77,11 @@ def condition(pipe):
 
 
 def random_concept(pipe, name="toy", count=1, xti=True, seed=0):
-    model = Model(pipe)
-    layers = model.layers.names if xti else ()
-    shapes = [(len(layers) or 1, count, width) for width in model.widths]
+    model = UNetBackbone(pipe)
+    layers = model.spec.layers.names if xti else ()
+    shapes = [(len(layers) or 1, count, width) for width in model.spec.widths]
     vectors = tuple(0.1 * torch.randn(shape, generator=seeded(seed)) for shape in shapes)
-    return Concept(name, vectors, layers, model.family.name, {"like": "cat"})
+    return Concept(name, vectors, layers, model.spec.family.name, {"like": "cat"})
 
 
 def write_photos(folder, count=3):

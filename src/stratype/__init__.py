@@ -7,36 +7,36 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from stratype.api.drawing import generate as generate
+    from stratype.api.drawing import mix as mix
+    from stratype.api.drawing import steer as steer
+    from stratype.api.drawing import sweep as sweep
+    from stratype.api.learning import learn as learn
     from stratype.concepts.concept import Concept as Concept
     from stratype.concepts.files import load_concept as load_concept
     from stratype.concepts.files import save_concept as save_concept
     from stratype.errors import StratypeError as StratypeError
-    from stratype.generation.drawing import generate as generate
-    from stratype.generation.mixing import mix as mix
-    from stratype.generation.mixing import sweep as sweep
     from stratype.generation.pictures import Picture as Picture
-    from stratype.generation.steering import steer as steer
-    from stratype.inversion.learning import Progress as Progress
-    from stratype.inversion.learning import learn as learn
-    from stratype.inversion.objective import Attempt as Attempt
     from stratype.lettering.settings import Lettering as Lettering
-    from stratype.model.loading import load_pipeline as load_pipeline
+    from stratype.loading.pipelines import load_pipeline as load_pipeline
+    from stratype.training.loop import Progress as Progress
+    from stratype.training.objective import Attempt as Attempt
 else:
     _HOMES = {
         "Concept": "concepts.concept",
         "load_concept": "concepts.files",
         "save_concept": "concepts.files",
         "StratypeError": "errors",
-        "generate": "generation.drawing",
-        "mix": "generation.mixing",
-        "sweep": "generation.mixing",
+        "generate": "api.drawing",
+        "mix": "api.drawing",
+        "sweep": "api.drawing",
         "Picture": "generation.pictures",
-        "steer": "generation.steering",
-        "Progress": "inversion.learning",
-        "learn": "inversion.learning",
-        "Attempt": "inversion.objective",
+        "steer": "api.drawing",
+        "Progress": "training.loop",
+        "learn": "api.learning",
+        "Attempt": "training.objective",
         "Lettering": "lettering.settings",
-        "load_pipeline": "model.loading",
+        "load_pipeline": "loading.pipelines",
     }
     __all__ = sorted(_HOMES)
 

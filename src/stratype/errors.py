@@ -1,5 +1,9 @@
 """The one exception that stands for a mistake in the input rather than a fault in the program."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 _OUT_OF_MEMORY = (
     "out of memory",  # CUDA, ROCm, MPS and XPU.
     "can't allocate memory",  # The CPU, on Linux and macOS.
@@ -11,6 +15,31 @@ _MEMORY_ADVICE = "Close other programs that use the device, or try a smaller pic
 
 class StratypeError(ValueError):
     """Bad input. The message names the cause and, where there is one, the fix."""
+
+
+Spelling = Callable[[str, str | None], str]
+"""Writes a setting, given by its Python keyword, and perhaps a value for it, as one front end's users type them."""
+
+
+def _as_keyword(name: str, value: str | None) -> str:
+    return f"`{name}`" if value is None else f'`{name}="{value}"`'
+
+
+_spelling: ContextVar[Spelling] = ContextVar("spelling", default=_as_keyword)
+
+
+def option(name: str, value: str | None = None) -> str:
+    """A setting's name for use in a message: a keyword in Python, a flag on the command line, a field in the studio."""
+    return _spelling.get()(name, value)
+
+
+@contextmanager
+def options_spelled(spelling: Spelling) -> Iterator[None]:
+    token = _spelling.set(spelling)
+    try:
+        yield
+    finally:
+        _spelling.reset(token)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

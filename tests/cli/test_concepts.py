@@ -5,10 +5,10 @@ import torch
 import typer
 from typer.testing import CliRunner
 
+from stratype.backends.unet.backbone import UNetBackbone
 from stratype.cli.concepts import convert, inspect
 from stratype.concepts.concept import Concept
 from stratype.concepts.files import save_concept
-from stratype.model.model import Model
 
 
 def run(*arguments):
@@ -21,7 +21,7 @@ def run(*arguments):
 @pytest.fixture
 def teapot(sdxl, tmp_path):
     vectors = (torch.ones(12, 2, 16), torch.ones(12, 2, 25))
-    concept = Concept("teapot", vectors, Model(sdxl).layers.names, "sdxl", {"like": "toy"})
+    concept = Concept("teapot", vectors, UNetBackbone(sdxl).spec.layers.names, "sdxl", {"like": "toy"})
     save_concept(concept, tmp_path / "teapot.safetensors")
     return tmp_path / "teapot.safetensors"
 

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 
 from stratype import StratypeError, generate, save_concept
 from stratype.cli.output import Output
-from stratype.lettering.glyphs import BUNDLED_FONT
+from stratype.glyphs.shaping import BUNDLED_FONT
 from tests.probes import random_concept, seeded
 
 FAULTS = Path(__file__).parents[1] / "faults"

@@ -21,9 +21,9 @@ import functools, json, os, sys
 import diffusers, torch
 from stratype.cli.app import app
 from stratype.errors import StratypeError
-from stratype.model.crew import Crew, run_launched
-from stratype.model.loading import load_pipeline
-from stratype.model.model import Model
+from stratype.crew import Crew, run_launched
+from stratype.loading.pipelines import load_pipeline
+from stratype.backends.unet.backbone import Model
 
 @functools.wraps(diffusers.UNet2DConditionModel.forward)
 def counted(unet, sample, *args, stock=diffusers.UNet2DConditionModel.forward, **kwargs):

@@ -11,10 +11,10 @@ import pytest
 import torch
 
 from stratype import learn, load_concept
-from stratype.inversion.checkpoints import Checkpoint
 from stratype.storage import claimed
-from tests.inversion.test_resuming import write_lora
+from stratype.training.checkpoints import Checkpoint
 from tests.probes import write_photos
+from tests.training.test_resuming import write_lora
 
 LEARN = "learn photos --name toy --like thing --batch-size 1"
 SMALL = f"{LEARN} --size 32 --no-previews"

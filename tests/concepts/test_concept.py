@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from stratype.concepts.concept import Concept, check_fits
+from stratype.core.families import SD1, SD2, SDXL
 from stratype.errors import StratypeError
-from stratype.model.families import SD1, SD2, SDXL
 
 PLAIN = Concept("cat", (torch.ones(1, 2, 768),), family="sd1")
 

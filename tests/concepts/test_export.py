@@ -5,21 +5,23 @@ import pytest
 import safetensors.torch
 import torch
 
+from stratype.backends.clip.encoding import encode
+from stratype.backends.unet.backbone import UNetBackbone
 from stratype.concepts.concept import Concept
 from stratype.concepts.export import export_concept, single_vector
 from stratype.concepts.files import load_concept
 from stratype.errors import StratypeError
-from stratype.model.model import Model
-from stratype.prompts.encoding import encode
 from stratype.prompts.syntax import parse
 from tests import architectures
 
 
 def concept_for(pipe, xti=True, widths=None):
-    model, generator = Model(pipe), torch.Generator().manual_seed(0)
-    layers = model.layers.names if xti else ()
-    vectors = tuple(torch.randn(len(layers) or 1, 2, width, generator=generator) for width in widths or model.widths)
-    return Concept("teapot", vectors, layers, model.family.name)
+    model, generator = UNetBackbone(pipe), torch.Generator().manual_seed(0)
+    layers = model.spec.layers.names if xti else ()
+    vectors = tuple(
+        torch.randn(len(layers) or 1, 2, width, generator=generator) for width in widths or model.spec.widths
+    )
+    return Concept("teapot", vectors, layers, model.spec.family.name)
 
 
 def entries_of(path):
@@ -31,7 +33,7 @@ def test_kohya_gets_exactly_its_16_keys_in_forward_order(suffix, sd15, tmp_path)
     concept = concept_for(sd15)
     (path,) = export_concept(concept, "kohya", tmp_path / f"pot{suffix}")
     entries = entries_of(path)
-    assert tuple(entries) == Model(sd15).layers.names
+    assert tuple(entries) == UNetBackbone(sd15).spec.layers.names
     assert torch.equal(torch.cat(list(entries.values())), concept.vectors[0].flatten(0, 1))  # As its loader joins them.
     assert load_concept(path).digest == concept.digest
 
@@ -45,7 +47,7 @@ def test_kohya_has_no_xti_for_sdxl(sdxl, tmp_path):
 @pytest.mark.parametrize("suffix", [".safetensors", ".pt"])
 @pytest.mark.parametrize("tool", ["kohya", "a1111", "diffusers"])
 def test_plain_ti_exports_whole(tool, suffix, any_pipe, tmp_path, caplog):
-    concept = concept_for(any_pipe, xti=False, widths=Model(any_pipe).family.widths)
+    concept = concept_for(any_pipe, xti=False, widths=UNetBackbone(any_pipe).spec.family.widths)
     back = load_concept(export_concept(concept, tool, tmp_path / f"teapot{suffix}")[0])
     assert (back.name, back.family, back.digest) == (concept.name, concept.family, concept.digest)
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
@@ -73,7 +75,7 @@ def test_a_pickle_for_a1111_has_its_layout_and_none_of_the_zip_members_that_it_r
 @pytest.mark.parametrize(("family", "suffix"), [("sd15", ".safetensors"), ("sd15", ".bin"), ("sdxl", ".safetensors")])
 def test_diffusers_loads_the_export_and_encodes_it_as_we_do(family, suffix, tmp_path):
     pipe = architectures.build(family)  # Loading an embedding changes a pipeline for good.
-    model, concept, prompt = Model(pipe), concept_for(pipe), parse("a <teapot> on a table")
+    model, concept, prompt = UNetBackbone(pipe), concept_for(pipe), parse("a <teapot> on a table")
     ours = encode(model, [prompt], {"teapot": single_vector(concept).vectors}).at("MID", [prompt])
     paths = export_concept(concept, "diffusers", tmp_path / f"learned_embeds{suffix}")
     assert [path.stem for path in paths] == ["learned_embeds", "learned_embeds_2"][: len(model.encoders)]
@@ -86,7 +88,7 @@ def test_diffusers_loads_the_export_and_encodes_it_as_we_do(family, suffix, tmp_
 
 
 def test_layers_that_agree_reduce_to_their_common_vectors(sdxl):
-    plain, layers = concept_for(sdxl, xti=False), Model(sdxl).layers.names
+    plain, layers = concept_for(sdxl, xti=False), UNetBackbone(sdxl).spec.layers.names
     tied = Concept("teapot", tuple(each.expand(len(layers), -1, -1) for each in plain.vectors), layers)
     torch.testing.assert_close(single_vector(tied).vectors, plain.vectors)
 

@@ -7,9 +7,9 @@ import pytest
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
 from stratype import StratypeError, generate
-from stratype.generation.canvas import Canvas
+from stratype.generation.init_image import Canvas
 from stratype.generation.request import Request
-from stratype.generation.settings import Sampling
+from stratype.generation.settings import SamplingConfig
 from stratype.pixels import decode_picture, open_picture
 from tests.probes import pixels
 
@@ -157,7 +157,9 @@ def test_pixels_outside_the_mask_come_back_unchanged_and_at_full_size(mini, capl
 
 def test_two_sides_never_crop_an_inpainted_picture():
     photo = PICTURE.resize((192, 96))
-    request = Request(prompts=["a"], image=photo, mask=SQUARE.resize((192, 96)), sampling=Sampling(width=96, height=96))
+    request = Request(
+        prompts=["a"], image=photo, mask=SQUARE.resize((192, 96)), sampling=SamplingConfig(width=96, height=96)
+    )
     assert Canvas.of(request, 96, 4).image.size == (96, 48)
 
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from stratype import StratypeError, generate, mix
+from stratype.backends.unet.backbone import UNetBackbone
 from stratype.generation.mixing import Mix
-from stratype.generation.settings import Sampling
-from stratype.model.model import Model
+from stratype.generation.settings import SamplingConfig
 from tests.probes import judged, pixels, random_concept
 
 STAR, HEART = "a red star in the snow", "a blue heart in the snow"
@@ -16,7 +16,7 @@ def test_a_mix_has_the_one_shape_and_the_other_colour(mini):
 
 
 def test_a_sweep_runs_from_the_look_alone_to_the_shape_alone_on_one_seed(mini):
-    rows = list(Mix(STAR, HEART).sweep(Model(mini), Sampling(steps=2)))
+    rows = list(Mix(STAR, HEART).sweep(UNetBackbone(mini), SamplingConfig(steps=2)))
     assert [selector for selector, _ in rows[:2]] == ["none", "MID"]
     [seed] = {picture.seed for _, [picture] in rows}
     for (_, [picture]), prompt in ((rows[0], HEART), (rows[-1], STAR)):
@@ -25,7 +25,7 @@ def test_a_sweep_runs_from_the_look_alone_to_the_shape_alone_on_one_seed(mini):
 
 @pytest.mark.parametrize("prompt", ["a {} on white", "a <toy> on white"])
 def test_each_side_takes_the_subjects_place(mini, prompt):
-    request = Mix(random_concept(mini), "red star", prompt).request("MID", Sampling())
+    request = Mix(random_concept(mini), "red star", prompt).request("MID", SamplingConfig())
     assert (request.prompts, request.layers) == (["a red star on white"], [("MID", "a <toy> on white")])
 
 

@@ -15,10 +15,10 @@ import torch
 from PIL import Image
 
 from stratype import load_concept, load_pipeline
-from stratype.model.sources import MINI_FOLDER
+from stratype.loading.sources import MINI_FOLDER
 from tests import architectures
 from tests.gpu.worker import DEVICE, run_command
-from tests.model import originals
+from tests.loading import originals
 from tests.studies.conftest import hasty as hasty
 
 ROOT = Path(__file__).parents[2]

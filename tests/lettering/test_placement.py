@@ -6,14 +6,14 @@ from hypothesis import given
 from hypothesis import settings as limits
 from hypothesis import strategies as st
 
-from stratype.lettering import boxes
-from stratype.lettering.glyphs import shape_text
+from stratype.glyphs import boxes
+from stratype.glyphs.shaping import shape_text
 from stratype.lettering.ink import Hand, dilate, find_ink, label_patches, measure_hand, stroke_width
-from stratype.lettering.layout import Page
+from stratype.lettering.layout import Layout
 from stratype.lettering.placement import Draft, find_sites
 from stratype.lettering.prior import corrected, editable_cells
 
-PAGE, CELL = Page(384, 256, None), 4
+PAGE, CELL = Layout(384, 256, None), 4
 LEFT, RIGHT = (0.05, 0.1, 0.45, 0.45), (0.55, 0.55, 0.95, 0.9)
 BOARD, PAINT = (torch.tensor(colour).view(3, 1, 1) for colour in ((0.7, 0.6, 0.2), (0.1, -0.8, -0.7)))
 
@@ -109,10 +109,10 @@ def test_a_box_on_a_blank_surface_gets_ink_that_stands_out():
 @limits(max_examples=15)
 @given(st.floats(0, 384), st.floats(0, 256), st.floats(1, 384), st.floats(1, 256), st.floats(-20, 20))
 def test_a_text_stays_in_bounds_and_large_enough_whatever_the_hand(x, y, width, height, tilt):
-    page = Page(384, 256, None, bounds=(0.2, 0.1, 0.7, 0.9))
-    (glyphs,) = page.set_by_hand(["IN IT"], Hand(x, y, width, height, tilt, stroke=4), smallest=30)
-    assert boxes.clipped(glyphs.outline.bounds, page.bounds) == glyphs.outline.bounds
-    assert boxes.sides(glyphs.outlines[0].bounds)[1] * page.height > 0.65 * 30  # A capital is 0.73 em high.
+    layout = Layout(384, 256, None, bounds=(0.2, 0.1, 0.7, 0.9))
+    (glyphs,) = layout.set_by_hand(["IN IT"], Hand(x, y, width, height, tilt, stroke=4), smallest=30)
+    assert boxes.clipped(glyphs.outline.bounds, layout.bounds) == glyphs.outline.bounds
+    assert boxes.sides(glyphs.outlines[0].bounds)[1] * layout.height > 0.65 * 30  # A capital is 0.73 em high.
 
 
 def test_a_winding_patch_has_one_label():
@@ -121,13 +121,13 @@ def test_a_winding_patch_has_one_label():
 
 
 def test_a_small_sign_is_told_from_the_blobs_and_the_wall_round_it():
-    sign, page = (0.4, 0.38, 0.62, 0.6), Page(384, 256, None)
+    sign, layout = (0.4, 0.38, 0.62, 0.6), Layout(384, 256, None)
     blobs = torch.randn(1, 3, 16, 24, generator=torch.Generator().manual_seed(0))
     wall = torch.nn.functional.interpolate(blobs, (256, 384), mode="bicubic")[0].mul(0.5).clamp(-1, 1)
     old = shape_text("XQZ").placed(boxes.padded(sign, -0.025, -0.04), picture_aspect=1.5).outline
-    pixels = torch.where(inside(sign), BOARD, wall).lerp(PAINT, page.coverage(old))
+    pixels = torch.where(inside(sign), BOARD, wall).lerp(PAINT, layout.coverage(old))
     draft = Draft(pixels, torch.zeros(()), inside(boxes.padded(old.bounds, -0.02, -0.02), 16, 24)[..., None].float())
-    (site,) = find_sites(draft, page, ["TEA"], [[0]], [], CELL)
+    (site,) = find_sites(draft, layout, ["TEA"], [[0]], [], CELL)
     assert site.region == pytest.approx(old.bounds, abs=0.02)
 
 

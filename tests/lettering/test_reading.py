@@ -7,8 +7,8 @@ from PIL import Image
 
 from benchmarks.garbling import make_case
 from stratype.errors import StratypeError
-from stratype.lettering.boxes import union
-from stratype.lettering.glyphs import shape_text
+from stratype.glyphs.boxes import union
+from stratype.glyphs.shaping import shape_text
 from stratype.lettering.reading import misread, read_back, require_reader
 
 TOP, BOTTOM = (0.1, 0.05, 0.9, 0.4), (0.1, 0.55, 0.9, 0.95)

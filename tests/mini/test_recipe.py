@@ -14,8 +14,8 @@ from mini.judges import Tagger
 from mini.targets import Figure, measure_judge, measure_mixing, measure_prompts, measure_subjects
 from mini.training import Machine, Schedule
 from mini.trials import mixed_trials, share_right
+from stratype.backends.unet.backbone import UNetBackbone
 from stratype.errors import StratypeError
-from stratype.model.model import Model
 from stratype.studies.judges import Judge
 from stratype.studies.protocol import PROTOCOL_FILE, Protocol
 
@@ -44,10 +44,10 @@ def test_the_export_is_a_stock_pipeline_that_runs_any_prompt(pipe):
 
 
 def test_it_has_sixteen_layers_on_four_levels_and_a_measured_shape_group(pipe):
-    model = Model(pipe)
-    assert len(model.layers.blocks) == 16
-    assert {layer.level for layer in model.layers.blocks} == {0, 1, 2, 3}
-    assert model.profile.groups["shape"] in export.SPLITS
+    model = UNetBackbone(pipe)
+    assert len(model.spec.layers.blocks) == 16
+    assert {layer.level for layer in model.spec.layers.blocks} == {0, 1, 2, 3}
+    assert model.spec.profile.groups["shape"] in export.SPLITS
 
 
 def test_the_studies_can_read_the_protocol_the_judges_and_the_photos_that_it_carries(run):

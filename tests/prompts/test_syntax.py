@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stratype import StratypeError
-from stratype.prompts.syntax import MAX_CHARACTERS, Mention, Words, parse, parse_plain
+from stratype.core.prompts import Mention, Words
+from stratype.prompts.syntax import MAX_CHARACTERS, parse, parse_plain
 
 EDITING = (Path(__file__).parents[1] / "faults/prompts/editing.txt").read_text().splitlines()
 

@@ -11,13 +11,13 @@ from pathlib import Path
 import pytest
 
 from stratype import StratypeError
-from stratype.model.settings import Loading
-from stratype.model.sources import MINI_FOLDER
-from stratype.studies.bench import Bench
-from stratype.studies.settings import PAPER_MODEL, Studying
+from stratype.loading.settings import LoadConfig
+from stratype.loading.sources import MINI_FOLDER
+from stratype.studies.harness import EvalHarness
+from stratype.studies.settings import PAPER_MODEL, EvalConfig
 
 
-class RehearsalBench(Bench):
+class RehearsalBench(EvalHarness):
     """Keeps the paper's sampler, and cuts its steps."""
 
     @property
@@ -49,15 +49,15 @@ def real(request):
 def bench(real, tmp_path_factory):
     cache = tmp_path_factory.mktemp("cache")  # Never a lasting cache, which would hide a change in the code.
     if not real:
-        settings = Studying(
+        settings = EvalConfig(
             preset="paper",
             text_judge=str(MINI_FOLDER / "text_judge"),
             subject_judge=str(MINI_FOLDER / "subject_judge"),
         )
-        return RehearsalBench(Loading(model="mini"), settings, cache)
-    loading = Loading(model=os.environ.get("STRATYPE_MODEL", PAPER_MODEL))
+        return RehearsalBench(LoadConfig(model="mini"), settings, cache)
+    loading = LoadConfig(model=os.environ.get("STRATYPE_MODEL", PAPER_MODEL))
     with needed():
-        made = Bench(loading, Studying(preset="paper"), cache)
+        made = EvalHarness(loading, EvalConfig(preset="paper"), cache)
         made.model()
     return made
 

@@ -12,7 +12,7 @@ from safetensors import safe_open
 
 from stratype import load_concept
 from stratype.generation.pictures import read_recipe
-from stratype.model.sources import MINI_FOLDER
+from stratype.loading.sources import MINI_FOLDER
 from tests.probes import SD_NAMES, pixels
 
 RELEASE = Path(__file__).parent / "304ecce"

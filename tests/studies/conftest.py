@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from stratype.model.settings import Loading
-from stratype.studies.bench import Bench
-from stratype.studies.settings import Studying
+from stratype.loading.settings import LoadConfig
+from stratype.studies.harness import EvalHarness
+from stratype.studies.settings import EvalConfig
 from tests.cli.conftest import stratype as stratype
 
 
@@ -25,7 +25,7 @@ def protocol(tmp_path):
 @pytest.fixture
 def bench(tmp_path):
     def make(model="mini", **settings):
-        return Bench(Loading(model=str(model), device="cpu"), Studying(**settings), tmp_path / "cache")
+        return EvalHarness(LoadConfig(model=str(model), device="cpu"), EvalConfig(**settings), tmp_path / "cache")
 
     return make
 
@@ -33,7 +33,7 @@ def bench(tmp_path):
 @pytest.fixture(scope="session")
 def hasty(tmp_path_factory):
     """`mini` with all that it carries, as a user's folder that samples in five steps."""
-    from stratype.model.sources import locate_model
+    from stratype.loading.sources import locate_model
 
     folder, home = tmp_path_factory.mktemp("models") / "hasty", locate_model("mini").path
     folder.mkdir()

@@ -3,10 +3,10 @@ import torch
 from diffusers.models.attention_processor import AttnProcessor
 
 from stratype import StratypeError
-from stratype.generation.drawing import Drawing
+from stratype.backends.unet.backbone import UNetBackbone
 from stratype.generation.request import Request
-from stratype.generation.settings import Sampling
-from stratype.model.model import Model
+from stratype.generation.run import Generation
+from stratype.generation.settings import SamplingConfig
 from stratype.studies.attention import attention_paid, spans_of
 from tests import architectures
 from tests.probes import SD_PATHS, condition, seeded
@@ -27,8 +27,10 @@ def test_a_word_may_take_several_tokens_and_occur_elsewhere():
 def test_the_attention_is_what_stock_diffusers_computes_while_it_draws(guidance):
     pipe, prompts, options = architectures.build("sd15"), ["a cat", "a toy", "a photo"], {"width": 64, "height": 64}
     before = condition(pipe)
-    sampling = Sampling(seed=0, steps=2, guidance=guidance, batch_size=2, **options)
-    ours = torch.stack(list(attention_paid(Drawing(Model(pipe), Request(prompts=prompts, sampling=sampling)))))
+    sampling = SamplingConfig(seed=0, steps=2, guidance=guidance, batch_size=2, **options)
+    ours = torch.stack(
+        list(attention_paid(Generation(UNetBackbone(pipe), Request(prompts=prompts, sampling=sampling))))
+    )
     assert condition(pipe) == before
 
     pipe.unet.set_attn_processor(AttnProcessor())

@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 
 from stratype import Concept, load_concept, save_concept
-from stratype.model.model import Model
-from stratype.prompts.encoding import word_vectors
+from stratype.backends.unet.backbone import UNetBackbone
+from stratype.concepts.embedding import word_vectors
 from stratype.studies.attributes import recommend
 from stratype.studies.corpus import Subject, find_subjects
 from stratype.studies.mixing import Mixing
@@ -27,7 +27,7 @@ ATTENTION = {
 
 
 def concept_of(pipe, word, name):
-    return Concept(name, tuple(own[None] for own in word_vectors(Model(pipe), word, 1)))
+    return Concept(name, tuple(own[None] for own in word_vectors(UNetBackbone(pipe), word, 1)))
 
 
 def test_results_record_how_they_were_made_and_no_path(study, tmp_path):
@@ -129,7 +129,7 @@ def test_mixing_scores_a_true_mix_and_not_the_unmixed_shape(bench, protocol, min
         own.draw([f"a {words} on a table"], 1)[0][0].save(folder / "0.png")
 
     def learned(subject, *_):
-        return Concept(subject.name, (word_vectors(Model(mini), subject.name.replace("_", " "), 2)[0][None],))
+        return Concept(subject.name, (word_vectors(UNetBackbone(mini), subject.name.replace("_", " "), 2)[0][None],))
 
     monkeypatch.setattr(Subject, "learned", learned)
     rows = Mixing(own, find_subjects(own, subjects)).measure().results["rows"]

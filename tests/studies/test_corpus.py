@@ -1,7 +1,7 @@
 import pytest
 
 from stratype.studies.corpus import find_subjects
-from tests.inversion.test_photo_folders import write
+from tests.training.test_photo_folders import write
 
 
 @pytest.mark.parametrize("masks", ["teapot_mask", "teapot_masks", "teapot-mask", "masks", "masks/teapot"])

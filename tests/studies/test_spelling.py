@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageFont
 
-from stratype.lettering.glyphs import BUNDLED_FONT
+from stratype.glyphs.shaping import BUNDLED_FONT
 from stratype.studies.spelling import edit_distance, nearest, readings
 
 WORDS = st.text("abc", max_size=6)

@@ -3,25 +3,25 @@ from pathlib import Path
 
 import pytest
 
-from stratype.generation.drawing import Drawing
 from stratype.generation.mixing import Mix
 from stratype.generation.request import Request
-from stratype.generation.settings import Sampling
+from stratype.generation.run import Generation
+from stratype.generation.settings import SamplingConfig
 from stratype.lettering.settings import Lettering
-from stratype.model.settings import Loading
+from stratype.loading.settings import LoadConfig
 from stratype.studio.workshop import Workshop
 from tests.probes import random_concept
 
-QUICK = Sampling(seed=2**63 - 1, steps=2)
+QUICK = SamplingConfig(seed=2**63 - 1, steps=2)
 
 
 @pytest.fixture
 def workshop(tmp_path):
-    return Workshop(Loading(model="mini", device="cpu"), tmp_path / "it's $HOME")
+    return Workshop(LoadConfig(model="mini", device="cpu"), tmp_path / "it's $HOME")
 
 
 def drawn(workshop, request):
-    [picture] = Drawing(workshop.model, request)
+    [picture] = Generation(workshop.model, request)
     return workshop.album.add(picture)[0].read_bytes()
 
 

@@ -2,16 +2,16 @@ import logging
 import threading
 
 from stratype import StratypeError
-from stratype.generation.drawing import Drawing
+from stratype.backends.unet.backbone import UNetBackbone
 from stratype.generation.request import Request
-from stratype.generation.settings import Sampling
-from stratype.model.model import Model
+from stratype.generation.run import Generation
+from stratype.generation.settings import SamplingConfig
 from stratype.studio.jobs import Job, Jobs
 from tests.probes import condition
 
 
 def test_a_job_waits_its_turn_and_finds_the_model_clean_after_a_stopped_one(mini):
-    request = Request(prompts=["the red letter 7"], layers=[("look", "a blue star")], sampling=Sampling(steps=5))
+    request = Request(prompts=["the red letter 7"], layers=[("look", "a blue star")], sampling=SamplingConfig(steps=5))
     hooked, resume, seen, clean = threading.Event(), threading.Event(), [], condition(mini)
 
     def draw(job):
@@ -20,7 +20,7 @@ def test_a_job_waits_its_turn_and_finds_the_model_clean_after_a_stopped_one(mini
             resume.wait()
             job.advance(share)
 
-        seen.extend(Drawing(Model(mini), request, pause))
+        seen.extend(Generation(UNetBackbone(mini), request, pause))
 
     with Jobs() as jobs:
         first, _ = jobs.start("one tab", draw)

@@ -10,8 +10,8 @@ from safetensors.torch import load_file
 
 from stratype import generate, load_concept, save_concept
 from stratype.generation.pictures import read_recipe
-from stratype.lettering.glyphs import BUNDLED_FONT
-from stratype.model.settings import MINI
+from stratype.glyphs.shaping import BUNDLED_FONT
+from stratype.loading.settings import MINI
 from stratype.studio.examples import examples_for
 from tests.probes import pixels, random_concept, write_photos
 

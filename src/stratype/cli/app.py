@@ -18,9 +18,9 @@ from stratype.cli.generate import generate
 from stratype.cli.layers import layers
 from stratype.cli.learn import learn
 from stratype.cli.mix import mix
-from stratype.cli.options import Command
+from stratype.cli.options import Command, as_flag
 from stratype.cli.studio import studio
-from stratype.errors import explain
+from stratype.errors import explain, options_spelled
 from stratype.signals import unwind_on_signals
 
 app = typer.Typer(
@@ -56,6 +56,11 @@ class _Messages(logging.Handler):
         tqdm.write("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), file=sys.stderr)
 
 
+def _run() -> None:
+    with options_spelled(as_flag):
+        app(prog_name="stratype")
+
+
 def main() -> None:
     logger = logging.getLogger("stratype")
     logger.addHandler(_Messages())
@@ -68,11 +73,11 @@ def main() -> None:
     unwind_on_signals()
     try:
         if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ:  # As launchers set them.
-            from stratype.model.crew import run_launched
+            from stratype.crew import run_launched
 
-            run_launched(lambda: app(prog_name="stratype"))
+            run_launched(_run)
         else:
-            app(prog_name="stratype")
+            _run()
     except Exception as error:
         if (sentence := explain(error)) is None:
             raise

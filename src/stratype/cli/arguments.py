@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from stratype.concepts.names import NAME
 from stratype.errors import StratypeError
-from stratype.generation.scripts import AUTO, Text, with_breaks
+from stratype.generation.prompts import with_breaks
+from stratype.generation.request import AUTO, Text
 
 if TYPE_CHECKING:
     from stratype.concepts.concept import Concept

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from stratype.core.families import FAMILIES
 from stratype.errors import StratypeError
-from stratype.model.families import FAMILIES
 
 ConceptFile = Annotated[Path, typer.Argument(help="A concept or embedding, from Stratype or another tool.")]
 Name = Annotated[
@@ -22,7 +22,7 @@ def inspect(
 ) -> None:
     """Say what a concept file holds."""
     from stratype.concepts.files import read_concept
-    from stratype.model.layers import POOLED
+    from stratype.core.layers import POOLED
 
     layout, concept = read_concept(file, name)
     facts: dict[str, Any] = {

@@ -2,60 +2,62 @@
 
 import json
 import logging
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import typer
 
 from stratype.errors import StratypeError
-from stratype.generation.request import Request
-from stratype.generation.scripts import AUTO, Script, check_all_used, report_foreign_syntax, report_passed_over
-from stratype.lettering.glyphs import check_font, shape_text
-from stratype.model.selectors import Selector
-from stratype.model.settings import Loading
+from stratype.generation.notices import about_prompts, report
+from stratype.generation.prompts import PicturePrompt, PromptReader
+from stratype.generation.request import Request, check_combinations
+from stratype.glyphs.shaping import check_font, shape_text
+from stratype.loading.settings import LoadConfig
 
 logger = logging.getLogger(__name__)
 
 
-def print_dry_run(request: Request, loading: Loading) -> None:
+def print_dry_run(request: Request, loading: LoadConfig) -> None:
     """Print a JSON line for every prompt, and then fail if any of them has an `error`."""
+    check_combinations(request)
     if request.lettering.font:
         check_font(request.lettering.font)
+    reader = PromptReader(request)
+
+    pictures = []
+    errors = []
+    for number, prompt in enumerate(request.prompts, 1):
+        try:
+            picture = _read(reader, request, prompt)
+        except StratypeError as error:
+            errors.append(f"Prompt {number}: {error}")
+            _print_line(prompt=prompt, texts=[], layers=[], error=str(error))
+        else:
+            pictures.append(picture)
+            layers = [[route.selector.source, route.prompt.source] for route in picture.routes]
+            _print_line(prompt=picture.base.source, texts=picture.texts, layers=layers)
+
+    report(about_prompts(request, pictures))
+    if errors:
+        raise StratypeError(f"{len(errors)} of {len(request.prompts)} prompts cannot be drawn. {errors[0]}")
+    reader.check_all_used(pictures)
     if request.layers or request.concepts or request.image:
         _check_against_model(request, loading)
 
-    scripts = []
-    errors = []
-    line: dict[str, object]
-    for number, prompt in enumerate(request.prompts, 1):
-        try:
-            script = _script(request, prompt)
-        except StratypeError as error:
-            errors.append(f"Prompt {number}: {error}")
-            line = {"prompt": prompt, "texts": [], "layers": [], "error": str(error)}
-        else:
-            scripts.append(script)
-            layers = [[selector, layer_prompt.source] for selector, layer_prompt in script.layers]
-            line = {"prompt": script.prompt.source, "texts": script.texts, "layers": layers}
-        typer.echo(json.dumps(line))
 
-    report_foreign_syntax(scripts)
-    if request.text == AUTO:
-        report_passed_over(scripts)
-    if errors:
-        raise StratypeError(f"{len(errors)} of {len(request.prompts)} prompts cannot be drawn. {errors[0]}")
-    check_all_used(scripts, [concept.name for concept in request.concepts])
+def _print_line(**fields: object) -> None:
+    typer.echo(json.dumps(fields))
 
 
-def _script(request: Request, prompt: str) -> Script:
-    [script] = replace(request, prompts=[prompt]).scripts(all_used=False)
-    for text in script.texts:
+def _read(reader: PromptReader, request: Request, prompt: str) -> PicturePrompt:
+    layer_prompts = [str(layer_prompt) for _, layer_prompt in request.layers]
+    picture = reader.read(prompt, layer_prompts, request.sampling.negative_prompt or None)
+    for text in picture.texts:
         if error := _font_error(text, request.lettering.font):
-            if script.texts_required:
+            if picture.texts_required:
                 raise error
             logger.warning("%r would be drawn without lettering. %s", prompt, error)
-    return script
+    return picture
 
 
 @cache
@@ -67,11 +69,9 @@ def _font_error(text: str, font: Path | None) -> StratypeError | None:
     return None
 
 
-def _check_against_model(request: Request, loading: Loading) -> None:
+def _check_against_model(request: Request, loading: LoadConfig) -> None:
     """This reads the model's configs, and so imports torch, which a list of plain prompts does without."""
-    for selector, _ in request.layers:
-        Selector.parse(selector)
+    from stratype.generation.resolve import resolve
+    from stratype.loading.pipelines import describe
 
-    from stratype.cli.output import check_fits_model
-
-    check_fits_model(request, loading)
+    resolve(request, describe(loading))

@@ -11,14 +11,14 @@ from stratype.cli.analyze import conduct
 from stratype.cli.options import Command, with_settings
 from stratype.errors import StratypeError
 from stratype.lettering.settings import Method
-from stratype.model.settings import Loading
+from stratype.loading.settings import LoadConfig
 from stratype.prompts.lists import read_prompts
 from stratype.settings import choices
-from stratype.studies.settings import ROWS, Studying
+from stratype.studies.settings import ROWS, EvalConfig
 
 if TYPE_CHECKING:
     from stratype.concepts.concept import Concept
-    from stratype.studies.bench import Bench
+    from stratype.studies.harness import EvalHarness
     from stratype.studies.report import Study
     from stratype.studies.subjects import Tuned
 
@@ -52,8 +52,8 @@ def subjects(
     tuned_lora: Annotated[
         Repeated, typer.Option(metavar="FILE=TRIGGER", help="Add a row of LoRAs on --model, with {} likewise.")
     ] = None,
-    studying: Studying,
-    loading: Loading,
+    studying: EvalConfig,
+    loading: LoadConfig,
 ) -> None:
     """Score how well concepts keep their subject and obey prompts (figure 8)."""
     if unknown := [name for name in row or () if name not in ROWS]:
@@ -62,7 +62,7 @@ def subjects(
     from stratype.studies.corpus import find_subjects
     from stratype.studies.subjects import Subjects
 
-    def study(bench: "Bench") -> "Study":
+    def study(bench: "EvalHarness") -> "Study":
         found = find_subjects(bench, folder)
         own: dict[str, dict[str, Concept | Tuned]] = {}
         for kind, arguments in (("concept", concept), ("tuned", tuned), ("lora", tuned_lora)):
@@ -82,8 +82,8 @@ def mixing(
     folder: SubjectsFolder = None,
     *,
     shape_layers: Annotated[str, typer.Option(metavar="SELECTOR", help="The layers that read the shape.")] = "shape",
-    studying: Studying,
-    loading: Loading,
+    studying: EvalConfig,
+    loading: LoadConfig,
 ) -> None:
     """Count the mixes with one concept's shape and the other's look (figure 14)."""
     from stratype.studies.corpus import find_subjects
@@ -103,21 +103,21 @@ def text(
         typer.Option(metavar="NAME", help=f"One of {', '.join(choices(Method))}; repeatable. The default is all."),
     ] = None,
     controlnet: Annotated[str | None, typer.Option(metavar="NAME", help="The ControlNet of the edges method.")] = None,
-    studying: Studying,
-    loading: Loading,
+    studying: EvalConfig,
+    loading: LoadConfig,
 ) -> None:
     """Score each lettering method's spelling, scene and variety against the base model."""
     own = read_prompts(prompts)[: 2 if studying.quick else None] if prompts else None
 
     from stratype.studies.text import Text
 
-    def study(bench: "Bench") -> "Study":
+    def study(bench: "EvalHarness") -> "Study":
         return Text(bench, own or bench.protocol.text_prompts, text_method or (), controlnet)
 
     conduct(context, studying, loading, study)
 
 
-def _row(kind: str, argument: str, names: Sequence[str], base: Loading) -> dict[str, "Concept | Tuned"]:
+def _row(kind: str, argument: str, names: Sequence[str], base: LoadConfig) -> dict[str, "Concept | Tuned"]:
     from stratype.concepts.files import load_concept
     from stratype.studies.subjects import Tuned
 
@@ -131,7 +131,7 @@ def _row(kind: str, argument: str, names: Sequence[str], base: Loading) -> dict[
     row: dict[str, Concept | Tuned] = {}
     for name in names:
         path = source.replace("{}", name)
-        model = Loading(model=path, device=base.device, dtype=base.dtype, compile=base.compile, offload=base.offload)
+        model = LoadConfig(model=path, device=base.device, dtype=base.dtype, compile=base.compile, offload=base.offload)
         loading = replace(base, loras=(*base.loras, path)) if kind == "lora" else model
         row[name] = Tuned(loading, trigger.replace("{}", name.replace("_", " ")))
     return row

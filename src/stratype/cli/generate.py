@@ -10,9 +10,9 @@ from stratype.cli.arguments import has_strength, read_concept, read_layer, read_
 from stratype.cli.options import OUTPUTS, NoText, OutFolder, Texts, typed, with_settings
 from stratype.errors import StratypeError
 from stratype.generation.request import Request
-from stratype.generation.settings import MaskRedraws, Sampling
+from stratype.generation.settings import MaskRedraws, SamplingConfig
 from stratype.lettering.settings import Lettering
-from stratype.model.settings import Loading
+from stratype.loading.settings import LoadConfig
 from stratype.prompts.lists import read_prompts
 
 
@@ -46,9 +46,9 @@ def generate(
     ] = None,
     out: OutFolder = OUTPUTS,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print a JSON line a prompt; load no model.")] = False,
-    sampling: Sampling,
+    sampling: SamplingConfig,
     lettering: Lettering,
-    loading: Loading,
+    loading: LoadConfig,
 ) -> None:
     """Draw pictures, with a prompt for each layer, learned concepts and correctly spelled text."""
     if sum(given is not None for given in (prompt, prompts, source)) > 1:
@@ -77,7 +77,7 @@ def generate(
 
         request = with_bundled_concepts(request, loading, source)
     if source:
-        from stratype.generation.redrawing import redraw
+        from stratype.generation.reproduce import redraw
 
         typed_concepts = zip(request.concepts, concept or (), strict=False)
         strengths_given = [concept.name for concept, argument in typed_concepts if has_strength(argument)]
@@ -95,7 +95,12 @@ def generate(
         return
 
     from stratype.cli.output import Output, load_for
-    from stratype.generation.drawing import Drawing
+    from stratype.generation.notices import report
+    from stratype.generation.resolve import resolve
+    from stratype.generation.run import Generation
+    from stratype.loading.pipelines import describe
 
-    model = load_for(request, loading, out)
-    Output(out).pictures(Drawing(model, request))
+    checked = resolve(request, describe(loading))
+    report(checked.notices)
+    backbone = load_for(loading, out)
+    Output(out).pictures(Generation(backbone, checked))

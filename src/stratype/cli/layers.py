@@ -3,13 +3,13 @@
 import typer
 
 from stratype.cli.options import with_settings
-from stratype.model.settings import Loading
+from stratype.loading.settings import LoadConfig
 
 
 @with_settings
-def layers(*, loading: Loading) -> None:
+def layers(*, loading: LoadConfig) -> None:
     """List the model's cross-attention layers, with their names and groups."""
-    from stratype.model.loading import describe
+    from stratype.loading.pipelines import describe
 
     model = describe(loading)
     blocks = {layer.name: layer for layer in model.layers.blocks}
@@ -17,7 +17,7 @@ def layers(*, loading: Loading) -> None:
     for name in model.layers.names:
         groups = ", ".join(group for group, names in model.layers.groups.items() if name in names and group != "all")
         if layer := blocks.get(name):
-            cells = model.size // model.cell >> layer.level
+            cells = model.size // model.vae_scale_factor >> layer.level
             rows.append((name, layer.paper_name, layer.path, f"{cells}x{cells}", groups))
         else:
             rows.append((name, "-", "-", "-", groups))

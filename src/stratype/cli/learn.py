@@ -7,8 +7,8 @@ import typer
 
 from stratype.cli.options import with_settings
 from stratype.cli.streams import outliving_the_terminal
-from stratype.inversion.settings import Learning
-from stratype.model.settings import Loading
+from stratype.loading.settings import LoadConfig
+from stratype.training.settings import TrainingConfig
 
 
 @with_settings
@@ -23,8 +23,8 @@ def learn(
         bool, typer.Option("--overwrite", help="Replace an existing file. Without --resume, its checkpoint too.")
     ] = False,
     previews: Annotated[bool, typer.Option(help="Save pictures of the concept as it is learned.")] = True,
-    learning: Learning,
-    loading: Loading,
+    learning: TrainingConfig,
+    loading: LoadConfig,
 ) -> None:
     """Learn a subject or a style from a few photos."""
     from stratype.cli.training import run_training

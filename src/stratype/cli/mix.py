@@ -7,9 +7,9 @@ import typer
 from stratype.cli.arguments import read_side, read_text
 from stratype.cli.options import OUTPUTS, NoText, OutFolder, Texts, with_settings
 from stratype.errors import StratypeError
-from stratype.generation.settings import Sampling
+from stratype.generation.settings import SamplingConfig
 from stratype.lettering.settings import Lettering
-from stratype.model.settings import Loading
+from stratype.loading.settings import LoadConfig
 
 
 @with_settings
@@ -25,29 +25,39 @@ def mix(
     text: Texts = None,
     no_text: NoText = False,
     out: OutFolder = OUTPUTS,
-    sampling: Sampling,
+    sampling: SamplingConfig,
     lettering: Lettering,
-    loading: Loading,
+    loading: LoadConfig,
 ) -> None:
     """Draw one subject's shape with another's look."""
     if sweep and shape_layers:
         raise StratypeError("--sweep tries its own ranges of layers. Leave out --shape-layers.")
 
     from stratype.cli.output import Output, load_for, write_image
-    from stratype.generation.drawing import Drawing
-    from stratype.generation.mixing import Mix
+    from stratype.generation.mixing import Mix, SweepRow
+    from stratype.generation.notices import report
+    from stratype.generation.resolve import resolve
+    from stratype.generation.run import Generation
+    from stratype.loading.pipelines import describe
 
     mixed = Mix(read_side(shape), read_side(look), prompt, read_text(text, no_text), lettering)
-    request = mixed.request("shape" if shape_layers is None else shape_layers, sampling)
-    model = load_for(request, loading, out)
+    spec = describe(loading)
+    if sweep:
+        requests = dict(mixed.sweep(spec, sampling))
+    else:
+        requests = {shape_layers: mixed.request("shape" if shape_layers is None else shape_layers, sampling)}
+    checked = {layers: resolve(request, spec) for layers, request in requests.items()}
+    report(notice for request in checked.values() for notice in request.notices)
+
+    backbone = load_for(loading, out)
     output = Output(out)
     if not sweep:
-        output.pictures(Drawing(model, request))
+        output.pictures(Generation(backbone, checked[shape_layers]))
         return
     rows = []
-    for selector, pictures in mixed.sweep(model, sampling):
-        rows.append((selector, pictures))
-        for picture in pictures:
+    for layers, request in checked.items():
+        rows.append(SweepRow(layers, list(Generation(backbone, request))))
+        for picture in rows[-1].pictures:
             output.picture(picture)
-    write_image(out / "sheets", "sweep.png", mixed.sheet(model, rows))
+    write_image(out / "sheets", "sweep.png", mixed.sheet(spec, rows))
     output.check_none_blanked()

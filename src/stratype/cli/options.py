@@ -23,8 +23,15 @@ NoText = Annotated[bool, typer.Option("--no-text", help="Letter nothing.")]
 OUTPUTS = Path("outputs")
 
 _VARIABLES = {"model": "STRATYPE_MODEL"}
+_FLAGS = {"concepts": "concept", "layers": "layer", "loras": "lora", "boxes": "box", "source": "from"}
 
 logger = logging.getLogger(__name__)
+
+
+def as_flag(name: str, value: str | None) -> str:
+    """The command line's `Spelling`. An option that may be repeated is named in the singular."""
+    flag = "--" + _FLAGS.get(name, name).replace("_", "-")
+    return flag if value is None else f"{flag} {value}"
 
 
 class Command(TyperCommand):

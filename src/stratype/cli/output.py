@@ -1,4 +1,4 @@
-"""What the drawing commands share: checking a request before the weights load, and writing what it gives."""
+"""What the drawing commands share: loading the model, and writing its pictures."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -6,54 +6,26 @@ from pathlib import Path
 import typer
 from PIL import Image
 
-from stratype.concepts.concept import check_fits
+from stratype.backends.protocols import PipelineBackbone
+from stratype.backends.selection import backbone_of
 from stratype.errors import StratypeError
-from stratype.generation.album import Album
-from stratype.generation.canvas import Canvas
+from stratype.generation.output_folder import OutputFolder
 from stratype.generation.pictures import Picture, png_bytes
-from stratype.generation.request import Request
-from stratype.generation.schedulers import check_lcm_steps
 from stratype.generation.sheets import Cell, Row, draw_sheet, thumbnail
-from stratype.lettering.glyphs import shape_text
-from stratype.lettering.letterer import check_options
-from stratype.lettering.reading import require_reader
-from stratype.model.loading import describe, load_pipeline
-from stratype.model.model import Model
-from stratype.model.selectors import Selector
-from stratype.model.settings import Loading
+from stratype.loading.pipelines import load_pipeline
+from stratype.loading.settings import LoadConfig
 from stratype.storage import next_number, prepare_folder, write_numbered
 
 _SHEET_COLUMNS, _SHEET_PICTURES = 6, 60
 
 
-def load_for(request: Request, loading: Loading, out: Path) -> Model:
-    """Load the model, once all that can be found wrong without its weights has been ruled out."""
-    script, *_ = scripts = request.scripts()
-    for texts in {own.texts for own in scripts}:
-        check_options(texts, request.lettering)
-    for text in script.texts if script.texts_required else ():
-        shape_text(text, request.lettering.font)
-    if request.verify:
-        require_reader()
-    check_fits_model(request, loading)
+def load_for(loading: LoadConfig, out: Path) -> PipelineBackbone:
+    """Load the model, once the folder is known to take its pictures."""
     prepare_folder(out)
-    return Model(load_pipeline(loading))
+    return backbone_of(load_pipeline(loading))
 
 
-def check_fits_model(request: Request, loading: Loading) -> None:
-    blueprint = describe(loading)
-    Canvas.of(request, blueprint.size, blueprint.cell)
-    for selector, _ in request.layers:
-        blueprint.layers.resolve(Selector.parse(selector))
-    for concept in request.concepts:
-        check_fits(concept, blueprint.family, blueprint.widths, blueprint.layers.names)
-    sampling = request.sampling
-    steps = sampling.steps or blueprint.profile.steps or blueprint.family.steps
-    if sampling.scheduler == "lcm":
-        check_lcm_steps(steps)
-
-
-class Output(Album):
+class Output(OutputFolder):
     """Prints the path of each file that it writes."""
 
     def __init__(self, folder: Path) -> None:

@@ -8,7 +8,7 @@ import typer
 from stratype.cli.arguments import read_concept
 from stratype.cli.options import OUTPUTS, OutFolder, with_settings
 from stratype.errors import StratypeError
-from stratype.model.settings import Loading
+from stratype.loading.settings import LoadConfig
 
 
 @with_settings
@@ -19,7 +19,7 @@ def studio(
         list[str] | None, typer.Option(metavar="[NAME=]FILE[:STRENGTH]", help="A concept or embedding to have at hand.")
     ] = None,
     out: OutFolder = OUTPUTS,
-    loading: Loading,
+    loading: LoadConfig,
 ) -> None:
     """Serve a local web page for seeing the layers, and steering them by hand."""
     if not importlib.util.find_spec("gradio"):

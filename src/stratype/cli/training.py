@@ -8,23 +8,24 @@ from pathlib import Path
 import typer
 from tqdm import tqdm
 
+from stratype.backends.unet.backbone import UNetBackbone
 from stratype.cli.output import write_image
 from stratype.concepts.concept import Concept
 from stratype.concepts.files import load_concept, save_concept
 from stratype.errors import StratypeError
 from stratype.generation.previews import draw_previews, preview_due
 from stratype.generation.sheets import Cell, Row, draw_sheet
-from stratype.inversion.checkpoints import Checkpoint, read_to_resume
-from stratype.inversion.learning import Progress, for_learning, train
-from stratype.inversion.lesson import Lesson
-from stratype.inversion.memory import check_resident, optional_preview
-from stratype.inversion.runs import planned_run
-from stratype.inversion.settings import Learning
-from stratype.model.loading import describe, identify, load_pipeline
-from stratype.model.model import Model
-from stratype.model.settings import Loading
+from stratype.loading.identity import identify
+from stratype.loading.pipelines import describe, for_learning, load_pipeline
+from stratype.loading.settings import LoadConfig
 from stratype.signals import uninterrupted
 from stratype.storage import claimed, prepare_file, prepare_folder
+from stratype.training.checkpoints import Checkpoint, read_to_resume
+from stratype.training.identity import planned_run
+from stratype.training.loop import Progress, train
+from stratype.training.memory import check_resident, optional_preview
+from stratype.training.plan import TrainingPlan
+from stratype.training.settings import TrainingConfig
 
 logger = logging.getLogger(__name__)
 
@@ -34,17 +35,17 @@ def run_training(
     name: str,
     like: str,
     out: Path | None,
-    learning: Learning,
-    loading: Loading,
+    learning: TrainingConfig,
+    loading: LoadConfig,
     *,
     resume: bool,
     overwrite: bool,
     previews: bool,
 ) -> None:
     check_resident(loading.offload)
-    blueprint = describe(loading)
-    lesson = Lesson(photos, name, like, learning, blueprint.profile, blueprint.size)
-    out = out or Path(f"{lesson.name}.safetensors")
+    spec = describe(loading)
+    plan = TrainingPlan(photos, name, like, learning, spec.profile, spec.size)
+    out = out or Path(f"{plan.name}.safetensors")
     prepare_file(out, overwrite=True)
     if out.suffix != ".safetensors":
         raise StratypeError(f"A concept is a .safetensors file, not {out}. `stratype convert` writes other formats.")
@@ -53,11 +54,11 @@ def run_training(
 
     with claimed(out):
         if resume and checkpoint.exists():
-            saved = read_to_resume(checkpoint, planned_run(lesson, (), identify(loading), loading.prediction))
+            saved = read_to_resume(checkpoint, planned_run(plan, (), identify(loading), loading.prediction))
             existing = _concept_at(out)
             overwrite = overwrite or (existing is not None and existing.digest in saved.snapshots)
         elif resume:
-            _check_nothing_better(out, lesson)
+            _check_nothing_better(out, plan)
         elif checkpoint.exists() and not overwrite:
             raise StratypeError(f"{checkpoint} holds an unfinished run. Pass --resume, or --overwrite to drop it.")
         prepare_file(out, overwrite=overwrite)
@@ -68,13 +69,13 @@ def run_training(
         if learning.method == "xti":
             logger.info("A1111 and ComfyUI cannot load XTI's layers. For them, --method ti exports whole.")
 
-        model = Model(load_pipeline(for_learning(loading)))
+        model = UNetBackbone(load_pipeline(for_learning(loading)))
         model.pipe.set_progress_bar_config(disable=True)
-        display = _Display(model, lesson, preview_folder)
+        display = _Display(model, plan, preview_folder)
         with _pointing_to(checkpoint, resume):
             with display.bar:
-                concept = train(model, lesson, (), checkpoint, display.show, resume=resume)
-            _save(concept, out, checkpoint, lesson, overwrite)
+                concept = train(model, plan, (), checkpoint, display.show, resume=resume)
+            _save(concept, out, checkpoint, plan, overwrite)
     if display.first_loss != display.last_loss:
         logger.info("The probe loss went from %.4f to %.4f.", display.first_loss, display.last_loss)
     typer.echo(out)
@@ -87,22 +88,22 @@ def _concept_at(path: Path) -> Concept | None:
         return None
 
 
-def _check_nothing_better(out: Path, lesson: Lesson) -> None:
+def _check_nothing_better(out: Path, plan: TrainingPlan) -> None:
     """`--resume --steps 1` asks to keep what is learned, and must not put one step in the place of a finished run."""
     existing = _concept_at(out)
     steps = existing.settings.get("steps") if existing else None
-    if isinstance(steps, int) and steps > lesson.steps:
+    if isinstance(steps, int) and steps > plan.steps:
         raise StratypeError(
             f"There is no checkpoint to resume, and {out} already holds {steps} steps. "
             "To learn it again, pass --overwrite without --resume."
         )
 
 
-def _save(concept: Concept, out: Path, checkpoint: Path, lesson: Lesson, overwrite: bool) -> None:
+def _save(concept: Concept, out: Path, checkpoint: Path, plan: TrainingPlan, overwrite: bool) -> None:
     """Write the concept. The checkpoint goes only once the run has all the steps that it was ever asked for."""
     with uninterrupted():
         saved = Checkpoint.read(checkpoint)
-        if lesson.steps >= saved.goal:
+        if plan.steps >= saved.goal:
             save_concept(concept, out, overwrite=overwrite)
             checkpoint.unlink()
             return
@@ -114,11 +115,11 @@ def _save(concept: Concept, out: Path, checkpoint: Path, lesson: Lesson, overwri
 
 
 class _Display:
-    def __init__(self, model: Model, lesson: Lesson, previews: Path | None) -> None:
+    def __init__(self, model: UNetBackbone, plan: TrainingPlan, previews: Path | None) -> None:
         self.model = model
-        self.lesson = lesson
+        self.plan = plan
         self.previews = previews
-        self.bar = tqdm(desc=f"Learning <{lesson.name}>", total=lesson.steps, unit="step")
+        self.bar = tqdm(desc=f"Learning <{plan.name}>", total=plan.steps, unit="step")
         self.first_loss: float | None = None
         self.last_loss: float | None = None
 
@@ -131,12 +132,12 @@ class _Display:
             self.bar.n = self.bar.last_print_n = self.bar.initial = progress.step
             return
         self.bar.update()
-        if self.previews and preview_due(progress):
+        if self.previews and preview_due(progress.step, progress.steps):
             with optional_preview(progress.step):
                 self._preview(self.previews, progress)
 
     def _preview(self, folder: Path, progress: Progress) -> None:
-        pictures = draw_previews(self.model, self.lesson, progress)
+        pictures = draw_previews(self.model, progress.concept, self.plan.captions[0][0].source, self.plan.size)
         row = Row(
             f"Step {progress.step}",
             f"{pictures[0].prompt}\nprobe loss {progress.probe_loss:.4f}",

@@ -2,15 +2,16 @@
 
 import hashlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
 
 from stratype.concepts.names import check_name, normalise_name
+from stratype.core.families import FAMILIES
+from stratype.core.spec import ModelSpec
 from stratype.errors import StratypeError
-from stratype.model.families import FAMILIES, Family
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,22 +66,23 @@ class Concept:
         return digest.hexdigest()[:12]
 
 
-def check_fits(concept: Concept, family: Family, widths: Sequence[int], layer_names: Sequence[str]) -> None:
+def check_fits(concept: Concept, spec: ModelSpec) -> None:
     """Refuse a concept that was learned for another kind of model than the one described."""
+    family = spec.family
     fix = "Use it with the model that it was learned on, or learn it again with this one."
     if concept.family and concept.family != family.name:
         title = FAMILIES[concept.family].title
         raise StratypeError(f"<{concept.name}> was learned for {title}, and this model is {family.title}. {fix}")
-    if concept.widths != tuple(widths):
+    if concept.widths != spec.widths:
         learned = " and ".join(map(str, concept.widths))
-        wanted = " and ".join(map(str, widths))
+        wanted = " and ".join(map(str, spec.widths))
         origin = f"an {family.title} model" if concept.family else "a model"
         raise StratypeError(
             f"<{concept.name}> was learned for {origin} whose word vectors are {learned} wide, "
             f"and this {family.title} model's are {wanted} wide. {fix}"
         )
-    if concept.layers and concept.layers != tuple(layer_names):
+    if concept.layers and concept.layers != spec.layers.names:
         raise StratypeError(
             f"<{concept.name}> has vectors for the layers {', '.join(concept.layers)}, "
-            f"and this {family.title} model's layers are {', '.join(layer_names)}. {fix}"
+            f"and this {family.title} model's layers are {', '.join(spec.layers.names)}. {fix}"
         )

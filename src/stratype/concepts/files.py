@@ -19,8 +19,8 @@ from stratype.concepts.bundles import choose_bundled, read_bundled
 from stratype.concepts.concept import Concept
 from stratype.concepts.containers import read_container
 from stratype.concepts.layouts import recognise
+from stratype.core.families import SDXL
 from stratype.errors import StratypeError
-from stratype.model.families import SDXL
 from stratype.storage import prepare_file, write_file
 
 logger = logging.getLogger(__name__)

@@ -11,8 +11,8 @@ from torch import Tensor
 from stratype.concepts.concept import Concept
 from stratype.concepts.containers import MAX_FILE_BYTES
 from stratype.concepts.names import name_some, usable_name
+from stratype.core.families import FAMILIES, SDXL
 from stratype.errors import StratypeError
-from stratype.model.families import FAMILIES, SDXL
 
 logger = logging.getLogger(__name__)
 

@@ -7,16 +7,16 @@ from typing import Any
 from PIL import Image
 from tqdm import tqdm
 
+from stratype.api.drawing import generate, mix
+from stratype.api.learning import learn
+from stratype.backends.protocols import Pipeline
 from stratype.concepts.concept import Concept
-from stratype.generation.drawing import generate
-from stratype.generation.mixing import mix
 from stratype.generation.sheets import Cell, Row, draw_sheet
-from stratype.inversion.learning import Progress, learn
-from stratype.model.loading import load_pipeline
-from stratype.model.model import Pipeline
-from stratype.model.settings import MINI
-from stratype.model.sources import MINI_SUBJECTS
+from stratype.loading.pipelines import load_pipeline
+from stratype.loading.settings import MINI
+from stratype.loading.sources import MINI_SUBJECTS
 from stratype.pixels import open_picture
+from stratype.training.loop import Progress
 
 logger = logging.getLogger(__name__)
 

@@ -7,16 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from stratype.generation.pictures import damage_reported, read_recipe
-from stratype.generation.request import Request
-from stratype.generation.scripts import Prompts
-from stratype.lettering.finding import find_texts
-from stratype.model.loras import bundled_concepts
-from stratype.model.settings import Loading
+from stratype.generation.request import Prompts, Request
+from stratype.loading.loras import bundled_concepts
+from stratype.loading.settings import LoadConfig
+from stratype.prompts.finding.texts import find_texts
 
 logger = logging.getLogger(__name__)
 
 
-def with_bundled_concepts(request: Request, loading: Loading, redrawn: Path | None = None) -> Request:
+def with_bundled_concepts(request: Request, loading: LoadConfig, redrawn: Path | None = None) -> Request:
     """`request`, with each bundled embedding that its prompts, or the recipe in `redrawn`, call for."""
     recorded = _digests_in(redrawn) if redrawn else ()
     given = {concept.name for concept in request.concepts} | {concept.digest for concept in request.concepts}

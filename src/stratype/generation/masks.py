@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageChops, ImageOps
 
-from stratype.errors import StratypeError
+from stratype.errors import StratypeError, option
 from stratype.generation.settings import MaskRedraws
 
 Colours = NDArray[np.int16]
@@ -111,4 +111,4 @@ def _at_full_contrast(levels: Image.Image) -> Image.Image:
 
 
 def _ambiguous(cause: str, choices: str) -> StratypeError:
-    return StratypeError(f"The mask {cause}. Say which part to redraw with --mask-redraws {choices}.")
+    return StratypeError(f"The mask {cause}. Say which part to redraw with {option('mask_redraws')}: {choices}.")

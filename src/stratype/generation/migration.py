@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from stratype.concepts.names import NAME
+from stratype.core.schedulers import FEW_STEPS
 from stratype.errors import StratypeError
+from stratype.generation.prompts import with_breaks
 from stratype.generation.recipes import Recipe
-from stratype.generation.scripts import AUTO, with_breaks
-from stratype.generation.settings import FEW_STEPS
-from stratype.lettering.finding import find_texts, passed_over
+from stratype.generation.request import AUTO
+from stratype.prompts.finding.texts import find_texts, passed_over
 from stratype.prompts.syntax import parse
 
 # Version 1's own syntax, which still means the same, and then the characters that it read as plain text.

@@ -70,7 +70,7 @@ def _emphasis(recipe: Recipe) -> str | None:
     """How brackets were read, where that is not as A1111 does by default."""
     if recipe["sampling"]["plain"]:
         return "None"
-    return "No norm" if recipe["family"] == "sdxl" else None
+    return None if recipe["renormalises_emphasis"] else "No norm"
 
 
 def _lora_tag(name: str, weight: float) -> str:

@@ -15,7 +15,7 @@ from stratype.errors import StratypeError
 from stratype.generation.migration import upgraded
 from stratype.generation.parameters import parameters_text
 from stratype.generation.recipes import VERSION, Recipe
-from stratype.lettering.outlines import Box
+from stratype.glyphs.outlines import Box
 from stratype.lettering.reading import ReadBack
 from stratype.storage import prepare_file, write_file
 

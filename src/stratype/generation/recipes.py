@@ -6,48 +6,58 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from PIL import Image
 
+from stratype.backends.protocols import SchedulerFacts
 from stratype.concepts.concept import Concept
-from stratype.generation.request import Request
-from stratype.generation.scripts import Script
-from stratype.model.loading import LOADINGS, identity_of
-from stratype.model.model import Model
+from stratype.core.backbone import Backbone
+from stratype.core.devices import hardware
+from stratype.generation.prompts import PicturePrompt
+from stratype.generation.resolve import CheckedRequest
+from stratype.generation.settings import SamplingConfig
 
 VERSION = 2
 
 Recipe = Mapping[str, Any]
 
 
-def write_recipe(model: Model, request: Request, script: Script, seed: int, scheduler: Any) -> dict[str, Any]:
-    """The request's mask must be the one that was read: white where the picture is redrawn."""
-    concepts = [concept for concept in request.concepts if concept.name in script.mentions]
+def write_recipe(
+    backbone: Backbone, checked: CheckedRequest, prompt: PicturePrompt, seed: int, scheduler: SchedulerFacts
+) -> Recipe:
+    request = checked.request
+    inpainting = checked.init_image.inpainting if checked.init_image else None
     recipe = {
         "version": VERSION,
-        "family": model.family.name,
-        "prompt": script.prompt.source,
-        "layers": [[selector, prompt.source] for selector, prompt in script.layers],
-        "concepts": [_concept_record(concept) for concept in concepts],
-        "text": list(script.texts) or None,
-        "text_inferred": not script.texts_required,
-        "sampling": asdict(replace(request.sampling, seed=seed, count=1, batch_size=1)),
+        "prompt": prompt.base.source,
+        "layers": [[route.selector.source, route.prompt.source] for route in prompt.routes],
+        "concepts": [_concept_record(concept) for concept in request.concepts if concept.name in prompt.mentions],
+        "text": list(prompt.texts) or None,
+        "text_inferred": not prompt.texts_required,
+        "sampling": asdict(_sampling_of_one(checked, seed)),
         "scheduler": _scheduler_record(scheduler),
+        "renormalises_emphasis": backbone.spec.renormalises_emphasis,
         "image": digest_of(request.image),
-        "mask": digest_of(request.mask),
+        "mask": digest_of(inpainting.mask) if inpainting else None,
     }
-    if script.texts:
+    if prompt.texts:
         font = request.lettering.font
         recipe["lettering"] = asdict(replace(request.lettering, font=None, trace=False))
         recipe["font"] = font and {"name": font.name, "digest": digest_of(font)}
         recipe["controlnet"] = request.controlnet and Path(request.controlnet).name
-    if identity := identity_of(model.pipe):
-        recipe["weights"] = {
-            **asdict(identity),
-            "prediction": LOADINGS[model.unet].prediction,
-            "hardware": hardware(model.device, model.unet.dtype),
-        }
+    if backbone.spec.identity:
+        recipe["weights"] = {**asdict(backbone.spec.identity), "hardware": hardware(backbone.device, backbone.dtype)}
     return recipe
+
+
+def _sampling_of_one(checked: CheckedRequest, seed: int) -> SamplingConfig:
+    """The settings that draw this picture alone, with the model's defaults written out."""
+    sampling = replace(checked.request.sampling, seed=seed, count=1, batch_size=1)
+    sampling = replace(sampling, steps=checked.steps, guidance=checked.guidance)
+    if checked.init_image:
+        sampling = replace(sampling, strength=checked.init_image.strength)
+    if checked.request.mask is None:  # With a mask, the two sides are limits rather than the size.
+        sampling = replace(sampling, width=checked.layout.width, height=checked.layout.height)
+    return sampling
 
 
 def _concept_record(concept: Concept) -> Recipe:
@@ -55,17 +65,13 @@ def _concept_record(concept: Concept) -> Recipe:
     return {"name": concept.name, "digest": concept.digest, "strength": concept.strength, "like": like}
 
 
-def _scheduler_record(scheduler: Any) -> Recipe:
+def _scheduler_record(scheduler: SchedulerFacts) -> Recipe:
     return {
-        "class": type(scheduler).__name__,
-        "karras": bool(scheduler.config.get("use_karras_sigmas")),
-        "stochastic": scheduler.config.get("algorithm_type", "").startswith("sde"),
-        "trailing": scheduler.config.get("timestep_spacing") == "trailing",
+        "class": scheduler.class_name,
+        "karras": scheduler.karras,
+        "stochastic": scheduler.stochastic,
+        "trailing": scheduler.trailing,
     }
-
-
-def hardware(device: torch.device, dtype: torch.dtype) -> str:
-    return f"{str(dtype).removeprefix('torch.')} on {device.type}"
 
 
 def digest_of(source: Image.Image | Path | None) -> str | None:

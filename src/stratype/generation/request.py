@@ -1,12 +1,11 @@
 """What a run of pictures is asked for. Imports no torch, so that `--dry-run` answers at once."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, get_args
 
-from stratype.errors import StratypeError
-from stratype.generation.scripts import AUTO, Prompts, Script, Text, write_scripts
-from stratype.generation.settings import MaskRedraws, Sampling
+from stratype.errors import StratypeError, option
+from stratype.generation.settings import MaskRedraws, SamplingConfig
 from stratype.lettering.settings import Lettering
 
 if TYPE_CHECKING:
@@ -14,19 +13,29 @@ if TYPE_CHECKING:
 
     from stratype.concepts.concept import Concept
 
+AUTO = "auto"
+
+Prompts = str | Sequence[str]
+"""One prompt for every picture, or one for each."""
+Text = str | Sequence[str] | None
+"""The words to letter, several such texts, `"auto"` for those that the prompt asks for, or `None`."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
+    """As a front end builds it. `resolve` checks it against a model."""
+
     prompts: Sequence[str]
     layers: Sequence[tuple[str, Prompts]] = ()
+    """Prompts by selector. Where two claim a layer, the later wins."""
     concepts: Sequence["Concept"] = ()
     text: Text = AUTO
-    sampling: Sampling = field(default_factory=Sampling)
+    sampling: SamplingConfig = field(default_factory=SamplingConfig)
     lettering: Lettering = field(default_factory=Lettering)
     verify: bool = False
     """Read the lettering back, and try other seeds where it is wrong."""
     controlnet: str | None = None
-    """The ControlNet of the `edges` method, where it is not the family's."""
+    """The ControlNet of the `edges` method, where it is not the model's usual one."""
     image: "Image | None" = None
     """A picture to start from."""
     mask: "Image | None" = None
@@ -34,23 +43,15 @@ class Request:
     mask_redraws: MaskRedraws | None = None
     """Which part of `mask` is redrawn, where the mask itself does not tell."""
 
-    def scripts(self, tokens: Collection[str] = (), *, all_used: bool = True) -> list[Script]:
-        """Check the request, and give a script for each prompt. The arguments are as in `write_scripts`."""
-        if self.image is None and (self.mask is not None or self.sampling.strength):
-            raise StratypeError("--mask and --strength say how to redraw a picture. Give it with --image.")
-        if self.mask_redraws and self.mask is None:
-            raise StratypeError("--mask-redraws says how to read a mask. Give it with --mask.")
-        if self.mask_redraws not in (None, *get_args(MaskRedraws)):
-            raise StratypeError(f"--mask-redraws is one of {', '.join(get_args(MaskRedraws))}.")
-        if self.controlnet and self.lettering.method != "edges":
-            raise StratypeError("--controlnet is used by --text-method edges alone.")
-        return write_scripts(
-            self.prompts,
-            layers=self.layers,
-            negative=self.sampling.negative_prompt or None,
-            text=self.text,
-            concepts=[concept.name for concept in self.concepts],
-            plain=self.sampling.plain,
-            tokens=tokens,
-            all_used=all_used,
+
+def check_combinations(request: Request) -> None:
+    if request.image is None and (request.mask is not None or request.sampling.strength):
+        raise StratypeError(
+            f"{option('mask')} and {option('strength')} say how to redraw a picture. Give it with {option('image')}."
         )
+    if request.mask_redraws and request.mask is None:
+        raise StratypeError(f"{option('mask_redraws')} says how to read a mask. Give it with {option('mask')}.")
+    if request.mask_redraws not in (None, *get_args(MaskRedraws)):
+        raise StratypeError(f"{option('mask_redraws')} is one of {', '.join(get_args(MaskRedraws))}.")
+    if request.controlnet and request.lettering.method != "edges":
+        raise StratypeError(f"{option('controlnet')} is used by {option('text_method', 'edges')} alone.")

@@ -1,48 +1,17 @@
 """How pictures are sampled. Imports no torch, so that `--help` answers at once."""
 
-import re
+import secrets
 from dataclasses import dataclass
 from typing import Literal
 
+from stratype.core.schedulers import FEW_STEPS, SchedulerName, TimestepSpacing, scheduler_name
 from stratype.settings import MAX_SEED, Settings, check_sides, setting, side
 
-FEW_STEPS = 12
-"""The most steps that Turbo, Lightning, Hyper-SD and LCM models are made for."""
-
-SchedulerName = Literal[
-    "ddim",
-    "pndm",
-    "euler",
-    "euler-a",
-    "dpm++",
-    "dpm++-karras",
-    "dpm++-sde",
-    "dpm++-sde-karras",
-    "dpm++-2m-sde",
-    "dpm++-2m-sde-karras",
-    "unipc",
-    "lcm",
-]
-TimestepSpacing = Literal["trailing", "model"]
 MaskRedraws = Literal["white", "black", "opaque", "transparent"]
-
-_OTHER_NAMES = {
-    "plms": "pndm",
-    "euler-ancestral": "euler-a",
-    "dpm++-2m": "dpm++",
-    "dpm++-2m-karras": "dpm++-karras",
-    "uni-pc": "unipc",
-}
-
-
-def _scheduler_name(typed: str) -> str:
-    """Our name for a sampler that is spelled as in A1111 (`DPM++ 2M Karras`) or ComfyUI (`dpmpp_2m`)."""
-    name = re.sub(r"[\s_]+", "-", typed.strip().lower()).replace("dpmpp", "dpm++")
-    return _OTHER_NAMES.get(name, name)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sampling(Settings):
+class SamplingConfig(Settings):
     negative_prompt: str = setting("", "What to steer away from, in every layer.", flag="--negative-prompt --negative")
     seed: int | None = setting(None, "Picture i of the run uses seed + i. The default is random.", low=0, high=MAX_SEED)
     count: int = setting(1, "Pictures for each prompt.", low=1, high=100_000)
@@ -53,7 +22,7 @@ class Sampling(Settings):
     width: int | None = side("The picture's width.")
     height: int | None = side("The picture's height.")
     scheduler: SchedulerName | None = setting(
-        None, "The sampler. A1111's names work too. The default is the model's own.", respell=_scheduler_name
+        None, "The sampler. A1111's names work too. The default is the model's own.", respell=scheduler_name
     )
     timestep_spacing: TimestepSpacing | None = setting(
         None,
@@ -70,3 +39,6 @@ class Sampling(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_sides(self.width, self.height)
+
+    def seed_or_random(self) -> int:
+        return secrets.randbelow(2**32) if self.seed is None else self.seed

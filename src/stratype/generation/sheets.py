@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from stratype.lettering.glyphs import BUNDLED_FONT
+from stratype.glyphs.shaping import BUNDLED_FONT
 
 _CELL, _LABEL, _GAP, _MARGIN = 192, 290, 10, 24
 _PAPER, _INK, _PALE = "#fbfaf7", "#1d1d21", "#63636b"

@@ -11,17 +11,16 @@ from typing import Literal
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
-from torch.utils._pytree import tree_map_only
 
+from stratype.core.attention import Attention
+from stratype.core.layers import Grid, Layer
+from stratype.core.step import Step
 from stratype.errors import StratypeError
-from stratype.lettering import boxes
-from stratype.lettering.curves import control_point_loss
+from stratype.glyphs import boxes
+from stratype.glyphs.outlines import Box, Outline
+from stratype.lettering.control_points import control_point_loss
 from stratype.lettering.layout import character_size
-from stratype.lettering.outlines import Box, Outline
 from stratype.lettering.placement import Site
-from stratype.model.editing import Grid, Step
-from stratype.model.layers import Layer
-from stratype.model.taps import Attention, read_attention, up_layers
 
 Loss = Literal["attention", "points"]
 
@@ -98,7 +97,14 @@ def goals_for(step: Step, sites: Sequence[Site], single: Sequence[Loss], word: S
                 box = site.region if alone and len(site.texts) == 1 else outline.bounds
                 box = boxes.padded(box, margin / columns, margin / rows)
                 for loss in single if alone else word:
-                    goals.append(Goal(loss, up_layers(step, max(_SIDES[loss], enough))[-1], box, glyphs.outline))
+                    goals.append(
+                        Goal(
+                            loss,
+                            step.backbone.spec.layers.layout_layers(step.grid, max(_SIDES[loss], enough))[-1],
+                            box,
+                            glyphs.outline,
+                        )
+                    )
     return goals
 
 
@@ -112,7 +118,7 @@ def align(step: Step, goals: Sequence[Sequence[Goal]], masks: Tensor) -> tuple[T
         gradient, readings = _gradient(step.with_latents(latents), goals)
         gradient *= masks
         size = (gradient.square().sum((1, 2, 3), keepdim=True) / masks.expand_as(gradient).sum((1, 2, 3), True)).sqrt()
-        latents = latents - _RATE * step.level.noise * gradient / size.clamp(min=1e-20)
+        latents = latents - _RATE * step.noise_level.noise * gradient / size.clamp(min=1e-20)
     return latents, readings
 
 
@@ -120,10 +126,10 @@ def align(step: Step, goals: Sequence[Sequence[Goal]], masks: Tensor) -> tuple[T
 @torch.enable_grad()
 def _gradient(step: Step, goals: Sequence[Sequence[Goal]]) -> tuple[Tensor, list[list[Reading]]]:
     # Tensors that were made in inference mode cannot take part in a gradient, but their copies can.
-    step = Step(step.model, *tree_map_only(Tensor, Tensor.clone, (step.inputs, step.timestep, step.arguments)))
+    step = step.clone()
     latents = step.latents.detach().requires_grad_()
     layers = {goal.layer for picture in goals for goal in picture}
-    found = read_attention(step.with_latents(latents), layers, "self")
+    found = step.with_latents(latents).read_attention(layers, "self")
     with torch.autocast(latents.device.type, enabled=False):  # The caller's would overflow on these sums.
         readings = [[_read(goal, found[goal.layer][i]) for goal in picture] for i, picture in enumerate(goals)]
     total = torch.stack([_WEIGHTS[own.goal.loss] * own.value for picture in readings for own in picture]).sum()

@@ -6,30 +6,32 @@ import torch
 from PIL import Image
 from torch.nn.functional import pad
 
-from stratype.lettering.layout import Page, fixed_boxes
-from stratype.lettering.outlines import Box, Glyphs
+from stratype.glyphs.boxes import WHOLE
+from stratype.glyphs.outlines import Box, Glyphs
+from stratype.lettering.layout import Layout, fixed_boxes
 from stratype.lettering.settings import Lettering
 
+_MIDDLE: Box = (0.1, 0.2, 0.9, 0.8)
 
-def edge_map(
-    texts: Sequence[str], settings: Lettering, width: int, height: int, region: Box | None = None
-) -> Image.Image:
+
+def edge_map(texts: Sequence[str], settings: Lettering, layout: Layout) -> Image.Image:
     """White lines a pixel wide on black, which is what Canny's detector finds in black text on white."""
-    page, ink = Page(width, height, settings.font), torch.zeros(height, width, dtype=torch.bool)
-    for glyphs in _set(texts, settings, page, region):
-        ink |= page.coverage(glyphs.outline) > 0.5
+    ink = torch.zeros(layout.height, layout.width, dtype=torch.bool)
+    for glyphs in _set(texts, settings, layout):
+        ink |= layout.coverage(glyphs.outline) > 0.5
     near = pad(ink, (1, 1, 1, 1))
     inside = near[:-2, 1:-1] & near[2:, 1:-1] & near[1:-1, :-2] & near[1:-1, 2:]
     return Image.fromarray((ink & ~inside).numpy()).convert("RGB")
 
 
-def edge_boxes(
-    texts: Sequence[str], settings: Lettering, width: int, height: int, region: Box | None = None
-) -> tuple[Box, ...]:
+def edge_boxes(texts: Sequence[str], settings: Lettering, layout: Layout) -> tuple[Box, ...]:
     """Where `edge_map` puts each text."""
-    return tuple(glyphs.outline.bounds for glyphs in _set(texts, settings, Page(width, height, settings.font), region))
+    return tuple(glyphs.outline.bounds for glyphs in _set(texts, settings, layout))
 
 
-def _set(texts: Sequence[str], settings: Lettering, page: Page, region: Box | None) -> list[Glyphs]:
+def _set(texts: Sequence[str], settings: Lettering, layout: Layout) -> list[Glyphs]:
     """The map is made before the model has drawn anything, so a text without a box goes in the middle."""
-    return list(map(page.set_in_box, texts, fixed_boxes(texts, settings, region or (0.1, 0.2, 0.9, 0.8))))
+    if not texts:
+        return []
+    room = _MIDDLE if layout.bounds == WHOLE else layout.bounds
+    return list(map(layout.set_in_box, texts, fixed_boxes(texts, settings, room)))

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stratype.lettering import boxes
-from stratype.lettering.glyphs import shape_text
+from stratype.glyphs import boxes
+from stratype.glyphs.outlines import Box, Glyphs, Outline
+from stratype.glyphs.shaping import shape_text
 from stratype.lettering.ink import Hand, stroke_width
-from stratype.lettering.outlines import Box, Glyphs, Outline
 from stratype.lettering.settings import Lettering, parse_box
 
 # How far a text may be bent towards the model's hand and still be read with ease, in times its width and its strokes'.
@@ -21,7 +21,7 @@ _WEIGHT = (0.65, 1.2)
 
 
 @dataclass(frozen=True)
-class Page:
+class Layout:
     """A picture to set texts in. They stay within `bounds`."""
 
     width: int

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from stratype.lettering.outlines import Box
+from stratype.glyphs.outlines import Box
 
 Floats = NDArray[np.floating]
 

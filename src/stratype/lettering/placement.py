@@ -5,19 +5,17 @@ place, size, tilt and weight of what the model would have written.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d
 
-from stratype.lettering import boxes
+from stratype.core.step import Step
+from stratype.glyphs import boxes
+from stratype.glyphs.outlines import Box, Glyphs
 from stratype.lettering.ink import Hand, dilate, find_ink, label_patches, measure_hand
-from stratype.lettering.layout import Page
-from stratype.lettering.outlines import Box, Glyphs
-from stratype.model.editing import Step
-from stratype.model.routing import with_contexts
-from stratype.model.taps import read_attention, up_layers
+from stratype.lettering.layout import Layout
 
 _DRAFT_STEPS = 4
 _SEMANTIC_SIDE = 16  # Cross-attention shows where a word is best at this size (Attend-and-Excite).
@@ -63,53 +61,55 @@ class Site:
 
 def draft_pictures(step: Step) -> list[Draft]:
     """Finishes the step's pictures in a few unguided DDIM strides, and reads the cross-attention half-way there."""
-    path, clean = [step], step.level.clean(step.latents, step.predict())
+    path, clean = [step], step.noise_level.x0(step.latents, step.predict())
     for stride in range(1, _DRAFT_STEPS):
-        later = replace(step, timestep=step.timestep * (1 - stride / _DRAFT_STEPS))
-        later = later.with_latents(later.level.noised(clean, _noise_in(path[-1], clean)))
+        later = step.with_timestep(step.timestep * (1 - stride / _DRAFT_STEPS))
+        later = later.with_latents(later.noise_level.add_noise(clean, _noise_in(path[-1], clean)))
         path.append(later)
-        clean = later.level.clean(later.latents, later.predict())
+        clean = later.noise_level.x0(later.latents, later.predict())
     # The texts are in the base prompt, so for this one pass every layer reads that.
-    halfway = replace(path[_DRAFT_STEPS // 2], arguments=with_contexts(step.arguments, {}))
-    layers = read_attention(halfway, up_layers(step, _SEMANTIC_SIDE), "cross").values()
+    halfway = path[_DRAFT_STEPS // 2].with_base_prompt()
+    layers = halfway.read_attention(
+        step.backbone.spec.layers.layout_layers(step.grid, _SEMANTIC_SIDE), "cross"
+    ).values()
     maps = [
         torch.stack([attention.maps() for attention in picture]).mean(0).cpu() for picture in zip(*layers, strict=True)
     ]
-    pixels = [step.model.decode(latents[None])[0].cpu() for latents in clean]
+    pixels = [step.backbone.decode(latents[None])[0].cpu() for latents in clean]
     return list(map(Draft, pixels, _noise_in(step, clean), maps))
 
 
 def _noise_in(step: Step, clean: Tensor) -> Tensor:
-    return (step.latents - step.level.signal * clean) / step.level.noise
+    return step.noise_level.epsilon(step.latents, clean)
 
 
 def find_sites(
-    draft: Draft, page: Page, texts: Sequence[str], tokens: Sequence[Sequence[int]], given: Sequence[Box], cell: int
+    draft: Draft, layout: Layout, texts: Sequence[str], tokens: Sequence[Sequence[int]], given: Sequence[Box], cell: int
 ) -> list[Site]:
     """Sets each text in its `given` box, or else over the model's own attempt. Texts that collide share a site."""
     busy = _busyness(draft)
-    focuses = [_focus(draft.heat(positions) * busy, page.bounds) for positions in tokens]
+    focuses = [_focus(draft.heat(positions) * busy, layout.bounds) for positions in tokens]
     reach = [_REACH / side for side in draft.attention.shape[1::-1]]
-    windows = [boxes.clipped(boxes.padded(focus, *reach), page.bounds) for focus in focuses]
+    windows = [boxes.clipped(boxes.padded(focus, *reach), layout.bounds) for focus in focuses]
     for i, box in enumerate(given):  # The model's attempt is rubbed out only if it is in the way.
-        margin = boxes.padded(box, cell / page.width, cell / page.height)
+        margin = boxes.padded(box, cell / layout.width, cell / layout.height)
         in_the_way = tokens[i] and boxes.overlap(windows[i], box)
         focuses[i], windows[i] = (focuses[i], boxes.union([windows[i], margin])) if in_the_way else (box, margin)
 
     def site(members: list[int]) -> Site:
         focus, window = (boxes.union(own[i] for i in members) for own in (focuses, windows))
-        crop = boxes.cells(window, page.height, page.width)
-        ink, attended = torch.zeros(2, page.height, page.width, dtype=torch.bool)
+        crop = boxes.cells(window, layout.height, layout.width)
+        ink, attended = torch.zeros(2, layout.height, layout.width, dtype=torch.bool)
         for near in (focus, boxes.clipped(boxes.padded(focus, reach[0] / 3, reach[1] / 3), window)):
-            attended[boxes.cells(near, page.height, page.width)] = True
+            attended[boxes.cells(near, layout.height, layout.width)] = True
             ink[crop] = find_ink(draft.pixels[:, crop[0], crop[1]], attended[crop])
             if ink.sum() > _SCANT * attended.sum():
                 break
         if given:
-            block = [page.set_in_box(texts[i], given[i]) for i in members]
+            block = [layout.set_in_box(texts[i], given[i]) for i in members]
         else:
-            hand = measure_hand(ink) if ink.any() else _plain_hand(focus, page)
-            block = page.set_by_hand([texts[i] for i in members], hand, _COMFORTABLE_CELLS * cell)
+            hand = measure_hand(ink) if ink.any() else _plain_hand(focus, layout)
+            block = layout.set_by_hand([texts[i] for i in members], hand, _COMFORTABLE_CELLS * cell)
         window = boxes.union([window, *(glyphs.outline.bounds for glyphs in block)])
         return Site(dict(zip(members, block, strict=True)), window, ink)
 
@@ -149,11 +149,11 @@ def _focus(heat: Tensor, bounds: Box) -> Box:
     return boxes.clipped(boxes.padded(_bounds(hot), 0.5 / columns, 0.5 / rows), bounds)
 
 
-def _plain_hand(focus: Box, page: Page) -> Hand:
+def _plain_hand(focus: Box, layout: Layout) -> Hand:
     """Bold, level lettering in the middle of a place where the model has written nothing."""
     (x, y), (width, height) = boxes.centre(focus), boxes.sides(focus)
-    width, height = 0.8 * width * page.width, 0.8 * height * page.height
-    return Hand(x * page.width, y * page.height, width, height, tilt=0, stroke=min(width, height) / 5)
+    width, height = 0.8 * width * layout.width, 0.8 * height * layout.height
+    return Hand(x * layout.width, y * layout.height, width, height, tilt=0, stroke=min(width, height) / 5)
 
 
 def _bounds(mask: Tensor) -> Box:

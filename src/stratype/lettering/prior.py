@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stratype.lettering import boxes
+from stratype.core.layers import Grid
+from stratype.core.selectors import Window
+from stratype.glyphs import boxes
 from stratype.lettering.ink import redraw
-from stratype.lettering.layout import Page, character_size
+from stratype.lettering.layout import Layout, character_size
 from stratype.lettering.placement import Site
-from stratype.model.editing import Grid
-from stratype.model.selectors import Window
 
 PUBLISHED_WINDOW = Window(0.2, 0.4)  # FreeText's, as shares of the run.
 _LONGEST_HOLD = 0.7
@@ -27,12 +27,12 @@ def hold_for(sites: Sequence[Site], grid: Grid) -> float:
     return float(np.interp(size, (_SMALL, _LARGE), (_LONGEST_HOLD, PUBLISHED_WINDOW.end)))
 
 
-def corrected(pixels: Tensor, sites: Sequence[Site], page: Page) -> Tensor:
+def corrected(pixels: Tensor, sites: Sequence[Site], layout: Layout) -> Tensor:
     """A draft's pixels, with the lettering at each site redrawn in its own colours."""
     pixels = pixels.clone()
     for site in sites:
-        rows, columns = boxes.cells(site.window, page.height, page.width)
-        coverage = torch.stack([page.coverage(glyphs.outline) for glyphs in site.texts.values()]).amax(0)
+        rows, columns = boxes.cells(site.window, layout.height, layout.width)
+        coverage = torch.stack([layout.coverage(glyphs.outline) for glyphs in site.texts.values()]).amax(0)
         pixels[:, rows, columns] = redraw(pixels[:, rows, columns], site.ink[rows, columns], coverage[rows, columns])
     return pixels
 

@@ -11,7 +11,8 @@ import numpy as np
 from PIL import Image
 
 from stratype.errors import StratypeError
-from stratype.lettering.boxes import area
+from stratype.glyphs.boxes import area
+from stratype.glyphs.outlines import Box
 from stratype.lettering.legibility import (
     Floats,
     Line,
@@ -21,7 +22,6 @@ from stratype.lettering.legibility import (
     sequence_likelihood,
     with_neighbours,
 )
-from stratype.lettering.outlines import Box
 
 _SHORT_TEXT = 3  # Characters. So few fill their box even when they are tilted.
 

@@ -7,12 +7,11 @@ import torch
 from PIL import Image, ImageDraw
 from torch import Tensor
 
-from stratype.lettering import boxes
+from stratype.core.layers import Grid
+from stratype.glyphs import boxes
+from stratype.glyphs.outlines import Outline
 from stratype.lettering.alignment import Reading
-from stratype.lettering.curves import subdivide, vectorise
-from stratype.lettering.outlines import Outline
-from stratype.model.editing import Grid
-from stratype.model.taps import grid_of
+from stratype.lettering.control_points import subdivide, vectorise
 
 _TILE, _LABELS, _HEADER, _CHART, _GAP = 128, 96, 16, 64, 4
 _MOST_COLUMNS = 12
@@ -79,7 +78,7 @@ class Trace:
 
     def _paste_map(self, tile: Image.Image, reading: Reading) -> tuple[Tensor, Tensor]:
         """Returns the corner and the size of the map on the tile."""
-        grid = grid_of(reading.goal.layer, self._grid)
+        grid = reading.goal.layer.grid(self._grid)
         rows, columns = boxes.cells(reading.goal.box, *grid)
         scale = torch.tensor(self._size) / torch.tensor(grid[::-1])
         start, stop = (torch.tensor([[columns.start, rows.start], [columns.stop, rows.stop]]) * scale).round().long()

@@ -3,10 +3,11 @@
 import math
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import groupby
 
 from stratype.concepts.names import NAME, normalise_name
+from stratype.core.prompts import Mention, Piece, Prompt, Words
 from stratype.errors import StratypeError
 from stratype.prompts.foreign import excerpt, notes_on_foreign_syntax, refuse_foreign_syntax
 
@@ -33,34 +34,7 @@ _ASCII = str.maketrans("：；，．。｜｛｝０１２３４５６７８９�
 _A1111_WEIGHT = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)")
 _DECIMAL_WEIGHT = re.compile(r"[+-]?([0-9]?\.[0-9]+|[0-9],[0-9]{1,2}|0,[0-9]+)")
 
-
-@dataclass(frozen=True)
-class Words:
-    text: str
-    weight: float = 1.0
-
-
-@dataclass(frozen=True)
-class Mention:
-    name: str
-    weight: float = 1.0
-
-
-Piece = Words | Mention
 Span = tuple[int, int]
-
-
-@dataclass(frozen=True)
-class Prompt:
-    source: str
-    sections: tuple[tuple[Piece, ...], ...]
-    """What lies between `BREAK`s."""
-    notes: tuple[str, ...] = field(default=(), compare=False)
-    """What looks like another tool's syntax, and is read as words."""
-
-    @property
-    def mentions(self) -> set[str]:
-        return {piece.name for section in self.sections for piece in section if isinstance(piece, Mention)}
 
 
 def parse(source: str, literal: Iterable[Span] = ()) -> Prompt:

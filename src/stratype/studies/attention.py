@@ -1,7 +1,7 @@
 """P+ section 4.1 and figure 5: which layers attend to a prompt's object, and which to its appearance?"""
 
 import io
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
@@ -10,17 +10,17 @@ import torch
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 from tqdm import tqdm
 
+from stratype.backends.clip.tokens import token_ids
+from stratype.backends.protocols import PipelineBackbone
+from stratype.core.attention import attention_maps
+from stratype.core.step import Step, StepHook
 from stratype.errors import StratypeError
-from stratype.generation.drawing import Drawing
-from stratype.model.editing import Step
-from stratype.model.routing import Arguments
-from stratype.model.taps import read_attention
-from stratype.prompts.tokens import token_ids
-from stratype.studies.bench import Bench
+from stratype.generation.resolve import CheckedRequest
+from stratype.generation.run import Generation
 from stratype.studies.estimates import Scores, factor_of, gain, grouped, mean_of
+from stratype.studies.harness import EvalHarness
 from stratype.studies.plots import BLUE, ORANGE, means, whiskers
 from stratype.studies.protocol import fill
 from stratype.studies.report import Findings, Study
@@ -29,7 +29,7 @@ from stratype.studies.report import Findings, Study
 class Attention(Study):
     name, title = "attention", "Attention on the object against the appearance (P+ figure 5)"
 
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, bench: EvalHarness) -> None:
         self.bench, protocol = bench, bench.protocol
         self.inputs = {
             "objects": protocol.attention_objects,
@@ -39,7 +39,7 @@ class Attention(Study):
         }
 
     def measure(self) -> Findings:
-        bench, protocol, layers = self.bench, self.bench.protocol, self.bench.blueprint.layers
+        bench, protocol, layers = self.bench, self.bench.protocol, self.bench.spec.layers
         tokenizer, ratios = bench.model().pipe.tokenizer, []
         cases = {
             noun: [
@@ -72,7 +72,7 @@ class Attention(Study):
         )
 
     def plot(self, figure: Figure, results: Mapping[str, Any]) -> None:
-        axes, layers = figure.subplots(), self.bench.blueprint.layers
+        axes, layers = figure.subplots(), self.bench.spec.layers
         for group, colour in (("coarse", BLUE), ("fine", ORANGE)):
             places = [at for at, layer in enumerate(layers.blocks) if layer.name in layers.groups[group]]
             ratios = [results["layers"][layers.blocks[at].name] for at in places]
@@ -99,28 +99,33 @@ def spans_of(tokenizer: Any, template: str, words: Mapping[str, str]) -> dict[st
     return spans
 
 
-def attention_paid(drawing: Drawing) -> Iterator[Tensor | None]:
+class _Recorder(StepHook):
+    """Keeps `[pictures, layers, tokens]` for each step of the latest batch: the mean over heads and places."""
+
+    def __init__(self) -> None:
+        self.steps: list[Tensor] = []
+
+    def begin(self, step: Step, schedule: Sequence[float]) -> None:
+        self.steps = []
+
+    def edit_latents(self, step: Step) -> None:
+        maps = attention_maps(step.read_attention(step.backbone.spec.layers.blocks, "cross"))
+        self.steps.append(torch.stack([layer.mean((1, 2)) for layer in maps.values()], dim=1))
+
+
+def attention_paid(model: PipelineBackbone, checked: CheckedRequest) -> Iterator[Tensor | None]:
     """`[layers, tokens]` for each picture: the mean over heads, places and steps. A blanked picture gives `None`."""
-    model, steps, waiting = drawing.model, [], list[Tensor]()
-    guided = (drawing.request.sampling.guidance or 0) > 1 and not model.unet.config.time_cond_proj_dim
-
-    def tap(_unet: Any, args: tuple[Tensor, Tensor], arguments: Arguments) -> None:
-        pictures = len(args[0]) // (1 + guided)
-        positive = tree_map_only(Tensor, lambda tensor: tensor[-pictures:], arguments)
-        found = read_attention(Step(model, args[0][-pictures:], args[1], positive), model.layers.blocks, "cross")
-        steps.append(torch.stack([torch.stack([own.maps().mean((0, 1)) for own in row]) for row in found.values()], 1))
-
-    with model.unet.register_forward_pre_hook(tap, with_kwargs=True):
-        for picture in drawing.here():
-            if not waiting:  # The first of a batch, whose other pictures are drawn too by now.
-                waiting += torch.stack(steps).mean(0).cpu()
-                steps.clear()
-            paid = waiting.pop(0)
-            yield None if picture.blanked else paid
+    recorder = _Recorder()
+    waiting: list[Tensor] = []
+    for picture in Generation(model, checked, hooks=[recorder]):
+        if not waiting:  # The first of a batch, whose other pictures are drawn too by now.
+            waiting += torch.stack(recorder.steps).mean(0).cpu()
+        paid = waiting.pop(0)
+        yield None if picture.blanked else paid
 
 
-def _attention_files(drawing: Drawing) -> Iterator[bytes]:
-    for paid in attention_paid(drawing):
+def _attention_files(model: PipelineBackbone, checked: CheckedRequest) -> Iterator[bytes]:
+    for paid in attention_paid(model, checked):
         buffer = io.BytesIO()
         if paid is not None:
             np.save(buffer, paid.numpy())

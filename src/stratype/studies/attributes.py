@@ -8,10 +8,10 @@ from typing import Any
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
+from stratype.core.families import SDXL
 from stratype.generation.sheets import Cell, Row, draw_sheet, thumbnail
-from stratype.model.families import SDXL
-from stratype.studies.bench import Bench
 from stratype.studies.estimates import grouped, mean_of, share_of
+from stratype.studies.harness import EvalHarness
 from stratype.studies.plots import BLUE, ORANGE, means, whiskers
 from stratype.studies.protocol import fill
 from stratype.studies.report import Findings, Study
@@ -26,9 +26,11 @@ _SHOWN_PAIRS, _SHOWN_SEEDS = 3, 2
 class Attributes(Study):
     name, title = "attributes", "Which layers carry each attribute (P+ figure 7)"
 
-    def __init__(self, bench: Bench) -> None:
-        self.bench, protocol, family = bench, bench.protocol, bench.blueprint.family
-        self.subsets = (NONE, *family.sweep) if family is SDXL else (*PAPER_SUBSETS[:-1], *WIDER_SUBSETS, "all")
+    def __init__(self, bench: EvalHarness) -> None:
+        self.bench, protocol, family = bench, bench.protocol, bench.spec.family
+        self.subsets = (
+            (NONE, *bench.spec.shape_sweep) if family is SDXL else (*PAPER_SUBSETS[:-1], *WIDER_SUBSETS, "all")
+        )
         rng, words = Random(bench.settings.seed), protocol.attributes_words
         self.pairs = [  # The two prompts differ in every attribute, or there would be nothing to tell apart.
             {key: rng.sample(list(dict.fromkeys(own)), 2) for key, own in words.items()}
@@ -41,7 +43,7 @@ class Attributes(Study):
         self.inputs = {
             "pairs": list(zip(self.first, self.second, strict=True)),
             "count": protocol.attributes_count,
-            "subsets": {own: () if own == NONE else bench.blueprint.layers.select(own) for own in self.subsets},
+            "subsets": {own: () if own == NONE else bench.spec.layers.select(own) for own in self.subsets},
         }
         self.clip = bench.judge("text")
 

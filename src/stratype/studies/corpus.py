@@ -11,10 +11,10 @@ from torch import Tensor
 from stratype.concepts.concept import Concept
 from stratype.concepts.names import usable_name
 from stratype.errors import StratypeError
-from stratype.inversion.photo_folders import is_companion, list_folder
-from stratype.inversion.photo_names import is_photo_folder, is_picture
-from stratype.inversion.photos import PhotoFile, find_photos, load_photo
-from stratype.studies.bench import Bench
+from stratype.studies.harness import EvalHarness
+from stratype.training.photo_folders import is_companion, list_folder
+from stratype.training.photo_names import is_photo_folder, is_picture
+from stratype.training.photos import PhotoFile, find_photos, load_photo
 
 QUICK_SUBJECTS = 2
 
@@ -35,7 +35,7 @@ class Subject:
         """The photos as the trainer sees them."""
         return [_picture(load_photo(photo, size).pixels) for photo in self.photos]
 
-    def learned(self, bench: Bench, row: str, kind: str = "subject") -> Concept:
+    def learned(self, bench: EvalHarness, row: str, kind: str = "subject") -> Concept:
         """Sections 4.2.1, 4.3 and 7.1. `ti` has XTI's steps; TI otherwise has ten times as many."""
         method, _, variant = row.partition("-")
         steps = bench.protocol.learning_steps * (10 if method == "ti" and variant else 1)
@@ -44,7 +44,7 @@ class Subject:
         return bench.learn(self.name, self.like, photos, **options)
 
 
-def find_subjects(bench: Bench, folder: Path | None) -> list[Subject]:
+def find_subjects(bench: EvalHarness, folder: Path | None) -> list[Subject]:
     """A subject for each subfolder, or just one if `folder` holds the photos itself."""
     if not (folder := folder or bench.carried("subjects")):
         raise StratypeError("Give a folder of subjects, with a subfolder of photos for each. This model brings none.")

@@ -11,10 +11,10 @@ from tqdm import tqdm
 
 from stratype.concepts.concept import Concept, check_fits
 from stratype.concepts.density import Density as Kernels
-from stratype.prompts.encoding import vectors_of
-from stratype.studies.bench import Bench
+from stratype.concepts.embedding import concept_vectors
 from stratype.studies.corpus import Subject
 from stratype.studies.estimates import gain, grouped, mean_of
+from stratype.studies.harness import EvalHarness
 from stratype.studies.plots import GREY
 from stratype.studies.report import Findings, Study
 
@@ -27,10 +27,10 @@ class Density(Study):
 
     name, title = "density", "Learned vectors among the vocabulary (P+ figure 11)"
 
-    def __init__(self, bench: Bench, concepts: Sequence[Concept], subjects: Sequence[Subject]) -> None:
-        self.bench, self.concepts, self.subjects, model = bench, concepts, subjects, bench.blueprint
+    def __init__(self, bench: EvalHarness, concepts: Sequence[Concept], subjects: Sequence[Subject]) -> None:
+        self.bench, self.concepts, self.subjects, model = bench, concepts, subjects, bench.spec
         for concept in concepts:
-            check_fits(concept, model.family, model.widths, model.layers.names)
+            check_fits(concept, model)
         self.inputs = {
             "bandwidth": "Scott's rule, for each dimension",
             "concepts": [_record(concept) for concept in concepts],
@@ -44,8 +44,7 @@ class Density(Study):
         concepts = [(row, subject.learned(self.bench, row)) for row, subject in tqdm(jobs, "Concepts")]
         concepts += [(_row_name(concept), concept) for concept in self.concepts]
         model = self.bench.model()
-        tokenizer, encoder = model.encoders[0]
-        words = model.look_up(encoder, range(tokenizer.vocab_size)).cpu()
+        words = model.vocabulary()[0].cpu()
         kernels, directions = Kernels(words), normalize(words)
 
         vectors = [
@@ -55,10 +54,12 @@ class Density(Study):
                 "layer": layer,
                 "log_density": kernels.log_density(vector).mean().item(),
                 "norm": vector.norm().item(),
-                "nearest": [tokenizer.decode(at) for at in (directions @ vector).topk(_NEAREST).indices.tolist()],
+                "nearest": [model.token_text(at) for at in (directions @ vector).topk(_NEAREST).indices.tolist()],
             }
             for row, concept in concepts
-            for layer, in_layer in zip(concept.layers or ["all"], vectors_of(model, concept)[0].cpu(), strict=True)
+            for layer, in_layer in zip(
+                concept.layers or ["all"], concept_vectors(model, [concept])[concept.name][0].cpu(), strict=True
+            )
             for vector in in_layer
         ]
         natural = torch.cat([kernels.log_density(part).mean(1) for part in words.split(4096)])
@@ -87,7 +88,7 @@ class Density(Study):
 
     def plot(self, figure: Figure, results: Mapping[str, Any]) -> None:
         spread, lengths = figure.subplots(1, 2)
-        vocabulary, names = results["vocabulary"], self.bench.blueprint.layers.names
+        vocabulary, names = results["vocabulary"], self.bench.spec.layers.names
         tallest = max(vocabulary["counts"])
         spread.stairs(vocabulary["counts"], vocabulary["edges"], fill=True, color=GREY, label="vocabulary")
         lengths.axhline(vocabulary["norm"], color=GREY, linewidth=3)

@@ -14,8 +14,8 @@ from torch.nn.functional import normalize
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from stratype.errors import StratypeError
-from stratype.model.sources import Folder, locate
-from stratype.model.weights import quiet_libraries
+from stratype.loading.sources import Folder, locate
+from stratype.loading.weights import quiet_libraries
 
 _KINDS = {
     "text": {"clip": "CLIPModel", "resnet": "ResNetForImageClassification"},

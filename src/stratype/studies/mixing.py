@@ -19,9 +19,9 @@ from tqdm import tqdm
 
 from stratype.errors import StratypeError
 from stratype.generation.sheets import Cell, Row, draw_sheet, thumbnail
-from stratype.studies.bench import Bench
 from stratype.studies.corpus import Subject
 from stratype.studies.estimates import gain, grouped, share_of
+from stratype.studies.harness import EvalHarness
 from stratype.studies.plots import bars
 from stratype.studies.protocol import fill
 from stratype.studies.report import Findings, Study
@@ -35,7 +35,7 @@ _SHOWN = 7
 class Mixing(Study):
     name, title = "mixing", "Mixing two learned concepts (P+ figure 14)"
 
-    def __init__(self, bench: Bench, subjects: Sequence[Subject], shape_layers: str = "shape") -> None:
+    def __init__(self, bench: EvalHarness, subjects: Sequence[Subject], shape_layers: str = "shape") -> None:
         if len(subjects) < 2:
             raise StratypeError("Mixing needs two subjects or more, each in a subfolder of its own.")
         self.bench, self.subjects, self.shape_layers, protocol = bench, subjects, shape_layers, bench.protocol
@@ -45,7 +45,7 @@ class Mixing(Study):
             "look_kind": protocol.mixing_look_kind,
             "looks": protocol.mixing_looks,
             "count": protocol.mixing_count,
-            "shape_layers": bench.blueprint.layers.select(shape_layers),
+            "shape_layers": bench.spec.layers.select(shape_layers),
             "learning_steps": protocol.learning_steps,
             "learning_batch_size": protocol.learning_batch_size,
             "subjects": {subject.name: subject.record for subject in subjects},
@@ -54,7 +54,7 @@ class Mixing(Study):
         self.looks = self.clip.texts(protocol.mixing_looks)
 
     def measure(self) -> Findings:
-        photos = {own.name: own.pictures(self.bench.blueprint.size) for own in self.subjects}
+        photos = {own.name: own.pictures(self.bench.spec.size) for own in self.subjects}
         shapes = {name: normalize(self._shapes(own).mean(0), dim=0) for name, own in photos.items()}
         looks = {name: normalize(self._looks(own).mean(0), dim=0) for name, own in photos.items()}
         pairs = list(permutations(self.subjects, 2))

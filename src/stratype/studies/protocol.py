@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Self, get_origin
 
 from stratype.errors import StratypeError
-from stratype.inversion.settings import BATCH_SIZE, PAPER_STEPS
 from stratype.textfiles import read_text
+from stratype.training.settings import BATCH_SIZE, PAPER_STEPS
 
 PROTOCOL_FILE, VERSION = "studies.json", 1
 MAX_BYTES, MAX_NUMBER = 2**20, 100_000

@@ -16,9 +16,9 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from stratype.generation.pictures import png_bytes
-from stratype.model.loading import identify
+from stratype.loading.identity import identify
 from stratype.storage import claimed, prepare_file, write_file
-from stratype.studies.bench import Bench
+from stratype.studies.harness import EvalHarness
 
 VERSION = 1
 _LIBRARIES = ("stratype", "torch", "diffusers", "transformers")
@@ -43,7 +43,7 @@ class Study(ABC):
 
     name: str
     title: str
-    bench: Bench
+    bench: EvalHarness
     inputs: Mapping[str, Any]
     """The parts of the protocol that it uses, and what else it was given, as JSON values."""
 
@@ -85,7 +85,7 @@ def _header(study: Study) -> dict[str, Any]:
     return {
         "version": VERSION,
         "study": study.name,
-        "model": asdict(identify(bench.loading)) | {"family": bench.blueprint.family.name, "hardware": bench.hardware},
+        "model": asdict(identify(bench.loading)) | {"family": bench.spec.family.name, "hardware": bench.hardware},
         "judges": {role: judge.record for role, judge in bench.judges.items()},
         "seed": bench.settings.seed,
         "settings": {"quick": bench.settings.quick, "preset": bench.settings.preset, **sampling, **study.inputs},

@@ -14,7 +14,7 @@ ROWS = ("reference", "description", "ti", "ti-10x", "xti", "xti-regularised", "x
 
 
 @dataclass(frozen=True, kw_only=True)
-class Studying(Settings):
+class EvalConfig(Settings):
     out: Path | None = setting(None, "The folder for results.json and the plots. The default is outputs/STUDY.")
     quick: bool = setting(False, "Cut the protocol to a few pictures and steps, to see that everything runs.")
     preset: Literal["paper"] | None = setting(None, "paper pins the P+ paper's model, protocol, sampler and trainer.")

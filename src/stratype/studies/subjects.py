@@ -12,12 +12,13 @@ from tqdm import tqdm
 from stratype.concepts.concept import Concept, check_fits
 from stratype.errors import StratypeError
 from stratype.generation.sheets import Cell, Row, draw_sheet, thumbnail
-from stratype.model.loading import describe, identify
-from stratype.model.loras import Lora
-from stratype.model.settings import Loading
-from stratype.studies.bench import Bench
+from stratype.loading.identity import identify
+from stratype.loading.loras import Lora
+from stratype.loading.pipelines import describe
+from stratype.loading.settings import LoadConfig
 from stratype.studies.corpus import Subject
 from stratype.studies.estimates import gain, grouped, mean_of
+from stratype.studies.harness import EvalHarness
 from stratype.studies.report import Findings, Study
 
 MEASURES = ("text_similarity", "subject_similarity")
@@ -30,7 +31,7 @@ Pictures = list[dict[int, Image.Image]]
 class Tuned:
     """A model that was fine-tuned on one subject, and the words that call it up."""
 
-    loading: Loading
+    loading: LoadConfig
     trigger: str
 
 
@@ -41,7 +42,7 @@ class Subjects(Study):
 
     def __init__(
         self,
-        bench: Bench,
+        bench: EvalHarness,
         subjects: Sequence[Subject],
         rows: Sequence[str],
         own: Mapping[str, Mapping[str, Concept | Tuned]] = {},
@@ -66,7 +67,7 @@ class Subjects(Study):
         scores: dict[str, dict[str, list[Any]]] = {row: {key: [] for key in MEASURES} for row in self.rows}
         shown: dict[str, list[Cell]] = {row: [] for row in self.rows}
         for subject, row in tqdm([(subject, row) for subject in self.subjects for row in self.rows], "Subjects"):
-            photos = self.dino.pictures(subject.pictures(self.bench.blueprint.size))
+            photos = self.dino.pictures(subject.pictures(self.bench.spec.size))
             texts = self.clip.texts([prompt.replace("{}", subject.description) for prompt in self.prompts])
             drawn = self.rows[row](subject)
             for prompt, text, by_seed in zip(self.prompts, texts, drawn, strict=True):
@@ -108,14 +109,14 @@ class Subjects(Study):
 
     def _standard(self, row: str, subject: Subject) -> Pictures:
         if row == "reference":
-            return [dict(enumerate(subject.pictures(self.bench.blueprint.size)))] * len(self.prompts)
+            return [dict(enumerate(subject.pictures(self.bench.spec.size)))] * len(self.prompts)
         return self._draw(subject.description if row == "description" else subject.learned(self.bench, row))
 
     def _own(self, entries: Mapping[str, Concept | Tuned], subject: Subject) -> Pictures:
         entry = entries[subject.name]
         return self._draw(entry.trigger, entry.loading) if isinstance(entry, Tuned) else self._draw(entry)
 
-    def _draw(self, subject: Concept | str, loading: Loading | None = None) -> Pictures:
+    def _draw(self, subject: Concept | str, loading: LoadConfig | None = None) -> Pictures:
         words, concepts = (subject, []) if isinstance(subject, str) else (f"<{subject.name}>", [subject])
         prompts = [prompt.replace("{}", words) for prompt in self.prompts]
         return self.bench.draw(prompts, self.bench.protocol.subjects_count, loading, concepts=concepts)
@@ -135,6 +136,6 @@ class Subjects(Study):
             for lora in entry.loading.loras:
                 Lora.open(lora).check(model.family, model.widths)
             return asdict(identify(entry.loading)) | {"trigger": entry.trigger}
-        model = self.bench.blueprint
-        check_fits(entry, model.family, model.widths, model.layers.names)
+        model = self.bench.spec
+        check_fits(entry, model)
         return {"concept": entry.digest}

@@ -13,13 +13,13 @@ from tqdm import tqdm
 
 from stratype.errors import StratypeError
 from stratype.generation.sheets import Cell, Row, draw_sheet, thumbnail
-from stratype.lettering.finding import find_texts
-from stratype.lettering.glyphs import shape_text
+from stratype.glyphs.shaping import shape_text
 from stratype.lettering.reading import require_reader
 from stratype.lettering.settings import Lettering, Method
+from stratype.prompts.finding.texts import find_texts
 from stratype.settings import choices
-from stratype.studies.bench import Bench
 from stratype.studies.estimates import gain, grouped, mean_of, share_of
+from stratype.studies.harness import EvalHarness
 from stratype.studies.plots import bars
 from stratype.studies.report import Findings, Study
 from stratype.studies.spelling import nearest, readings
@@ -44,17 +44,17 @@ class Text(Study):
     name, title = "text", "Lettering against the base model, with 95% intervals"
 
     def __init__(
-        self, bench: Bench, prompts: Sequence[str], methods: Sequence[Any] = (), controlnet: str | None = None
+        self, bench: EvalHarness, prompts: Sequence[str], methods: Sequence[Any] = (), controlnet: str | None = None
     ) -> None:
         require_reader()
-        self.bench, self.prompts, self.controlnet, model = bench, prompts, controlnet, bench.blueprint
+        self.bench, self.prompts, self.controlnet, model = bench, prompts, controlnet, bench.spec
         self.texts = [list(dict.fromkeys(found.text for found in find_texts(prompt))) for prompt in prompts]
         for prompt, texts in zip(prompts, self.texts, strict=True):
             if not texts:
                 raise StratypeError(f"The prompt {prompt!r} asks for no text. Put the words to letter in quotes.")
             for text in texts:
                 shape_text(text)  # Refuses a character that the font lacks.
-        has_edges = bool(controlnet or (model.family.canny and model.widths == model.family.widths))
+        has_edges = bool(controlnet or (model.edge_controlnet))
         if "edges" in methods and not has_edges:
             raise StratypeError("We know of no edge ControlNet for this model. Name one with --controlnet.")
         methods = methods or [method for method in choices(Method) if method != "edges" or has_edges]

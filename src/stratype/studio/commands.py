@@ -9,18 +9,17 @@ from typing import Any
 import numpy as np
 
 from stratype.concepts.concept import Concept
-from stratype.generation.mixing import Mix, Side
-from stratype.generation.request import Request
-from stratype.generation.scripts import AUTO
-from stratype.generation.settings import Sampling
-from stratype.inversion.settings import Learning
-from stratype.model.settings import Loading
+from stratype.generation.mixing import Mix, Subject
+from stratype.generation.request import AUTO, Request
+from stratype.generation.settings import SamplingConfig
+from stratype.loading.settings import LoadConfig
 from stratype.settings import Settings, flags
 from stratype.studio.library import Library
+from stratype.training.settings import TrainingConfig
 
 
 class Commands:
-    def __init__(self, loading: Loading, library: Library) -> None:
+    def __init__(self, loading: LoadConfig, library: Library) -> None:
         self._loading, self._library = loading, library
 
     def generate(self, request: Request) -> str:
@@ -33,13 +32,13 @@ class Commands:
         settings = *_options(request.lettering), *_options(request.sampling), *_options(self._loading)
         return _line("generate", request.prompts[0], [*options, *settings])
 
-    def mix(self, mixed: Mix, shape_layers: str | None, sampling: Sampling) -> str:
+    def mix(self, mixed: Mix, shape_layers: str | None, sampling: SamplingConfig) -> str:
         """With no `shape_layers`, the sweep."""
         options = ["--shape", self._side(mixed.shape), "--look", self._side(mixed.look)]
         options += ["--shape-layers", shape_layers] if shape_layers else ["--sweep"]
         return _line("mix", mixed.prompt, [*options, *_options(sampling), *_options(self._loading)])
 
-    def learn(self, photos: Path, name: str, like: str, learning: Learning, dtype: Any) -> str:
+    def learn(self, photos: Path, name: str, like: str, learning: TrainingConfig, dtype: Any) -> str:
         """Left to itself, `learn` may choose another precision than the one that the studio's model has."""
         loading = self._loading if dtype == "float32" else dataclasses.replace(self._loading, dtype=dtype)
         return _line("learn", str(photos), ["--name", name, "--like", like, *_options(learning), *_options(loading)])
@@ -47,7 +46,7 @@ class Commands:
     def convert(self, concept: Concept, tool: str, name: str) -> str:
         return _line("convert", str(self._library.path_of(concept)), ["--to", tool, "--out", f"{tool}/{name}"])
 
-    def _side(self, side: Side) -> str:
+    def _side(self, side: Subject) -> str:
         """Words as they are, and a concept as `FILE[:STRENGTH]`."""
         if isinstance(side, str):
             return side

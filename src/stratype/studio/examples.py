@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from stratype.model.settings import MINI
-from stratype.model.sources import MINI_SUBJECTS
+from stratype.loading.settings import MINI
+from stratype.loading.sources import MINI_SUBJECTS
 from stratype.studio.fields import Form
 
 _DUCK, _TEAPOT = ({"photos": MINI_SUBJECTS / name, "name": name} for name in ("duck", "teapot"))

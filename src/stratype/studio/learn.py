@@ -16,10 +16,6 @@ from stratype.concepts.concept import Concept
 from stratype.concepts.export import Tool, export_concept
 from stratype.errors import StratypeError
 from stratype.generation.previews import draw_previews, preview_due
-from stratype.inversion.learning import Progress, train
-from stratype.inversion.lesson import Lesson
-from stratype.inversion.memory import optional_preview
-from stratype.inversion.settings import Learning
 from stratype.pixels import open_picture
 from stratype.settings import choices
 from stratype.storage import next_number
@@ -27,6 +23,10 @@ from stratype.studio import markup
 from stratype.studio.fields import Form, read
 from stratype.studio.jobs import Job
 from stratype.studio.tab import QUIET, Tab
+from stratype.training.loop import Progress, train
+from stratype.training.memory import optional_preview
+from stratype.training.plan import TrainingPlan
+from stratype.training.settings import TrainingConfig
 
 _MOST_THUMBNAILS = 12
 _OWN_FORMAT = "stratype"
@@ -48,8 +48,8 @@ class LearnTab(Tab):
             self.add("like", gr.Textbox("", label="A word to start from", placeholder=self.hint("like"), max_lines=1))
         self.actions({"Learn": self._learn}, stop="Stop and keep")
         with gr.Accordion("How to learn", open=False):
-            names = [field.name for field in dataclasses.fields(Learning) if field.name != "checkpoint_every"]
-            self.settings(Learning, *names)
+            names = [field.name for field in dataclasses.fields(TrainingConfig) if field.name != "checkpoint_every"]
+            self.settings(TrainingConfig, *names)
 
     def results(self) -> None:
         self._curve, self._previews = self.view(_curve({}, 0)), self.view(_previews([]))
@@ -73,9 +73,9 @@ class LearnTab(Tab):
     def _learn(self, job: Job, form: Form) -> None:
         if not form["photos"]:
             raise StratypeError("Drop in some photos first.")
-        workshop, model, learning = self.workshop, self.model, read(Learning, form)
+        workshop, model, learning = self.workshop, self.model, read(TrainingConfig, form)
         folder = workshop.keep(form["photos"])
-        lesson = Lesson([folder], form["name"].strip(), form["like"], learning, model.profile, model.size)
+        plan = TrainingPlan([folder], form["name"].strip(), form["like"], learning, model.spec.profile, model.spec.size)
         latest: Progress | None = None
         losses: dict[int, float] = {}
         previews: list[str] = []
@@ -87,22 +87,25 @@ class LearnTab(Tab):
                 losses[progress.step] = progress.probe_loss
                 job.shown[self._curve] = _curve(losses, progress.steps)
             job.advance(progress.step / progress.steps)
-            if preview_due(progress):
+            if preview_due(progress.step, progress.steps):
                 with optional_preview(progress.step):
-                    pictures = [markup.small(picture.image) for picture in draw_previews(model, lesson, progress)]
+                    pictures = [
+                        markup.small(picture.image)
+                        for picture in draw_previews(model, progress.concept, plan.captions[0][0].source, plan.size)
+                    ]
                     previews.append(markup.box("figure", pictures, markup.box("caption", f"step {progress.step}")))
                     job.shown[self._previews] = _previews(previews)
 
         job.begin("Reading the photos")
-        job.shown |= {self._curve: _curve({}, lesson.steps), self._previews: _previews([]), self._command: ""}
+        job.shown |= {self._curve: _curve({}, plan.steps), self._previews: _previews([]), self._command: ""}
         try:
-            train(model, lesson, (), None, show)
+            train(model, plan, (), None, show)
         finally:  # A run that is stopped, or fails, keeps its last good step.
             if latest and latest.step:
                 self._keep(latest)
                 learning = dataclasses.replace(learning, steps=latest.step)
-                dtype = str(model.unet.dtype).removeprefix("torch.")
-                line = workshop.commands.learn(folder, lesson.name, lesson.like, learning, dtype)
+                dtype = str(model.dtype).removeprefix("torch.")
+                line = workshop.commands.learn(folder, plan.name, plan.like, learning, dtype)
                 job.shown |= {self._command: markup.command(line), self.shelf: markup.shelf(workshop.library.named)}
 
     def _keep(self, progress: Progress) -> None:

@@ -10,12 +10,12 @@ from markupsafe import Markup
 
 from stratype.errors import StratypeError
 from stratype.generation.pictures import Picture
-from stratype.generation.request import Request
-from stratype.generation.scripts import AUTO, with_breaks
-from stratype.lettering.finding import find_texts
-from stratype.lettering.font_files import FONT_SUFFIXES
+from stratype.generation.prompts import read_prompts, with_breaks
+from stratype.generation.request import AUTO, Request
+from stratype.glyphs.font_files import FONT_SUFFIXES
 from stratype.lettering.reading import ReadBack, read_back, require_reader
 from stratype.lettering.settings import METHODS_USING, Lettering, parse_box
+from stratype.prompts.finding.texts import find_texts
 from stratype.studio import markup
 from stratype.studio.fields import Form, read
 from stratype.studio.jobs import Job
@@ -66,11 +66,11 @@ class LetteringTab(Tab):
 
     def _draw(self, job: Job, form: Form) -> None:
         request = self._request(job, form)
-        [script] = request.scripts()
+        [script] = read_prompts(request)
         if not script.texts:
             raise StratypeError('The prompt asks for no text. Say that it is written: a sign that says "OPEN".')
         after, [lettered, *traces] = self.draw(job, "Lettering", request)
-        unaided = replace(request, prompts=[script.prompt.source], text=None, lettering=Lettering())
+        unaided = replace(request, prompts=[script.base.source], text=None, lettering=Lettering())
         before, [address] = self.draw(job, "Drawing without lettering", unaided)
         job.begin("Reading the text back")
         readings = _readings(before, after, placed=bool(request.lettering.boxes))

@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from stratype.backends.unet.backbone import UNetBackbone
 from stratype.concepts.concept import Concept, check_fits
 from stratype.concepts.files import load_concept, save_concept
 from stratype.errors import StratypeError
-from stratype.model.model import Model
 from stratype.storage import next_number
 
 logger = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ class Kept(NamedTuple):
 class Library:
     """A folder of numbered concept files. A name stands for the latest concept that was given it."""
 
-    def __init__(self, folder: Path, model: Model) -> None:
+    def __init__(self, folder: Path, model: UNetBackbone) -> None:
         self._folder, self._model, self._lock = folder, model, threading.Lock()
         self._kept: list[Kept] = []
         for path in sorted(folder.glob("*.safetensors")):
@@ -61,5 +61,5 @@ class Library:
         return [concept for name, concept in self.named.items() if f"<{name}>" in text]
 
     def _fitting(self, concept: Concept) -> Concept:
-        check_fits(concept, self._model.family, self._model.widths, self._model.layers.names)
+        check_fits(concept, self._model.spec)
         return concept

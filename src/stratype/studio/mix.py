@@ -3,7 +3,7 @@
 import gradio as gr
 
 from stratype.errors import StratypeError
-from stratype.generation.mixing import Mix, Side, shape_ranges
+from stratype.generation.mixing import Mix, Subject, shape_ranges
 from stratype.studio import markup
 from stratype.studio.fields import Form
 from stratype.studio.jobs import Job
@@ -18,14 +18,14 @@ class MixTab(Tab):
     pitch = "Draw one subject's shape with another's look. Each can be a concept or a few words."
 
     def controls(self) -> None:
-        self._ranges = shape_ranges(self.model)
+        self._ranges = shape_ranges(self.model.spec)
         for side, colour in (("shape", 1), ("look", 2)):
             with gr.Row(elem_classes=["inked", f"ink{colour}"]):
                 label, hint = f"The {side} of", "Words, or a <concept>"
                 self.add(side, gr.Textbox("", label=label, placeholder=hint, max_lines=1))
         hint = "Optional. `{}` is where the subject goes."
         self.add("prompt", gr.Textbox("", label="Scene", info=hint, placeholder=self.hint("prompt")))
-        usual = 1 + [*map(self.model.layers.select, self._ranges)].index(self.model.layers.groups["shape"])
+        usual = 1 + [*map(self.model.spec.layers.select, self._ranges)].index(self.model.spec.layers.groups["shape"])
         hint = "How far the shape spreads from the middle layers outwards."
         self.add("reach", gr.Slider(1, len(self._ranges), usual, step=1, precision=0, label="Range", info=hint))
         self.actions({"Mix": self._mix, "Sweep": self._sweep, "New seed": reseeded(self._mix)})
@@ -67,7 +67,7 @@ class MixTab(Tab):
     def _read(self, form: Form) -> Mix:
         return Mix(self._side(form, "shape"), self._side(form, "look"), form["prompt"].strip() or None)
 
-    def _side(self, form: Form, side: str) -> Side:
+    def _side(self, form: Form, side: str) -> Subject:
         if not (words := form[side].strip()):
             raise StratypeError(f"Say what gives the {side}: a few words, or a concept.")
         concepts = self.workshop.library.mentioned([words])
@@ -79,4 +79,5 @@ class MixTab(Tab):
         return self._ranges[int(form["reach"]) - 1]
 
     def _count(self, selector: str) -> str:
-        return f"{len(self.model.layers.select(selector))} of {len(self.model.layers.names)} layers read the shape"
+        layers = self.model.spec.layers
+        return f"{len(layers.select(selector))} of {len(layers.names)} layers read the shape"

@@ -12,7 +12,7 @@ import gradio as gr
 from markupsafe import Markup
 
 from stratype.concepts.files import load_concept
-from stratype.generation.recipes import hardware
+from stratype.core.devices import hardware
 from stratype.studio import markup
 from stratype.studio.jobs import Job
 from stratype.studio.layers import LayersTab
@@ -76,5 +76,5 @@ def build_page(workshop: Workshop) -> gr.Blocks:
 
 def _heading(workshop: Workshop) -> str:
     model = workshop.model
-    facts = f"{workshop.model_name} · {model.size} px · {hardware(model.device, model.unet.dtype)}"
+    facts = f"{workshop.model_name} · {model.spec.size} px · {hardware(model.device, model.dtype)}"
     return markup.box("heading", Markup("<h1>Stratype</h1>"), markup.box("caption", facts))

@@ -9,10 +9,9 @@ from typing import Any
 from stratype.errors import StratypeError
 from stratype.generation.pictures import damage_reported, read_recipe
 from stratype.generation.recipes import Recipe, digest_of
-from stratype.generation.redrawing import recorded_text, redraw
-from stratype.generation.request import Request
-from stratype.generation.scripts import AUTO
-from stratype.generation.settings import Sampling
+from stratype.generation.reproduce import recorded_text, redraw
+from stratype.generation.request import AUTO, Request
+from stratype.generation.settings import SamplingConfig
 from stratype.lettering.settings import Lettering
 from stratype.studio.fields import Form, as_shown
 from stratype.studio.layer_prompts import layers_form
@@ -26,7 +25,7 @@ def restore(workshop: Workshop, picture: Path) -> Form:
     recipe = read_recipe(picture)
     with damage_reported(picture):
         form: dict[str, Any] = {"prompt": str(recipe["prompt"]), **layers_form(recipe["layers"])}
-        form |= {name: as_shown(value) for name, value in asdict(Sampling(**recipe["sampling"])).items()}
+        form |= {name: as_shown(value) for name, value in asdict(SamplingConfig(**recipe["sampling"])).items()}
         font = _kept_font(workshop, recipe)
         if text := recorded_text(recipe):
             lettering = Lettering(**recipe["lettering"])

@@ -1,7 +1,6 @@
 """What the four tabs have in common: a form, examples that fill it, and buttons that run it as a job."""
 
 import dataclasses
-import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from functools import partial
@@ -9,10 +8,10 @@ from typing import Any, ClassVar
 
 import gradio as gr
 
-from stratype.generation.drawing import Drawing
 from stratype.generation.pictures import Picture
 from stratype.generation.request import Request
-from stratype.generation.settings import Sampling
+from stratype.generation.run import generate_pictures
+from stratype.generation.settings import SamplingConfig
 from stratype.settings import Settings
 from stratype.studio import markup
 from stratype.studio.examples import examples_for
@@ -92,9 +91,9 @@ class Tab:
     def sampling_settings(self) -> None:
         model = self.model
         with gr.Accordion("Seed and sampling", open=False):
-            self.settings(Sampling, seed="random", steps=model.steps, guidance=model.guidance)
-            self.settings(Sampling, width=model.size, height=model.size)
-            self.settings(Sampling, "negative_prompt", "scheduler", "timestep_spacing", "clip_skip", "plain")
+            self.settings(SamplingConfig, seed="random", steps=model.spec.steps, guidance=model.spec.guidance)
+            self.settings(SamplingConfig, width=model.spec.size, height=model.spec.size)
+            self.settings(SamplingConfig, "negative_prompt", "scheduler", "timestep_spacing", "clip_skip", "plain")
         self.views.append(self.fields["seed"])
 
     def actions(self, works: Mapping[str, Work], stop: str = "Stop") -> None:
@@ -127,18 +126,18 @@ class Tab:
     def example(self, form: Form) -> dict[Any, Any]:
         return self.fill(form)
 
-    def sampling(self, job: Job, form: Form) -> Sampling:
+    def sampling(self, job: Job, form: Form) -> SamplingConfig:
         """A random seed is written into the form, so that the next picture differs only by what the user changes."""
-        sampling = read(Sampling, form)
+        sampling = read(SamplingConfig, form)
         if sampling.seed is None:
-            sampling = dataclasses.replace(sampling, seed=secrets.randbelow(2**32))
+            sampling = dataclasses.replace(sampling, seed=sampling.seed_or_random())
             job.shown[self.fields["seed"]] = str(sampling.seed)
         return sampling
 
     def draw(self, job: Job, stage: str, request: Request) -> tuple[Picture, list[str]]:
         """The picture, with the addresses of its file and of any trace."""
         job.begin(stage)
-        [picture] = Drawing(self.model, request, job.advance)
+        [picture] = generate_pictures(self.model, request, job.advance)
         return picture, [self.workshop.publish(path) for path in self.workshop.album.add(picture)]
 
     def stop(self, request: gr.Request) -> None:

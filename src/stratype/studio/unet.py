@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from markupsafe import Markup
 
+from stratype.backends.unet.backbone import UNetBackbone
+from stratype.core.layers import POOLED
+from stratype.core.selectors import ALWAYS, Selector, Window
 from stratype.errors import StratypeError
-from stratype.model.layers import POOLED
-from stratype.model.model import Model
-from stratype.model.selectors import ALWAYS, Selector, Window
 from stratype.studio import markup
 
 _WIDTH, _LEFT, _TOP, _DROP, _TILE = 760, 52, 4, 30, 30
@@ -19,14 +19,14 @@ _PAINT = Markup('<rect class="ink{}" x="{:.1f}" width="{:.1f}" height="{}" rx="5
 _LEVEL = Markup('<text class="level" y="{0}" dy="4">{1}×{1}</text><path d="M{2} {0}H{3}"/>')
 
 
-def draw_unet(model: Model, selectors: Mapping[int, str], *caption: str) -> Markup:
+def draw_unet(model: UNetBackbone, selectors: Mapping[int, str], *caption: str) -> Markup:
     """`selectors` are by the number of their prompt, and later ones win. A window colours its share of a tile."""
-    blocks = {layer.name: layer for layer in model.layers.blocks}
-    claims: dict[str, list[tuple[int, Window]]] = {name: [(0, ALWAYS)] for name in model.layers.names}
+    blocks = {layer.name: layer for layer in model.spec.layers.blocks}
+    claims: dict[str, list[tuple[int, Window]]] = {name: [(0, ALWAYS)] for name in model.spec.layers.names}
     for colour, text in selectors.items():
         try:
             selector = Selector.parse(text)
-            for name in model.layers.resolve(selector):
+            for name in model.spec.layers.resolve(selector):
                 claims[name].append((colour, selector.window))
         except StratypeError:  # It is still being typed. Drawing a picture will say what is wrong.
             continue
@@ -34,7 +34,12 @@ def draw_unet(model: Model, selectors: Mapping[int, str], *caption: str) -> Mark
     pitch, bottom = (_WIDTH - _LEFT) / len(claims), max(layer.level for layer in blocks.values())
     top, tile = min(layer.level for layer in blocks.values()), pitch - 3
     parts = [
-        _LEVEL.format(_TOP + (level - top) * _DROP + _TILE // 2, model.size // model.cell >> level, _LEFT, _WIDTH)
+        _LEVEL.format(
+            _TOP + (level - top) * _DROP + _TILE // 2,
+            model.spec.size // model.spec.vae_scale_factor >> level,
+            _LEFT,
+            _WIDTH,
+        )
         for level in range(top, bottom + 1)
     ]
     for index, (name, own) in enumerate(claims.items()):

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
+from stratype.backends.unet.backbone import UNetBackbone
 from stratype.concepts.concept import Concept
-from stratype.generation.album import Album
+from stratype.generation.output_folder import OutputFolder
 from stratype.generation.recipes import digest_of
-from stratype.model.loading import identify, load_pipeline
-from stratype.model.model import Model
-from stratype.model.settings import Loading
+from stratype.loading.identity import identify
+from stratype.loading.pipelines import load_pipeline
+from stratype.loading.settings import LoadConfig
 from stratype.storage import prepare_folder, write_file
 from stratype.studio.commands import Commands
 from stratype.studio.jobs import Jobs
@@ -19,12 +20,12 @@ from stratype.studio.library import Library
 
 
 class Workshop:
-    def __init__(self, loading: Loading, out: Path, concepts: Sequence[Concept] = ()) -> None:
+    def __init__(self, loading: LoadConfig, out: Path, concepts: Sequence[Concept] = ()) -> None:
         prepare_folder(out)
-        self.loading, self.out, self.model = loading, out, Model(load_pipeline(loading))
+        self.loading, self.out, self.model = loading, out, UNetBackbone(load_pipeline(loading))
         self.model.pipe.set_progress_bar_config(disable=True)
         self.model_name = identify(loading).model.name
-        self.album, self.library = Album(out), Library(out / "concepts", self.model)
+        self.album, self.library = OutputFolder(out), Library(out / "concepts", self.model)
         self.jobs, self.commands = Jobs(), Commands(loading, self.library)
         self.published: dict[str, Path] = {}
         for concept in concepts:

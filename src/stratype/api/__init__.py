@@ -1,0 +1,1 @@
+"""The Python functions that `stratype` exports: thin callers, as the commands are."""

@@ -1,0 +1,1 @@
+"""All that knows how diffusers' models are built and called."""

@@ -1,0 +1,1 @@
+"""CLIP's tokenizers and text encoders."""

@@ -1,0 +1,68 @@
+"""Gives each cross-attention layer a text context of its own: `U(x | t, p_1, ..., p_n)` in section 3.1 of P+.
+
+The contexts travel with the call, inside `cross_attention_kwargs`, and a hook on each transformer block takes its own
+out. So the hooks keep no state, and a call that brings no contexts passes untouched. They sit outside gradient
+checkpointing and regional compilation, and leave the attention processors, with any LoRA or IP-Adapter, alone.
+"""
+
+import threading
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+
+from stratype.core.layers import POOLED, LayerMap
+from stratype.errors import StratypeError
+
+_CONTEXTS = "stratype_contexts"
+_locks: weakref.WeakKeyDictionary[nn.Module, threading.RLock] = weakref.WeakKeyDictionary()
+_in_use: weakref.WeakSet[nn.Module] = weakref.WeakSet()
+
+Kwargs = dict[str, Any]
+
+
+def with_contexts(kwargs: Kwargs, contexts: Mapping[str, Tensor]) -> Kwargs:
+    """A U-Net call's keyword arguments, with a context for each named layer. The call must be made under `routing`."""
+    attention_kwargs = {**(kwargs.get("cross_attention_kwargs") or {}), _CONTEXTS: dict(contexts)}
+    routed = {**kwargs, "cross_attention_kwargs": attention_kwargs}
+    if POOLED in contexts:
+        routed["added_cond_kwargs"] = {**kwargs["added_cond_kwargs"], "text_embeds": contexts[POOLED]}
+    return routed
+
+
+@contextmanager
+def routing(unet: nn.Module, layers: LayerMap) -> Iterator[None]:
+    with ExitStack() as hooks:
+        for layer in layers.blocks:
+            block = unet.get_submodule(layer.path)
+            hooks.enter_context(block.register_forward_pre_hook(partial(_take_context, layer.name), with_kwargs=True))
+        yield
+
+
+@contextmanager
+def exclusive(unet: nn.Module) -> Iterator[None]:
+    """Have the model to ourselves: other threads wait for their turn."""
+    with _locks.setdefault(unet, threading.RLock()):
+        if unet in _in_use:
+            raise StratypeError("This model is already being steered. Leave that `with` block before opening another.")
+        _in_use.add(unet)
+        try:
+            yield
+        finally:
+            _in_use.remove(unet)
+
+
+def _take_context(layer: str, _block: nn.Module, args: tuple[Any, ...], kwargs: Kwargs) -> tuple[Any, Kwargs] | None:
+    attention_kwargs = dict(kwargs.get("cross_attention_kwargs") or {})
+    contexts = attention_kwargs.pop(_CONTEXTS, None)
+    if contexts is None:
+        return None
+    context = kwargs["encoder_hidden_states"]
+    if layer in contexts and isinstance(context, tuple):  # With an IP-Adapter, the text is the first item of a pair.
+        context = (contexts[layer], *context[1:])
+    elif layer in contexts:
+        context = contexts[layer]
+    return args, {**kwargs, "encoder_hidden_states": context, "cross_attention_kwargs": attention_kwargs or None}

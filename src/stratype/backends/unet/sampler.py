@@ -1,0 +1,107 @@
+"""Samples with the stock pipeline that a job needs, built around the weights of the one that was loaded."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import diffusers
+import torch
+from PIL import Image
+from torch import nn
+
+from stratype.backends.protocols import Pipeline, PromptBatch, Sample, SamplerOptions, SchedulerFacts
+from stratype.backends.unet.families import architecture_of
+from stratype.backends.unet.schedulers import make_scheduler
+from stratype.backends.unet.steering import steering
+from stratype.core.backbone import Backbone
+from stratype.core.step import StepHook
+
+
+class UNetSampler:
+    """`backbone_of` wraps each pipeline that is built here, since its noise levels are those of the new scheduler."""
+
+    def __init__(self, pipe: Pipeline, options: SamplerOptions, backbone_of: Callable[[Pipeline], Backbone]) -> None:
+        self._loaded = pipe
+        self._options = options
+        self._scheduler = make_scheduler(pipe.scheduler, options.scheduler, options.steps, options.timestep_spacing)
+        self._task = _task(options)
+        self._plain_pipe = make_pipeline(pipe, self._task, self._scheduler)
+        self._controlled_pipe: Pipeline = None
+        if options.controlnet is not None:
+            self._controlled_pipe = make_pipeline(pipe, self._task, self._scheduler, options.controlnet)
+        self._backbone = backbone_of(self._plain_pipe)
+
+    @property
+    def scheduler_facts(self) -> SchedulerFacts:
+        config = self._scheduler.config
+        return SchedulerFacts(
+            class_name=type(self._scheduler).__name__,
+            karras=bool(config.get("use_karras_sigmas")),
+            stochastic=config.get("algorithm_type", "").startswith("sde"),
+            trailing=config.get("timestep_spacing") == "trailing",
+        )
+
+    def sample(
+        self,
+        batch: PromptBatch,
+        seeds: Sequence[int],
+        hooks: Sequence[StepHook],
+        control_images: Sequence[Image.Image],
+        on_progress: Callable[[float], object],
+    ) -> list[Sample]:
+        def after_step(pipe: Pipeline, step: int, _timestep: object, _tensors: object) -> dict[str, Any]:
+            on_progress((step + 1) / pipe.num_timesteps)
+            return {}
+
+        pipe = self._controlled_pipe if control_images else self._plain_pipe
+        with steering(self._backbone, pipe, batch, hooks, sliced=True) as run:
+            output = pipe(
+                **run.inputs,
+                **self._image_arguments(len(seeds), control_images),
+                num_inference_steps=self._options.steps,
+                guidance_scale=self._options.guidance,
+                generator=[torch.Generator().manual_seed(seed) for seed in seeds],
+                callback_on_step_end=after_step,
+            )
+            self._loaded.maybe_free_model_hooks()  # With offloading, the VAE would stay on the GPU.
+        blanked = output.get("nsfw_content_detected") or [False] * len(seeds)
+        return list(map(Sample, output.images, blanked))
+
+    def _image_arguments(self, count: int, control_images: Sequence[Image.Image]) -> dict[str, Any]:
+        """Each picture brings its own copy of the image, which it encodes with its own generator."""
+        options = self._options
+        arguments: dict[str, Any] = {}
+        if self._task != "Img2Img":
+            arguments |= {"width": options.width, "height": options.height}
+        if options.image is not None:
+            arguments |= {"image": [options.image] * count, "strength": options.strength}
+        if options.mask is not None:
+            arguments["mask_image"] = [options.mask] * count
+        if control_images:
+            arguments["image" if options.image is None else "control_image"] = list(control_images)
+        return arguments
+
+
+def make_pipeline(pipe: Pipeline, task: str, scheduler: object, controlnet: nn.Module | None = None) -> Pipeline:
+    """A pipeline for `task`: `""`, `"Img2Img"` or `"Inpaint"`. The caller's own pipeline stays as it is."""
+    prefix = architecture_of(pipe.unet.config).pipeline
+    control = "" if controlnet is None else "ControlNet"
+    pipeline_class = getattr(diffusers, f"{prefix}{control}{task}Pipeline")
+    available = {
+        **pipe.config,
+        **pipe.components,
+        "scheduler": scheduler,
+        "controlnet": controlnet,
+        "requires_safety_checker": False,  # This only warns where there is none. One that is there still runs.
+        "add_watermarker": getattr(pipe, "watermark", None) is not None,
+    }
+    wanted = inspect.signature(pipeline_class).parameters
+    new_pipe = pipeline_class(**{name: value for name, value in available.items() if name in wanted})
+    new_pipe.set_progress_bar_config(**{"leave": False, **getattr(pipe, "_progress_bar_config", {})})
+    return new_pipe
+
+
+def _task(options: SamplerOptions) -> str:
+    if options.image is None:
+        return ""
+    return "Img2Img" if options.mask is None else "Inpaint"

@@ -1,0 +1,154 @@
+"""Meets each U-Net call of a stock pipeline, to route its prompts and to run the step hooks."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from stratype.backends.protocols import Pipeline, PromptBatch
+from stratype.backends.step_hooks import HookRunner
+from stratype.backends.unet.contexts import LayerContexts
+from stratype.backends.unet.routing import Kwargs, exclusive, routing, with_contexts
+from stratype.backends.unet.step import UNetStep, with_latent_channels
+from stratype.backends.vae import guarded
+from stratype.core.backbone import Backbone
+from stratype.core.step import StepHook, progress_at
+from stratype.errors import StratypeError
+
+logger = logging.getLogger(__name__)
+
+_UNET_POSITIONALS = ("sample", "timestep", "encoder_hidden_states", "class_labels", "timestep_cond", "attention_mask")
+
+
+@contextmanager
+def steering(
+    backbone: Backbone, pipe: Pipeline, batch: PromptBatch, hooks: Sequence[StepHook], *, sliced: bool = False
+) -> Iterator["Steering"]:
+    """With `sliced`, the VAE takes one picture at a time."""
+    with (
+        exclusive(pipe.unet),
+        routing(pipe.unet, backbone.spec.layers),
+        guarded(pipe.vae, sliced=sliced),
+        ExitStack() as stack,
+    ):
+        contexts = LayerContexts(backbone, batch, bool(pipe.config.get("force_zeros_for_empty_prompt")))
+        run = Steering(backbone, pipe, contexts, hooks, stack)
+        stack.enter_context(pipe.unet.register_forward_pre_hook(run.before_unet, with_kwargs=True))
+        yield run
+
+
+class Steering:
+    """A call of the U-Net is ours if its context is `inputs`. Any other passes untouched."""
+
+    def __init__(
+        self, backbone: Backbone, pipe: Pipeline, contexts: LayerContexts, hooks: Sequence[StepHook], stack: ExitStack
+    ) -> None:
+        self.inputs = contexts.pipeline_inputs()
+        self.warn_if_unguided = False
+        self._backbone = backbone
+        self._pipe = pipe
+        self._contexts = contexts
+        self._hooks = HookRunner(hooks) if hooks else None
+        self._stack = stack
+        self._scheduler: object = None
+        self._timesteps: Tensor | None = None
+
+    def before_unet(self, unet: nn.Module, args: tuple[Any, ...], kwargs: Kwargs) -> tuple[Any, Kwargs] | None:
+        kwargs = dict(zip(_UNET_POSITIONALS, args, strict=False)) | kwargs
+        context = kwargs.get("encoder_hidden_states")
+        guided = None if context is None else self._is_guided(context)
+        if guided is None:
+            return None
+        self._check_call(kwargs, guided)
+
+        sample = kwargs.pop("sample")
+        timestep = _shared_timestep(kwargs.pop("timestep"))
+        pictures = len(sample) // 2 if guided else len(sample)
+        copies = pictures // len(self.inputs["prompt_embeds"])
+        progress = progress_at(self._backbone, timestep)
+        kwargs = with_contexts(kwargs, self._contexts.at(progress, copies, guided))
+
+        step = UNetStep(self._backbone, unet, sample, timestep, kwargs).select(slice(-pictures, None))
+        if self._pipe.scheduler.timesteps is not self._timesteps:  # Each call of a pipeline sets them anew.
+            self._begin(step)
+        latents = self._hooks.before_denoiser(step) if self._hooks else None
+        if latents is not None:
+            sample = with_latent_channels(sample, torch.cat([latents, latents]) if guided else latents)
+        return (sample, timestep), kwargs
+
+    def _is_guided(self, context: Tensor) -> bool | None:
+        """Whether a batch of our prompts has a negative half, or `None` for a batch of someone else's.
+
+        Its size cannot tell, since two pictures without guidance look like one with it. Its contents nearly always
+        can, and where they cannot, the pipeline is asked.
+        """
+        positive = self.inputs["prompt_embeds"].to(context)
+        fits_unguided = _is_copies_of(context, positive)
+        fits_guided = len(context) % 2 == 0 and _is_copies_of(context[len(context) // 2 :], positive)
+        fits = fits_unguided or fits_guided
+        if not fits and not any(torch.equal(row, positive[0]) for row in context):
+            return None
+        if not fits or getattr(self._pipe, "do_perturbed_attention_guidance", False):
+            raise StratypeError(
+                f"{type(self._pipe).__name__} batches its prompts in a way of its own. Stratype steers plain and "
+                "classifier-free guidance, and not PAG or the like."
+            )
+        if fits_guided and fits_unguided:
+            negative = self.inputs["negative_prompt_embeds"].to(context)
+            return torch.equal(positive, negative) and bool(getattr(self._pipe, "do_classifier_free_guidance", False))
+        return fits_guided
+
+    def _check_call(self, kwargs: Kwargs, guided: bool) -> None:
+        """The prompts were encoded before the call, so some of its arguments come too late to act."""
+        if getattr(self._pipe, "_clip_skip", None):
+            raise StratypeError("A pipeline ignores clip_skip for encoded prompts. Pass it to steer, as A1111 counts.")
+        lora_scale = (kwargs.get("cross_attention_kwargs") or {}).get("scale", 1)
+        if lora_scale != 1 and _has_text_encoder_lora(self._pipe):
+            raise StratypeError(
+                "The scale in cross_attention_kwargs comes too late for the text encoder's LoRA. Leave it out, and "
+                "call pipe.set_adapters(names, adapter_weights=scale) before steer, which gives the same picture."
+            )
+        if self.warn_if_unguided and not guided:
+            logger.warning("This call has no guidance, so the negative prompt does nothing.")
+            self.warn_if_unguided = False
+
+    def _begin(self, step: UNetStep) -> None:
+        scheduler = self._pipe.scheduler
+        schedule = [progress_at(self._backbone, timestep) for timestep in scheduler.timesteps.tolist()]
+        first = step.progress
+        schedule = [progress for progress in schedule if progress >= first] or [first]  # img2img starts part-way.
+        self._contexts.check_windows(schedule)
+        if self._hooks:
+            self._hooks.begin(step, schedule)
+            if scheduler is not self._scheduler:
+                self._stack.enter_context(self._hooks.attached(scheduler))
+        self._scheduler = scheduler
+        self._timesteps = scheduler.timesteps
+
+
+def _is_copies_of(context: Tensor, prompts: Tensor) -> bool:
+    """Whether `context` is each of `prompts` in turn, repeated for some number of pictures."""
+    copies, remainder = divmod(len(context), len(prompts))
+    return remainder == 0 and torch.equal(context, prompts.repeat_interleave(copies, dim=0))
+
+
+def _shared_timestep(timesteps: Tensor | float) -> Tensor:
+    """A U-Net also takes a number, or a timestep for each row."""
+    timesteps = torch.as_tensor(timesteps)
+    if timesteps.ndim == 0:
+        return timesteps
+    if (timesteps != timesteps[0]).any():
+        raise StratypeError("A steered U-Net call takes one timestep for its whole batch.")
+    return timesteps[0]
+
+
+def _has_text_encoder_lora(pipe: Pipeline) -> bool:
+    for name, encoder in pipe.components.items():
+        if name.startswith("text_encoder") and encoder is not None:
+            layers = [module for module in encoder.modules() if hasattr(module, "lora_A")]
+            if any(not layer.merged and not layer.disable_adapters for layer in layers):
+                return True
+    return False

@@ -1,0 +1,62 @@
+"""A `Step` made from a U-Net call that a stock pipeline was about to make."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from diffusers import UNet2DConditionModel
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from stratype.backends.unet.attention import capture_attention
+from stratype.backends.unet.routing import Kwargs, with_contexts
+from stratype.core.attention import AttentionByLayer, AttentionKind
+from stratype.core.backbone import Backbone
+from stratype.core.layers import Layer
+from stratype.core.step import Step
+
+
+@dataclass(frozen=True)
+class UNetStep(Step):
+    backbone: Backbone
+    unet: UNet2DConditionModel
+    sample: Tensor
+    """The latents, followed by the extra channels of an inpainting model."""
+    timestep: Tensor
+    kwargs: Kwargs
+    """The rest of the call, such as the contexts and a ControlNet's residuals, with a row for each picture."""
+
+    @property
+    def latents(self) -> Tensor:
+        return self.sample[:, : self.unet.config.out_channels].float()
+
+    def select(self, rows: slice | list[int]) -> Self:
+        kwargs = tree_map_only(Tensor, lambda tensor: tensor[rows], self.kwargs)
+        return replace(self, sample=self.sample[rows], kwargs=kwargs)
+
+    def with_latents(self, latents: Tensor) -> Self:
+        return replace(self, sample=with_latent_channels(self.sample, latents))
+
+    def with_timestep(self, timestep: Tensor) -> Self:
+        return replace(self, timestep=timestep)
+
+    def with_base_prompt(self) -> Self:
+        return replace(self, kwargs=with_contexts(self.kwargs, {}))
+
+    def clone(self) -> Self:
+        kwargs = tree_map_only(Tensor, Tensor.clone, self.kwargs)
+        return replace(self, sample=self.sample.clone(), timestep=self.timestep.clone(), kwargs=kwargs)
+
+    def predict(self) -> Tensor:
+        # Calling `forward` skips the hook that made this step.
+        prediction: Tensor = self.unet.forward(self.sample, self.timestep, **self.kwargs)[0]
+        return prediction.float()
+
+    def read_attention(self, layers: Collection[Layer], kind: AttentionKind) -> AttentionByLayer:
+        return capture_attention(self.unet, self.predict, self.grid, layers, kind)
+
+
+def with_latent_channels(sample: Tensor, latents: Tensor) -> Tensor:
+    """A U-Net's input with other latents. An inpainting model's extra channels are kept."""
+    return torch.cat([latents.to(sample.dtype), sample[:, latents.shape[1] :]], dim=1)

@@ -1,0 +1,34 @@
+"""The vectors that stand for words and for concepts, on a given model."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from stratype.concepts.concept import Concept
+from stratype.core.backbone import Backbone
+from stratype.core.conditioning import ConceptVectors
+from stratype.errors import StratypeError, option
+
+
+def word_vectors(backbone: Backbone, words: str, count: int) -> tuple[Tensor, ...]:
+    """`[count, width]` for each encoder: the vectors of the tokens of `words` if it has as many, else their mean."""
+    vectors = []
+    for rows in backbone.embed_words(words):
+        if len(rows) == 0:
+            raise StratypeError(f"Give a word to start from, such as {option('like', 'toy')}.")
+        vectors.append(rows if len(rows) == count else rows.mean(0).expand(count, -1))
+    return tuple(vectors)
+
+
+def concept_vectors(backbone: Backbone, concepts: Iterable[Concept]) -> ConceptVectors:
+    return {concept.name: _at_strength(backbone, concept) for concept in concepts}
+
+
+def _at_strength(backbone: Backbone, concept: Concept) -> tuple[Tensor, ...]:
+    """A strength is a share of the way from the word that the concept started from to what was learned."""
+    learned = tuple(vectors.to(backbone.device) for vectors in concept.vectors)
+    if concept.strength == 1:
+        return learned
+    starts = word_vectors(backbone, str(concept.settings.get("like") or "thing"), concept.count)
+    return tuple(torch.lerp(start, end, concept.strength) for start, end in zip(starts, learned, strict=True))

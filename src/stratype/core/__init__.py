@@ -1,0 +1,1 @@
+"""The values and protocols that everything else speaks in. They know no particular model."""

@@ -1,0 +1,52 @@
+"""One layer's attention, kept as queries and keys, so that no map exists unless it is asked for."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import torch
+from torch import Tensor
+
+from stratype.core.layers import Grid, Layer
+
+AttentionKind = Literal["self", "cross"]
+"""The picture's attention to itself, or to the prompt's tokens."""
+
+
+@dataclass(frozen=True)
+class Attention:
+    """One picture's attention in one layer. Where a layer is several blocks deep, as in SDXL, they add to its heads."""
+
+    queries: Tensor
+    """`[heads, rows, columns, width]`"""
+    keys: Tensor
+    """`[heads, keys, width]`"""
+    other_keys: Tensor | None = None
+    """In joint attention, the keys of the other stream, which share the softmax."""
+
+    @property
+    def grid(self) -> Grid:
+        return self.queries.shape[1], self.queries.shape[2]
+
+    def within(self, rows: slice, columns: slice) -> Self:
+        """The attention paid by a part of the picture, to all of the keys."""
+        return replace(self, queries=self.queries[:, rows, columns])
+
+    def maps(self) -> Tensor:
+        """`[rows, columns, keys]`: the mean over heads of `softmax(QKᵀ/√d)`."""
+        _, count, width = self.keys.shape
+        keys = self.keys if self.other_keys is None else torch.cat([self.keys, self.other_keys], dim=1)
+        scores = self.queries @ keys[:, None].mT / math.sqrt(width)
+        return scores.softmax(-1).mean(0)[..., :count]
+
+
+AttentionByLayer = dict[Layer, list[Attention]]
+"""For each layer that was read, the attention of each picture in the batch."""
+
+
+def attention_maps(attention: AttentionByLayer) -> dict[str, Tensor]:
+    """By the layer's name, `[batch, rows, columns, keys]`."""
+    maps = {}
+    for layer, pictures in attention.items():
+        maps[layer.name] = torch.stack([picture.maps() for picture in pictures])
+    return maps

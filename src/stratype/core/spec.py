@@ -1,0 +1,45 @@
+"""`ModelSpec`: all that can be known of a model from its configs, so that a request is checked before weights load."""
+
+from dataclasses import dataclass
+
+from stratype.core.families import Family
+from stratype.core.identity import Identity
+from stratype.core.layers import LayerMap
+from stratype.core.profile import Profile
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSpec:
+    family: Family
+    layers: LayerMap
+    widths: tuple[int, ...]
+    """The width of each text encoder."""
+    size: int
+    """The side of the pictures that the model was trained on, in pixels."""
+    vae_scale_factor: int
+    """The side of one latent pixel, in pixels."""
+    prediction_type: str
+    num_train_timesteps: int
+
+    steps: int
+    """The default number of sampling steps."""
+    guidance: float
+    """The default guidance scale."""
+    shape_sweep: tuple[str, ...]
+    """Selectors for ever more layers to take a mix's shape, from the middle outwards."""
+    edge_controlnet: str | None
+    """The Hub name of a Canny ControlNet that fits the model."""
+    profile: Profile
+    """What the checkpoint says of itself. `steps`, `guidance` and `layers` already take it into account."""
+
+    is_inpainting: bool
+    """Whether the denoiser has extra input channels for a mask."""
+    has_distilled_guidance: bool
+    """Whether the guidance scale is an input of the denoiser, which then never reads a negative prompt."""
+    renormalises_emphasis: bool
+    """Whether a weighted prompt's embedding gets its mean back, as in A1111."""
+
+    identity: Identity | None = None
+    """The files that the weights came from. It is not known for a pipeline that the caller loaded."""
+    added_tokens: frozenset[str] = frozenset()
+    """Words that the caller added to the tokenizer, which are never prompt syntax."""

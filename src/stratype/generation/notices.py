@@ -1,0 +1,97 @@
+"""What a user should be told about a request that is sound. Nothing that they asked for is dropped in silence."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from stratype.core.schedulers import FEW_STEPS
+from stratype.core.spec import ModelSpec
+from stratype.errors import option
+from stratype.generation.prompts import PicturePrompt, with_breaks
+from stratype.generation.request import AUTO, Request
+from stratype.generation.settings import SamplingConfig
+from stratype.lettering.settings import Lettering
+from stratype.prompts.finding.texts import passed_over
+
+logger = logging.getLogger(__name__)
+
+_MOST_NAMED = 3
+
+
+class Notice(NamedTuple):
+    level: int
+    text: str
+
+
+def info(text: str) -> Notice:
+    return Notice(logging.INFO, text)
+
+
+def warning(text: str) -> Notice:
+    return Notice(logging.WARNING, text)
+
+
+def report(notices: Iterable[Notice], lowest_level: int = logging.INFO) -> None:
+    for notice in dict.fromkeys(notices):
+        if notice.level >= lowest_level:
+            logger.log(notice.level, "%s", notice.text)
+
+
+def about_prompts(request: Request, pictures: Sequence[PicturePrompt]) -> Iterator[Notice]:
+    yield from _foreign_syntax(pictures)
+    if request.text == AUTO:
+        yield from _quotations_passed_over(pictures)
+    has_lettering_options = request.verify or request.lettering != Lettering()
+    if has_lettering_options and not any(picture.texts for picture in pictures):
+        yield warning(
+            f"There is no text to letter, so the lettering options do nothing. Give it with {option('text')}."
+        )
+
+
+def about_unknown_words(pictures: Sequence[PicturePrompt], spec: ModelSpec) -> Iterator[Notice]:
+    if not spec.profile.words:
+        return
+    used = set[str]().union(*(picture.words for picture in pictures))
+    if unknown := sorted(used.difference(spec.profile.words)):
+        yield warning(f"This model does not know: {', '.join(unknown)}. Its README.md lists its words.")
+
+
+def about_guidance(sampling: SamplingConfig, spec: ModelSpec) -> Iterator[Notice]:
+    guidance = spec.guidance if sampling.guidance is None else sampling.guidance
+    is_family_default = sampling.guidance is None and spec.profile.guidance is None
+    if spec.has_distilled_guidance:
+        if sampling.negative_prompt:
+            yield warning("This model has its guidance distilled into it, so the negative prompt does nothing.")
+    elif guidance <= 1:
+        if sampling.negative_prompt:
+            yield warning(f"At a guidance of {guidance:g} the negative prompt does nothing. It needs more than 1.")
+        if 0 < guidance < 1:  # Turbo's model card writes 0 for none.
+            yield warning(f"A guidance of {guidance:g} is taken as 1, which turns it off.")
+    elif is_family_default and (sampling.steps or spec.steps) <= FEW_STEPS:
+        yield info(f"The guidance is {guidance:g}. A Turbo, Lightning or LCM model needs {option('guidance')} 1 to 2.")
+
+
+def _foreign_syntax(pictures: Sequence[PicturePrompt]) -> Iterator[Notice]:
+    notes: list[str] = []
+    for picture in pictures:
+        for prompt in picture.prompts:
+            notes += prompt.notes
+    notes = list(dict.fromkeys(notes))
+    yield from map(warning, notes[:_MOST_NAMED])
+    if len(notes) > _MOST_NAMED:
+        yield warning(f"{len(notes) - _MOST_NAMED} more pieces of other tools' syntax are read as words.")
+
+
+def _quotations_passed_over(pictures: Sequence[PicturePrompt]) -> Iterator[Notice]:
+    quotations: list[str] = []
+    for picture in pictures:
+        for prompt in (picture.base, *(route.prompt for route in picture.routes)):
+            texts = [quotation.text for quotation in passed_over(prompt.source)]
+            quotations += [text for text in texts if with_breaks(text) not in picture.texts]
+    quotations = list(dict.fromkeys(quotations))
+    if not quotations:
+        return
+    named = ", ".join(repr(text[:40]) for text in quotations[:_MOST_NAMED])
+    if len(quotations) > _MOST_NAMED:
+        named += f" and {len(quotations) - _MOST_NAMED} more"
+    yield info(f"Not lettering {named}: the prompt does not say that it is written. {option('text')} would letter it.")

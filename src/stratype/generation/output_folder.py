@@ -1,0 +1,24 @@
+"""A folder of numbered pictures."""
+
+from pathlib import Path
+
+from stratype.generation.pictures import Picture, png_bytes
+from stratype.storage import next_number, prepare_folder, write_file, write_numbered
+
+
+class OutputFolder:
+    """Numbers files on from those already in the folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._number = next_number(folder)
+
+    def add(self, picture: Picture) -> list[Path]:
+        """The picture's file, then its trace's if it has one."""
+        path = write_numbered(self.folder, picture.file_name, picture.png(), self._number)
+        self._number += 1
+        if not picture.trace:
+            return [path]
+        prepare_folder(traces := self.folder / "traces")
+        write_file(traces / path.name, png_bytes(picture.trace))
+        return [path, traces / path.name]

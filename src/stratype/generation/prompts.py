@@ -1,0 +1,159 @@
+"""Reads everything that a picture is told in words: its prompt, its routes, and the texts that it is to show."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from stratype.core.prompts import LayeredPrompt, Prompt, Route, Words
+from stratype.core.selectors import Selector
+from stratype.errors import StratypeError, option
+from stratype.generation.request import AUTO, Prompts, Request, Text
+from stratype.prompts.finding.texts import find_texts, with_texts
+from stratype.prompts.syntax import check_text, parse, parse_plain
+
+
+@dataclass(frozen=True)
+class PicturePrompt(LayeredPrompt):
+    texts: tuple[str, ...] = ()
+    """What is to be lettered."""
+    texts_required: bool = False
+    """Whether the texts were asked for outright, rather than found in the prompt."""
+
+    @property
+    def words(self) -> set[str]:
+        """Those that describe the picture, in lower case. A text that it is to show is not among them."""
+        described = []
+        shown = list(self.texts)
+        for prompt in self.prompts:
+            described += [piece.text for piece in prompt.pieces if isinstance(piece, Words)]
+            shown += [found.text for found in find_texts(prompt.source)]
+        return _words_in(described) - _words_in(shown)
+
+    def spelling_of(self, text: str) -> tuple[str, str]:
+        """How the base prompt writes a text, and what comes before it there if it asks for it outright."""
+        source = self.base.source
+        for found in find_texts(source):
+            if with_breaks(found.text).casefold().split() == text.casefold().split():
+                return found.text, source[: found.start]
+        return text, ""
+
+
+def read_prompts(
+    request: Request, added_tokens: Collection[str] = (), negatives: Prompts | None = None
+) -> list[PicturePrompt]:
+    """One for each of the request's prompts. `negatives` takes the place of its one negative prompt."""
+    count = len(request.prompts)
+    if count == 0:
+        raise StratypeError("Give at least one prompt.")
+    reader = PromptReader(request, added_tokens)
+    layer_prompts = [_one_each(prompts, count) for _, prompts in request.layers]
+    if negatives is None:
+        negatives = request.sampling.negative_prompt or None
+    negative_prompts: Sequence[str | None] = [None] * count if negatives is None else _one_each(negatives, count)
+
+    pictures = []
+    for index, prompt in enumerate(request.prompts):
+        try:
+            pictures.append(reader.read(prompt, [prompts[index] for prompts in layer_prompts], negative_prompts[index]))
+        except StratypeError as error:
+            if count == 1:
+                raise
+            raise StratypeError(f"Prompt {index + 1}, {prompt[:40]!r}: {error}") from error
+    reader.check_all_used(pictures)
+    return pictures
+
+
+class PromptReader:
+    """Reads prompts under one request's selectors, concepts and texts. `added_tokens` are never taken for syntax."""
+
+    def __init__(self, request: Request, added_tokens: Collection[str] = ()) -> None:
+        self._finds_texts = request.text == AUTO
+        self._given_texts = _given_texts(request.text)
+        self._selectors = [Selector.parse(selector) for selector, _ in request.layers]
+        self._plain = request.sampling.plain
+        self._concepts = [concept.name for concept in request.concepts]
+        for name in self._concepts:
+            if self._concepts.count(name) > 1:
+                raise StratypeError(f"Two concepts are named <{name}>. Load one of them under another name.")
+        foreign_tokens = [token for token in added_tokens if token.strip("<>") not in self._concepts]
+        self._verbatim = [*self._given_texts, *foreign_tokens]
+
+    def read(self, prompt: str, layer_prompts: Sequence[str], negative: str | None) -> PicturePrompt:
+        for source in (prompt, *layer_prompts):
+            check_text(source)
+        texts = self._given_texts
+        if self._finds_texts:
+            texts = tuple(next(filter(None, map(texts_in, (prompt, *layer_prompts))), ()))
+        if not (self._finds_texts and texts_in(prompt)):
+            prompt = with_texts(prompt, texts)  # A text is placed by the base prompt's attention to it.
+        return PicturePrompt(
+            base=self._parse(prompt),
+            routes=tuple(map(Route, self._selectors, map(self._parse, layer_prompts))),
+            negative=None if negative is None else self._parse(negative),
+            texts=texts,
+            texts_required=bool(self._given_texts),
+        )
+
+    def check_all_used(self, pictures: Iterable[PicturePrompt]) -> None:
+        mentioned = set[str]().union(*(picture.mentions for picture in pictures))
+        for name in self._concepts:
+            if name not in mentioned:
+                raise StratypeError(f"The concept <{name}> is loaded, but no prompt uses it. Write <{name}> in one.")
+
+    def _parse(self, source: str) -> Prompt:
+        check_text(source)
+        if self._plain:
+            return parse_plain(source, self._concepts)
+        prompt = parse(source, self._literal_spans(source))
+        if missing := prompt.mentions.difference(self._concepts):
+            loaded = ", ".join(f"<{name}>" for name in self._concepts)
+            advice = f"Loaded: {loaded}." if loaded else f"Give it with {option('concepts')}."
+            raise StratypeError(f"A prompt mentions <{min(missing)}>, but no such concept is loaded. {advice}")
+        return prompt
+
+    def _literal_spans(self, source: str) -> Iterator[tuple[int, int]]:
+        """Text to be lettered is never syntax, whether or not this run letters it."""
+        for found in find_texts(source):
+            yield found.start, found.end
+        for words in self._verbatim:
+            for match in re.finditer(rf"(?<![\w<:.]){re.escape(words)}(?![\w>])", source):
+                yield match.span()
+
+
+def with_breaks(words: str) -> str:
+    """A text as it is typed on one line, with its line breaks made real."""
+    return words.replace(r"\n", "\n")
+
+
+def texts_in(prompt: str) -> list[str]:
+    """The texts that a prompt asks for. One that it names again for emphasis counts once, but `"GO" "GO"` is two."""
+    texts: list[str] = []
+    previous_end = None
+    for found in find_texts(prompt):
+        text = with_breaks(found.text)
+        follows_directly = previous_end is not None and not re.search(r"\w", prompt[previous_end : found.start])
+        if text not in texts or follows_directly:
+            texts.append(text)
+            previous_end = found.end
+    return texts
+
+
+def _given_texts(text: Text) -> tuple[str, ...]:
+    if text is None or text == AUTO:
+        return ()
+    texts = (text,) if isinstance(text, str) else tuple(text)
+    if not all(words.strip() for words in texts):
+        raise StratypeError("The text to letter is empty.")
+    return texts
+
+
+def _one_each(prompts: Prompts, count: int) -> Sequence[str]:
+    if isinstance(prompts, str):
+        return [prompts] * count
+    if len(prompts) != count:
+        raise StratypeError(f"There are {count} prompts, but a list of {len(prompts)} to go with them.")
+    return prompts
+
+
+def _words_in(texts: Iterable[str]) -> set[str]:
+    return set(re.findall(r"[^\W\d_]+", " ".join(texts).casefold()))

@@ -1,0 +1,128 @@
+"""Checks a request against a model, once, and fills in what it leaves open. It needs no weights."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from stratype.concepts.concept import Concept, check_fits
+from stratype.core.schedulers import check_lcm_steps
+from stratype.core.spec import ModelSpec
+from stratype.errors import StratypeError, option
+from stratype.generation import notices
+from stratype.generation.init_image import InitImage, prepare_init_image
+from stratype.generation.notices import Notice, info, warning
+from stratype.generation.prompts import PicturePrompt, read_prompts
+from stratype.generation.request import Request, check_combinations
+from stratype.lettering.checks import check_fit, check_options
+from stratype.lettering.layout import Layout
+from stratype.lettering.reading import require_reader
+from stratype.lettering.settings import Lettering
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckedRequest:
+    request: Request
+    """As it was given."""
+    prompts: Sequence[PicturePrompt]
+    steps: int
+    guidance: float
+    layout: Layout
+    """The size that the model works at, with the font and the room for any texts."""
+    init_image: InitImage | None
+    controlnet: str | None
+    """The ControlNet to load, if the run needs one."""
+    notices: Sequence[Notice]
+
+
+def resolve(request: Request, spec: ModelSpec) -> CheckedRequest:
+    """Raises `StratypeError` for whatever would go wrong later. What is only worth saying is left in `notices`."""
+    check_combinations(request)
+    sampling = request.sampling
+    steps = sampling.steps or spec.steps
+    if sampling.scheduler == "lcm":
+        check_lcm_steps(steps)
+
+    prompts = read_prompts(request, spec.added_tokens)
+    check_routes_and_concepts(prompts, request.concepts, spec)
+    init_image = _init_image(request, spec, steps)
+    if init_image:
+        layout = Layout(*init_image.image.size, request.lettering.font, init_image.region)
+    else:
+        layout = Layout(sampling.width or spec.size, sampling.height or spec.size, request.lettering.font)
+
+    found = [
+        *_about_init_image(init_image, request),
+        *notices.about_guidance(sampling, spec),
+        *notices.about_prompts(request, prompts),
+        *notices.about_unknown_words(prompts, spec),
+    ]
+    prompts, about_texts = keep_letterable(prompts, request.lettering, layout, spec)
+    is_lettered = any(prompt.texts for prompt in prompts)
+    if request.verify and is_lettered:
+        require_reader()
+    needs_controlnet = is_lettered and request.lettering.method == "edges"
+    return CheckedRequest(
+        request=request,
+        prompts=prompts,
+        steps=steps,
+        guidance=spec.guidance if sampling.guidance is None else sampling.guidance,
+        layout=layout,
+        init_image=init_image,
+        controlnet=edge_controlnet(request.controlnet, spec) if needs_controlnet else None,
+        notices=[*found, *about_texts],
+    )
+
+
+def check_routes_and_concepts(prompts: Sequence[PicturePrompt], concepts: Sequence[Concept], spec: ModelSpec) -> None:
+    for route in prompts[0].routes:
+        spec.layers.resolve(route.selector)
+    for concept in concepts:
+        check_fits(concept, spec)
+
+
+def keep_letterable(
+    prompts: Sequence[PicturePrompt], lettering: Lettering, layout: Layout, spec: ModelSpec
+) -> tuple[list[PicturePrompt], list[Notice]]:
+    """A text that cannot be drawn is an error if it was asked for, and is left to the model if we inferred it."""
+    kept = []
+    found = []
+    for prompt in prompts:
+        if prompt.texts:
+            check_options(prompt.texts, lettering, layout)
+            try:
+                check_fit(prompt.texts, lettering, layout, spec.vae_scale_factor)
+            except StratypeError as error:
+                if prompt.texts_required:
+                    raise
+                found.append(warning(f"Drawing {prompt.base.source!r} without lettering. {error}"))
+                prompt = replace(prompt, texts=())
+            else:
+                found.append(info(f"Lettering {' and '.join(map(repr, prompt.texts))}."))
+        kept.append(prompt)
+    return kept, found
+
+
+def edge_controlnet(named: str | None, spec: ModelSpec) -> str:
+    controlnet = named or spec.edge_controlnet
+    if not controlnet:
+        raise StratypeError(f"We know of no edge ControlNet for this model. Name one with {option('controlnet')}.")
+    return controlnet
+
+
+def _init_image(request: Request, spec: ModelSpec, steps: int) -> InitImage | None:
+    if spec.is_inpainting and request.mask is None:
+        raise StratypeError(f"This is an inpainting model. Give it {option('image')} and {option('mask')}.")
+    init_image = prepare_init_image(request, spec)
+    if init_image and steps * init_image.strength < 1:
+        raise StratypeError(f"A strength of {init_image.strength} leaves none of the {steps} steps.")
+    return init_image
+
+
+def _about_init_image(init_image: InitImage | None, request: Request) -> Iterator[Notice]:
+    if init_image is None or request.image is None:
+        return
+    inpainting = init_image.inpainting
+    if inpainting:
+        yield info(f"The mask redraws {round(100 * inpainting.redrawn_share, 2):.3g}% of the picture.")
+    if request.image.size != init_image.image.size:
+        sizes = "The {}×{} picture is redrawn at {}×{}".format(*request.image.size, *init_image.image.size)
+        yield info(f"{sizes}, and the new part is scaled to fit it." if inpainting else f"{sizes}.")

@@ -1,0 +1,1 @@
+"""Turns a text and a font into outlines. It needs no torch."""

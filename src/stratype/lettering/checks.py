@@ -1,0 +1,38 @@
+"""Whether some texts can be lettered, as far as that can be known before sampling."""
+
+import math
+from collections.abc import Sequence
+
+from stratype.errors import StratypeError
+from stratype.glyphs.boxes import WHOLE, area, clipped
+from stratype.glyphs.shaping import check_font
+from stratype.lettering.layout import Layout, fixed_boxes
+from stratype.lettering.settings import Lettering, parse_box
+
+_SMALLEST_EM = 3  # In latent pixels.
+
+
+def check_options(texts: Sequence[str], settings: Lettering, layout: Layout) -> None:
+    """Refuses a font or boxes that cannot serve. These are the user's mistakes even where the text is only inferred."""
+    if settings.font:
+        check_font(settings.font)
+    if settings.boxes and len(settings.boxes) != len(texts):
+        listed = ", ".join(map(repr, texts))
+        raise StratypeError(f"Give one box for each text: the boxes number {len(settings.boxes)}, for {listed}.")
+    for written in settings.boxes:
+        box = parse_box(written)
+        if area(clipped(box, layout.bounds)) < 0.9 * area(box):
+            raise StratypeError(f"The box {written} reaches outside the mask, where nothing is redrawn.")
+
+
+def check_fit(texts: Sequence[str], settings: Lettering, layout: Layout, vae_scale_factor: int) -> None:
+    """Refuses texts that the font cannot set, or that would be too small to draw even with all the room there is."""
+    smallest = _SMALLEST_EM * vae_scale_factor
+    for text, box in zip(texts, fixed_boxes(texts, settings, layout.bounds), strict=True):
+        size = layout.em(text, box)
+        if size < smallest:
+            room = "box" if settings.boxes else "picture" if layout.bounds == WHOLE else "mask"
+            raise StratypeError(
+                f"The text {text!r} is too small for this model to draw: its type would be {math.floor(size)} pixels "
+                f"high, and needs {smallest}. Use a shorter text or a larger {room}."
+            )

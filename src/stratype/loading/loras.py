@@ -1,0 +1,249 @@
+"""Merges LoRA files into the weights of a freshly loaded model, so that they cost nothing at each step."""
+
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import torch
+from safetensors import safe_open
+from torch import Tensor
+from torch.nn import Module
+
+from stratype.concepts.bundles import bundled_names, read_bundled
+from stratype.concepts.concept import Concept
+from stratype.concepts.containers import BUNDLE_PREFIX
+from stratype.concepts.names import name_some
+from stratype.core.families import FAMILIES, Family
+from stratype.errors import StratypeError
+from stratype.loading.lora_keys import Address, Role, Target, Targets, address_of, split_key
+from stratype.loading.lora_scales import CONFIG_FILE, AdapterConfig, is_from_peft
+from stratype.loading.settings import LoadConfig, split_weight
+from stratype.loading.sources import locate_file
+from stratype.loading.weights import Header
+
+logger = logging.getLogger(__name__)
+
+_UNSUPPORTED = {
+    r"^(lora_)?transformer[._]|(double|single|joint)_blocks": "a LoRA for Flux, SD 3 or another transformer",
+    r"^(unet|text_encoder):\d+:(up|down)$": "a LoRA in cloneofsimo's layout, which numbers its layers and names none",
+    r"^lora_controlnet$|^lllite_": "a ControlNet in the form of a LoRA (Control-LoRA or LLLite)",
+    r"dora_scale": "a DoRA in kohya's layout",
+    r"\.(hada|lokr)_|\.lora_mid\.": "a LyCORIS adapter (LoHa, LoKr or Tucker)",
+    r"\.b?oft_": "an orthogonal adapter (OFT or BOFT)",
+}
+_NOT_LORAS = {
+    r"^model\.diffusion_model\.": "It is a whole checkpoint, which goes after --model.",
+    r"^(em[bp]_params|emb2?|clip_[lg]|stratype)$|^bundle_emb\.": "It is a concept, which goes after --concept.",
+    r"^decoder\.conv_in\.": "It is a VAE, which goes after --vae.",
+}
+
+Keys = dict[Role, str]
+"""The keys of the tensors that change one layer."""
+
+
+@dataclass(frozen=True)
+class Lora:
+    path: Path
+    weight: float
+    header: Header
+    layers: Mapping[Address, Keys]
+    config: AdapterConfig
+
+    @classmethod
+    def open(cls, text: str) -> Self:
+        """Check `FILE[:WEIGHT]` from the file's header alone."""
+        name, weight = split_weight(text)
+        path = locate_file(name, "LoRA")
+        header = Header.read(path)
+        unsupported = header.recognise(_UNSUPPORTED)
+        if unsupported:
+            raise StratypeError(f"{path} is {unsupported}. Stratype merges plain LoRAs for SD 1, SD 2 and SDXL.")
+        layers = _group_by_layer(path, header)
+        if not layers:
+            reason = header.recognise(_NOT_LORAS) or "It holds no low-rank matrices."
+            raise StratypeError(f"{path} is not a LoRA. {reason}")
+        return cls(path, weight, header, layers, AdapterConfig.read(path, header))
+
+    def check(self, family: Family, widths: tuple[int, ...]) -> None:
+        """Refuse a LoRA for another family, which shows in the width of the text that it reads."""
+        for address, keys in self.layers.items():
+            if not (address.path.endswith("attn2_to_k") and "down" in keys):
+                continue
+            width = math.prod(self.header.shapes[keys["down"]][1:])
+            if width != sum(widths):
+                titles = {sum(other.widths): other.title for other in FAMILIES.values()}
+                raise StratypeError(
+                    f"{self.path} is a LoRA for {titles.get(width, 'another model')} (text width {width}), "
+                    f"and the model is {family.title} (text width {sum(widths)})."
+                )
+
+    def place(self, parts: Mapping[str, Module]) -> list[tuple[Target, Keys]]:
+        """Pair each of its layers with the model's, or refuse. It reads only shapes, so empty models will do."""
+        targets = Targets(parts)
+        placed: dict[Target, Keys] = {}
+        missing = []
+        for address, keys in self.layers.items():
+            candidates = targets.find(address)
+            if candidates:
+                target = self._fitting(candidates, keys)
+                if target in placed:
+                    raise _twice(self.path, _first(placed[target]), _first(keys))
+                placed[target] = keys
+            elif address.path != "text_projection":  # Only SDXL's second encoder draws with its projection.
+                missing.append(_first(keys))
+        if missing or not placed:
+            lacking = f" The model has no layer for {name_some(missing)}." if missing else ""
+            raise self._misfit(f"{len(placed)} of its {len(self.layers)} layers match.{lacking}")
+        self._refuse_unknown_changes(targets)
+        return list(placed.items())
+
+    @torch.no_grad()
+    def merge_into(self, parts: Mapping[str, Module]) -> None:
+        """Change the weights of `parts`, which are the U-Net and the text encoders by name, a layer at a time."""
+        used: set[str] = set()
+        with safe_open(self.path, "pt") as file:
+            for target, keys in self.place(parts):
+                device = target.module.weight.device
+                tensors = {role: file.get_tensor(key).float().to(device) for role, key in keys.items()}
+                self._merge_layer(target, tensors)
+                used.update(keys.values())
+        self._report(used)
+
+    def _merge_layer(self, target: Target, tensors: Mapping[Role, Tensor]) -> None:
+        """`W + weight * alpha / rank * up @ down` (Hu et al. 2021), summed in fp32 and rounded once."""
+        layer = target.module
+        merged = layer.weight.float()
+        if "down" in tensors:
+            rank = len(tensors["down"])
+            scale = tensors["alpha"].item() / rank if "alpha" in tensors else self.config.scale(target, rank)
+            product = tensors["up"].flatten(1) @ tensors["down"].flatten(1)
+            merged = merged + self.weight * scale * product.reshape(merged.shape)
+            if "up_bias" in tensors:
+                self._assign(layer.bias, layer.bias + self.weight * scale * tensors["up_bias"], target)
+        if "difference" in tensors:
+            merged = merged + self.weight * tensors["difference"].reshape(merged.shape)
+        if "bias_difference" in tensors:
+            self._assign(layer.bias, layer.bias + self.weight * tensors["bias_difference"], target)
+        if "magnitude" in tensors:  # DoRA (Liu et al. 2024) learns the length of each row apart from its direction.
+            rows = merged.flatten(1)
+            rows = rows * tensors["magnitude"].reshape(-1, 1) / rows.norm(dim=1, keepdim=True)
+            merged = rows.reshape(merged.shape)
+        self._assign(layer.weight, merged, target)
+
+    def _assign(self, parameter: Tensor, values: Tensor, target: Target) -> None:
+        parameter.copy_(values)
+        if not parameter.isfinite().all():
+            raise StratypeError(
+                f"With the LoRA {self.path}, the {target.part}'s {target.name} holds NaN or infinite values. "
+                "Its training may have diverged, or its weight is too high for this precision."
+            )
+
+    def _fitting(self, candidates: list[Target], keys: Keys) -> Target:
+        """The layer whose shape the tensors have, which also tells SDXL's two text encoders apart."""
+        shapes = {role: self.header.shapes[key] for role, key in keys.items()}
+        for target in candidates:
+            if _fits(target, shapes):
+                return target
+        found = " and ".join(str(list(shape)) for role, shape in shapes.items() if role != "alpha")
+        expected = list(candidates[0].module.weight.shape)
+        raise self._misfit(f"at {name_some([_first(keys)])} it holds {found}, and the layer's shape is {expected}.")
+
+    def _refuse_unknown_changes(self, targets: Targets) -> None:
+        """A tensor that we cannot read would have changed the picture if its key begins with a layer of the model."""
+        for key in self.header.shapes:
+            if split_key(key) or ".base_layer." in key:  # PEFT's copy of the model's own weight.
+                continue
+            layer = key
+            for _ in range(3):
+                layer = layer.rpartition(".")[0]
+                if targets.find(address_of(layer)):
+                    raise StratypeError(
+                        f"The LoRA {self.path} would be applied only in part: "
+                        f"{name_some([key])} changes a layer in a way that Stratype does not merge."
+                    )
+
+    def _report(self, used: set[str]) -> None:
+        unused = [key for key in self.header.shapes if key not in used and not key.startswith(BUNDLE_PREFIX)]
+        if unused:
+            logger.warning("The model has no use for part of the LoRA %s: %s.", self.path, name_some(unused))
+        bundled = bundled_names(self.header.shapes)
+        if bundled:
+            logger.info("The LoRA %s bundles %s.", self.path, ", ".join(f"<{name}>" for name in bundled))
+        has_alphas = self.config.values or any("alpha" in keys for keys in self.layers.values())
+        if is_from_peft(self.header) and not has_alphas:
+            logger.warning(
+                "The LoRA %s has no %s beside it, so its alpha is taken to equal its rank.", self.path, CONFIG_FILE
+            )
+
+    def _misfit(self, reason: str) -> StratypeError:
+        return StratypeError(f"The LoRA {self.path} does not fit this model: {reason}")
+
+
+def bundled_concepts(loading: LoadConfig) -> list[Concept]:
+    """The embeddings that travel inside the LoRAs. Any that cannot be used is named, and left out."""
+    concepts: dict[str, Concept] = {}
+    for text in loading.loras:
+        lora = Lora.open(text)
+        for name in bundled_names(lora.header.shapes):
+            try:
+                concept = read_bundled(lora.path, name)
+            except StratypeError as error:
+                logger.warning("The embedding <%s> in %s is left unused. %s", name, lora.path, error)
+                continue
+            if concepts.setdefault(name, concept).digest != concept.digest:
+                logger.warning(
+                    "The embedding <%s> in %s is left unused: an earlier LoRA has that name.", name, lora.path
+                )
+    return list(concepts.values())
+
+
+def _group_by_layer(path: Path, header: Header) -> dict[Address, Keys]:
+    layers: dict[Address, Keys] = {}
+    for key in header.shapes:
+        split = split_key(key)
+        if split is None or key.startswith(BUNDLE_PREFIX):
+            continue
+        layer, role = split
+        keys = layers.setdefault(address_of(layer), {})
+        if role in keys:
+            raise _twice(path, keys[role], key)
+        keys[role] = key
+    for keys in layers.values():
+        needs_matrices = keys.keys() & {"down", "up", "up_bias", "magnitude"}
+        if needs_matrices and not keys.keys() >= {"down", "up"}:
+            raise StratypeError(f"The LoRA {path} is incomplete: {name_some([_first(keys)])} lacks its other matrix.")
+    return {address: keys for address, keys in layers.items() if keys.keys() != {"alpha"}}
+
+
+def _fits(target: Target, shapes: Mapping[Role, tuple[int, ...]]) -> bool:
+    """Only sizes are compared, since tools write a 1 x 1 convolution with and without its two last axes."""
+    weight = target.module.weight
+    rows = len(weight)
+    bias_size = 0 if getattr(target.module, "bias", None) is None else rows
+    rank = shapes["down"][0] if shapes.get("down") else 0
+    sizes: dict[Role, int] = {
+        "down": rank * weight.numel() // rows,
+        "up": rows * rank,
+        "alpha": 1,
+        "up_bias": bias_size,
+        "magnitude": rows,
+        "difference": weight.numel(),
+        "bias_difference": bias_size,
+    }
+    if "down" in shapes and (len(shapes["down"]) < 2 or shapes["up"][:2] != (rows, rank)):
+        return False
+    return all(0 < math.prod(shape) == sizes[role] for role, shape in shapes.items())
+
+
+def _first(keys: Keys) -> str:
+    """A key by which to name the layer in a message."""
+    return keys.get("down") or next(iter(keys.values()))
+
+
+def _twice(path: Path, first: str, second: str) -> StratypeError:
+    return StratypeError(
+        f"The LoRA {path} holds two adapters for one layer: {name_some([first, second])}. Save each in its own file."
+    )

@@ -1,0 +1,1 @@
+"""Finds the text that a prompt asks to have lettered."""

@@ -1,0 +1,34 @@
+"""Recovers from running out of memory."""
+
+import gc
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from stratype.errors import StratypeError, explain
+
+logger = logging.getLogger(__name__)
+
+
+def check_resident(offloaded: bool) -> None:
+    """Offloading moves weights away between the forward pass and the backward one."""
+    if offloaded:
+        raise StratypeError("Learning cannot use an offloaded model. Leave out --offload: batches are split to fit.")
+
+
+def release_memory(device: torch.device) -> None:
+    """Call this outside the `except` block, whose traceback still holds the tensors of the work that failed."""
+    gc.collect()
+    if device.type in ("cuda", "mps", "xpu"):
+        getattr(torch, device.type).empty_cache()
+
+
+@contextmanager
+def optional_preview(step: int) -> Iterator[None]:
+    """A preview may need more memory than learning does. Whatever stops it, the run is worth more."""
+    try:
+        yield
+    except Exception as error:
+        logger.warning("There is no preview of step %d, and learning goes on. %s", step, explain(error) or repr(error))

@@ -1,0 +1,177 @@
+import numpy as np
+import pytest
+import torch
+
+import stratype
+from stratype.backends.unet.backbone import UNetBackbone
+from stratype.backends.unet.sampler import make_pipeline
+from stratype.backends.unet.schedulers import make_scheduler
+from stratype.backends.unet.steering import steering
+from stratype.errors import StratypeError
+from stratype.generation.prompts import write_scripts
+from stratype.glyphs import boxes
+from stratype.glyphs.shaping import shape_text
+from stratype.lettering.guidance import Lettered, check_options
+from stratype.lettering.placement import Site
+from stratype.lettering.prior import hold_for
+from stratype.lettering.reading import read_line
+from stratype.lettering.settings import Lettering
+from tests import architectures
+from tests.probes import contexts_seen
+
+SEVEN = 'a red sign that says "7" in a meadow'
+BOARD = (26, 24, 70, 68)
+
+
+def draw(pipe, prompts, text="auto", *, seeds=(0,), region=None, call=(), **settings):
+    """The pictures, and what was lettered in them."""
+    scripts, generators = write_scripts(prompts, text=text), [torch.Generator().manual_seed(seed) for seed in seeds]
+    pipe.set_progress_bar_config(disable=True)
+    with steering(UNetBackbone(pipe), scripts, (), 1, Lettering(**settings), region) as run:
+        call = {"num_inference_steps": 12, "guidance_scale": 3, **dict(call)}
+        return pipe(**run.inputs, generator=generators, **call).images, run.letterer and run.letterer.results
+
+
+def on_the_sign(picture):
+    return read_line(picture.crop(BOARD))
+
+
+def difference(first, second):
+    return np.abs(np.asarray(first, float) - np.asarray(second, float)).mean(2)
+
+
+@pytest.fixture(scope="module")
+def base(mini):
+    return draw(mini, SEVEN, None)[0][0]
+
+
+@pytest.mark.parametrize("scheduler", ["ddim", "pndm", "euler", "euler-a", "dpm++"])
+def test_the_model_draws_a_character_that_it_never_saw(mini, scheduler):
+    (picture,), _ = draw(make_pipeline(UNetBackbone(mini), "", make_scheduler(mini.scheduler, scheduler, 20)), SEVEN)
+    assert on_the_sign(picture) == "7"
+
+
+def test_the_lettering_stands_where_the_model_was_writing_and_the_rest_is_kept(mini, base):
+    (picture,), (result,) = draw(mini, SEVEN)
+    assert on_the_sign(base) != "7"
+    assert result.texts == ("7",)
+    ink = (np.argwhere(np.asarray(base.crop(BOARD))[..., 1] > 160) + BOARD[1::-1]) / base.height
+    assert boxes.centre(result.boxes[0]) == pytest.approx((ink.min(0) + ink.max(0))[::-1] / 2, abs=0.06)
+    assert difference(picture, base)[[0, 1, -2, -1]].mean() < 10
+
+
+def test_textit_often_spells_it_too_and_its_trace_shows_both_losses(mini):
+    call = {"num_images_per_prompt": 6, "num_inference_steps": 20}
+    with torch.inference_mode():
+        pictures, results = draw(mini, SEVEN, seeds=range(6), call=call, method="textit", trace=True)
+    assert [*map(on_the_sign, pictures)].count("7") >= 2
+    colours = {colour for _, colour in results[0].trace.getcolors(1 << 20)}
+    assert {(0xFF, 0x55, 0x33), (0x33, 0xBB, 0xFF)} <= colours
+
+
+def test_a_box_moves_the_text(mini):
+    (picture,), _ = draw(mini, SEVEN, boxes=("0.5,0.3,0.73,0.68",))
+    assert read_line(picture.crop((46, 26, 72, 68))) == "7"
+    assert np.asarray(picture.crop((28, 26, 44, 66)))[..., 1].max() < 160
+
+
+def test_pictures_in_a_batch_keep_to_themselves(mini):
+    prompts, call = ["a red star", SEVEN], {"num_images_per_prompt": 2, "guidance_scale": 1}
+    plain, _ = draw(mini, prompts, None, seeds=range(4), call=call)
+    pictures, results = draw(mini, prompts, seeds=range(4), call=call)
+    (alone,), _ = draw(mini, SEVEN, seeds=[3], call={"guidance_scale": 1})
+    assert [result.texts for result in results] == [(), (), ("7",), ("7",)]
+    assert pictures[:2] == plain[:2]
+    assert difference(pictures[3], alone).max() <= 1
+
+
+def test_img2img_mends_a_picture_from_part_way(mini, base):
+    call = {"image": base, "strength": 0.5, "num_inference_steps": 20}
+    (picture,), _ = draw(make_pipeline(UNetBackbone(mini), "Img2Img", mini.scheduler), SEVEN, call=call)
+    assert on_the_sign(picture) == "7"
+
+
+def test_a_region_confines_the_text(mini):
+    region = (0.0, 0.0, 0.6, 0.6)
+    _, (result,) = draw(mini, SEVEN, region=region, call={"num_inference_steps": 5})
+    assert boxes.clipped(result.boxes[0], region) == result.boxes[0]
+
+
+def test_every_family_is_lettered_in_an_oblong_picture(any_pipe):
+    call = {"num_inference_steps": 4, "width": 136, "height": 72, "output_type": "latent"}
+    plain, _ = draw(any_pipe, 'a sign that says "OK"', None, call=call)
+    latents, (result,) = draw(any_pipe, 'a sign that says "OK"', method="prior+attention", call=call)
+    assert result.texts == ("OK",)
+    assert latents.isfinite().all()
+    assert not torch.allclose(latents, plain, atol=0.01)
+
+
+def test_half_precision_gives_a_gradient_and_no_parameter_keeps_one():
+    pipe = architectures.build("sd15").to(torch.float16)
+    pipe.unet.requires_grad_(True)
+    call = {"num_inference_steps": 1, "output_type": "latent"}
+    plain, _ = draw(pipe, "the letter A", None, call=call)
+    latents, _ = draw(pipe, "the letter A", method="textit", call=call)
+    assert latents.isfinite().all()
+    assert not torch.allclose(latents, plain, atol=0.01)
+    assert all(parameter.grad is None for parameter in pipe.unet.parameters())
+
+
+@pytest.mark.parametrize(("text", "cause"), [("字", "lacks '字'"), ("Unquestionableness", "too small")])
+def test_a_text_that_cannot_be_drawn_is_an_error_if_asked_for_and_a_warning_if_inferred(mini, caplog, text, cause):
+    prompt, call = f'the word "{text}"', {"num_inference_steps": 4}
+    with pytest.raises(StratypeError, match=cause):
+        draw(mini, prompt, text, call=call)
+    assert draw(mini, prompt, call=call) == (draw(mini, prompt, None, call=call)[0], [Lettered()])
+    assert cause in caplog.text
+
+
+def test_too_few_steps_are_reported(mini, caplog):
+    _, results = draw(mini, SEVEN, call={"num_inference_steps": 2})
+    assert "Too few steps" in caplog.text
+    assert results == [Lettered()]
+
+
+def test_small_letters_are_held_for_longer_than_large_ones():
+    def hold(cells):
+        glyphs = shape_text("H").placed((0, 0, 1, cells / 64))
+        return hold_for([Site({0: glyphs}, boxes.WHOLE, torch.zeros(1, 1))], (64, 64))
+
+    assert [hold(cells) for cells in (4, 11, 16, 40)] == pytest.approx([0.7, 0.55, 0.4, 0.4])
+
+
+def test_one_block_serves_several_runs_alike(sd15):
+    with stratype.steer(sd15, "the letter A", text="auto") as inputs:
+        first, second = (
+            sd15(**inputs, num_inference_steps=4, generator=torch.Generator().manual_seed(0)).images for _ in "12"
+        )
+    assert first == second
+
+
+def test_each_text_needs_its_own_box():
+    with pytest.raises(StratypeError, match="one box for each text"):
+        check_options(["A", "B"], Lettering(boxes=("0,0,1,1",)))
+
+
+def test_the_callers_autocast_does_not_overflow_the_losses(mini):
+    with torch.autocast("cpu", torch.float16):
+        _, (result,) = draw(mini, SEVEN, method="textit", call={"num_inference_steps": 1})
+    assert result.texts == ("7",)
+
+
+def test_placement_follows_the_text_in_the_base_prompt_whatever_the_layers_read(mini):
+    call = {"num_inference_steps": 5, "output_type": "latent"}
+    with (
+        stratype.steer(mini, SEVEN, layers={"all": "red"}, text="auto") as inputs,
+        contexts_seen(mini) as seen,
+    ):
+        mini(**inputs, **call)
+    assert sum(torch.equal(context, inputs["prompt_embeds"]) for context in seen[0]) == 1
+
+
+@pytest.mark.parametrize("method", ["prior", "attention"])
+def test_a_text_that_comes_twice_is_lettered_in_two_places(mini, method):
+    prompt = 'a red sign that says "GO" "GO"'
+    _, (result,) = draw(mini, prompt, ["GO", "GO"], method=method, call={"num_inference_steps": 4})
+    assert result.texts == ("GO", "GO")
+    assert not boxes.overlap(*result.boxes)
