@@ -16,7 +16,7 @@ from accelerate import init_empty_weights
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from stratype.errors import StratypeError
+from stratype.errors import StratypeError, is_out_of_memory
 from stratype.loading.sources import PICKLE_SUFFIXES, Config, Folder
 
 _WEIGHTS = re.compile(r"(diffusion_pytorch_)?model(\.fp16)?(-\d+-of-\d+)?\.safetensors(\.index(\.fp16)?\.json)?")
@@ -79,15 +79,29 @@ def load_pretrained(kind: Any, folder: Folder, part: str, dtype: torch.dtype) ->
     for file in files:
         if file.endswith(".safetensors"):
             Header.read(folder.path / file)
-    options = {"variant": "fp16" if ".fp16" in files[0] else None, "use_safetensors": True, "dtype": dtype}
-    if issubclass(kind, transformers.PreTrainedModel):
-        options["config"] = kind.config_class.from_dict(config)
+    variant = "fp16" if ".fp16" in files[0] else None
+    return load_complete(kind, folder.path / part, config, what, dtype=dtype, variant=variant, use_safetensors=True)
+
+
+def load_complete(
+    model_class: Any, path: Path, config: Config, what: str, *, may_lack: tuple[str, ...] = (), **options: Any
+) -> Any:
+    """`model_class.from_pretrained(path, **options)`, refusing the missing weights that it would initialise at random.
+
+    `config` is from `Folder.config`. `what` names the model at the start of a sentence. Keys that begin with one of
+    `may_lack` are allowed to be missing. Unless `use_safetensors=True`, a `pytorch_model.bin` is read, as tensors only.
+    """
     try:
-        model, report = kind.from_pretrained(folder.path / part, output_loading_info=True, **options)
-    except (OSError, RuntimeError, ValueError) as error:
+        if issubclass(model_class, transformers.PreTrainedModel):
+            options["config"] = model_class.config_class.from_dict(config)
+        model, report = model_class.from_pretrained(path, output_loading_info=True, **options)
+    except Exception as error:  # Each reader of weights raises different errors.
+        if is_out_of_memory(error):
+            raise
         raise StratypeError(f"{what} cannot be loaded: {error}") from error
-    if missing := sorted(report["missing_keys"]):
-        raise StratypeError(f"{what} is incomplete: it has no {missing[0]}.")
+    missing = [key for key in report["missing_keys"] if not key.startswith(may_lack)]
+    if missing:
+        raise StratypeError(f"{what} is incomplete: it has no {min(missing)}.")
     return model
 
 
