@@ -1,14 +1,29 @@
 """Declares a setting's default, range and help once, for Python and the command line alike."""
 
+import contextlib
 import dataclasses
+import functools
 import math
-from collections.abc import Callable
-from typing import Any, Literal, get_args, get_origin
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
-from stratype.errors import StratypeError
+from stratype.errors import StratypeError, option
 
 MAX_SEED = 2**63 - 1
 MAX_SIDE = 4096
+
+_DIFFUSERS_NAMES = {
+    "num_inference_steps": "steps",
+    "guidance_scale": "guidance",
+    "num_images_per_prompt": "count",
+    "generator": "seed",
+    "torch_dtype": "dtype",
+    "max_train_steps": "steps",
+    "train_batch_size": "batch_size",
+    "resolution": "size",
+    "num_vectors": "vectors",
+    "learnable_property": "kind",
+}
 
 
 def setting(
@@ -18,12 +33,12 @@ def setting(
     low: float = -math.inf,
     high: float = math.inf,
     flag: str = "",
-    respell: Callable[[str], str] | None = None,
+    respell: Callable[[Any], Any] | None = None,
 ) -> Any:
     """A field of a `Settings` class.
 
-    `flag` is its spellings on the command line, where that is not just its name. `respell` turns other tools' names
-    for its values into ours.
+    `flag` is its spellings on the command line, where that is not just its name. `respell` turns other forms of a
+    value, such as another tool's name for it, into ours. It sees any value but the default, before that is checked.
     """
     metadata = {"help": help, "low": low, "high": high, "flag": flag, "respell": respell}
     return dataclasses.field(default=default, metadata=metadata)
@@ -32,6 +47,13 @@ def setting(
 def flags(field: dataclasses.Field[Any]) -> list[str]:
     """A setting's spellings on the command line."""
     return field.metadata["flag"].split() or [f"--{field.name.replace('_', '-')}"]
+
+
+def keyword(field: dataclasses.Field[Any]) -> str:
+    """The name to give `errors.option` for a setting. It is its flag's, but stays plural for a list."""
+    if get_origin(field.type) is tuple:
+        return field.name
+    return flags(field)[0].removeprefix("--").replace("-", "_")
 
 
 def side(help: str) -> Any:
@@ -52,19 +74,64 @@ def choices(annotation: Any) -> tuple[str, ...]:
     return tuple(choice for member in get_args(annotation) for choice in choices(member))
 
 
+def refuse_unknown_keywords(given: Iterable[str], known: Iterable[str]) -> None:
+    """Raise for the first keyword that is not known, with the name that was probably meant."""
+    names = list(known)
+    for name in given:
+        if name in names:
+            continue
+        our_name = _DIFFUSERS_NAMES.get(name, name.removeprefix("text_"))
+        if our_name in names:
+            raise StratypeError(f"There is no setting `{name}`. Here it is called `{our_name}`.")
+
+        from stratype.validation import suggestion
+
+        raise StratypeError(f"There is no setting `{name}`. {suggestion(name, names)}")
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
-    """A group of settings that refuses values outside their declared range. `None` leaves the choice to the model."""
+    """A group of settings, each checked against its type and range and stored as a plain Python value.
+
+    `None` leaves the choice to the model. pydantic is imported only once a value differs from its default, so that
+    `--help` answers at once.
+    """
+
+    def __new__(cls, *positional: object, **values: object) -> Self:
+        """Refuses what the dataclass's `__init__` would answer with a `TypeError`."""
+        names = [field.name for field in dataclasses.fields(cls)]
+        if positional:
+            raise StratypeError(f"{cls.__name__} takes only keywords: {', '.join(names)}.")
+        refuse_unknown_keywords(values, names)
+        return super().__new__(cls)
+
+    @classmethod
+    def from_keywords(cls, **values: Any) -> Self:
+        """The settings that a caller's `**keywords` stand for."""
+        return cls(**values)
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            value, name = getattr(self, field.name), field.name.replace("_", " ")
-            if isinstance(value, str) and field.metadata["respell"]:
-                value = field.metadata["respell"](value)
-                object.__setattr__(self, field.name, value)
-            low, high = field.metadata["low"], field.metadata["high"]
-            if isinstance(value, int | float) and not low <= value <= high:
-                span = f"at least {low}" if high == math.inf else f"from {low} to {high}"
-                raise StratypeError(f"The {name} must be {span}, not {value}.")
-            if value is not None and (allowed := choices(field.type)) and value not in allowed:
-                raise StratypeError(f"There is no {name} {value!r}. Choose from {', '.join(allowed)}.")
+            value = getattr(self, field.name)
+            if value is not field.default:
+                object.__setattr__(self, field.name, _checked(field, value))
+
+
+def _checked(field: dataclasses.Field[Any], value: object) -> object:
+    from stratype.validation import validated
+
+    if field.metadata["respell"]:
+        # A value of a type that `respell` cannot read is left for the validator to refuse.
+        with contextlib.suppress(AttributeError, TypeError):
+            value = field.metadata["respell"](value)
+    return validated(_annotation(field), value, option(keyword(field)))
+
+
+@functools.cache
+def _annotation(field: dataclasses.Field[Any]) -> Any:
+    """A setting's type, with its range."""
+    from pydantic import Field
+
+    limits = {"ge": field.metadata["low"], "le": field.metadata["high"]}
+    finite_limits = {name: limit for name, limit in limits.items() if math.isfinite(limit)}
+    return Annotated[field.type, Field(**finite_limits)] if finite_limits else field.type

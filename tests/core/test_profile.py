@@ -28,7 +28,7 @@ def test_a_profile_saved_by_notepad_reads_like_a_clean_one(encoding, tmp_path):
         ('{"guidance": NaN}', "guidance must be a number"),
         ('{"learning_rate": 0}', "learning_rate must be a number"),
         ('{"groups": {"look": "MID"}}', "Choose from shape, coarse"),
-        ('{"groups": {"shape": ["MID"]}}', "must be a selector"),
+        ('{"groups": {"shape": ["MID"]}}', "groups.shape must be a text"),
         ('{"groups": {"shape": "MID@0-0.5"}}', "no window"),
         ('{"captions": {"subject": "a {}"}}', "must be a list"),
         ('{"captions": {"style": []}}', "must be a list"),
