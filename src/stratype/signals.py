@@ -13,6 +13,9 @@ _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
 STOP_SIGNALS: tuple[int, ...] = tuple(getattr(signal, name) for name in _NAMES if hasattr(signal, name))
 """Ctrl-C, `kill`, a closed terminal, and Ctrl-Break on Windows. SIGQUIT stays a way to end a process that hangs."""
 
+SIGNAL_EXIT_CODE = 128
+"""A process that a signal stops exits with this plus the signal's number, as shells expect."""
+
 _GRACE_SECONDS = 5
 
 
@@ -32,7 +35,7 @@ def unwind_on_signals() -> None:
         last_stop = time.monotonic()
         if number == signal.SIGINT:
             raise KeyboardInterrupt
-        sys.exit(128 + number)
+        sys.exit(SIGNAL_EXIT_CODE + number)
 
     for number in heeded_signals():
         signal.signal(number, stop)

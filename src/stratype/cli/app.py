@@ -1,10 +1,12 @@
 """The `stratype` command. Results go to standard output, and messages and progress to standard error."""
 
+import functools
 import io
 import logging
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated, cast
 
@@ -20,6 +22,7 @@ from stratype.cli.learn import learn
 from stratype.cli.mix import mix
 from stratype.cli.options import Command, as_flag
 from stratype.cli.studio import studio
+from stratype.distributed import on_main, run_launched, was_launched
 from stratype.errors import explain, options_spelled
 from stratype.signals import unwind_on_signals
 
@@ -30,8 +33,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
+
+
+def _in_main_process(command: Callable[..., None]) -> Callable[..., None]:
+    """Under a launcher, a command that cannot share its work runs once, while the other processes wait."""
+
+    @functools.wraps(command)
+    def run(**options: object) -> None:
+        on_main(functools.partial(command, **options))
+
+    return run
+
+
 for command in (demo, generate, learn, mix, layers, inspect, convert, studio):
-    app.command(cls=Command)(command)
+    shares_work = command in (generate, learn, mix)
+    app.command(cls=Command)(command if shares_work else _in_main_process(command))
 app.add_typer(analyze, name="analyze")
 app.add_typer(evaluate, name="evaluate")
 
@@ -50,10 +66,13 @@ def _stratype(
 
 
 class _Messages(logging.Handler):
+    """Writes log messages to standard error, above any progress bar."""
+
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        tqdm.write("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), file=sys.stderr)
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
 
 
 def _run() -> None:
@@ -72,13 +91,12 @@ def main() -> None:
     cast(io.TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8", errors="surrogateescape")  # Paths hold prompts.
     unwind_on_signals()
     try:
-        if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ:  # As launchers set them.
-            from stratype.crew import run_launched
-
+        if was_launched():
             run_launched(_run)
         else:
             _run()
     except Exception as error:
-        if (sentence := explain(error)) is None:
+        sentence = explain(error)
+        if sentence is None:
             raise
         sys.exit(f"Error: {sentence}")
