@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms
 
 from stratype.errors import StratypeError
-from stratype.pixels import decode_picture, open_picture
+from stratype.pixels import as_mask, as_picture, decode_picture, open_picture
 
 SCENE = Image.fromarray(np.uint8([[[200, 40, 40], [40, 160, 60]], [[40, 80, 200], [128, 128, 128]]])).resize(
     (96, 64), Image.Resampling.NEAREST
@@ -176,3 +176,42 @@ def test_any_mutated_picture_gives_pixels_or_our_own_error(tmp_path_factory, dat
     except StratypeError:
         return
     assert modes in (("RGB", "RGBA"), ("RGBA", "RGBA"))
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGB", "RGBA", "I;16"])
+def test_a_picture_in_memory_is_treated_as_its_file_is(mode, tmp_path):
+    image = SCENE.convert("L").convert("I").convert(mode) if mode == "I;16" else SCENE.convert(mode)
+    if "A" in mode:
+        image.putalpha(SCENE.convert("L"))
+    image.getexif()[0x0112] = 6
+    path = tmp_path / "picture.png"
+    image.save(path, exif=image.getexif())
+    before = image.tobytes()
+
+    for source in (image, str(path), path):
+        assert as_picture(source).size == SCENE.size[::-1]
+        assert as_picture(source).tobytes() == open_picture(path).tobytes()
+        assert as_mask(source).tobytes() == decode_picture(path).tobytes()
+    assert image.tobytes() == before
+    assert image.getexif()[0x0112] == 6
+
+
+@pytest.mark.parametrize("mode", Image.MODES)
+def test_a_picture_in_memory_may_have_any_mode(mode):
+    image = Image.new(mode, (4, 3))
+    assert as_picture(image).mode == ("RGBA" if mode in ("LA", "La", "PA", "RGBA", "RGBa") else "RGB")
+    assert as_mask(image).convert("RGBA").size == (4, 3)
+
+
+@pytest.mark.parametrize("convert", [as_picture, as_mask])
+@pytest.mark.parametrize("source", [None, 3, b"a.png", np.zeros((4, 4)), [SCENE], Image.new("RGB", (0, 4))])
+def test_what_is_no_picture_is_refused(convert, source):
+    with pytest.raises(StratypeError, match="PIL image"):
+        convert(source)
+
+
+def test_a_picture_whose_file_was_closed_unread_is_refused(file):
+    with Image.open(file(encoded(SCENE, "PNG"))) as image:
+        pass
+    with pytest.raises(StratypeError, match="closed before it was read"):
+        as_picture(image)

@@ -174,3 +174,35 @@ def test_any_shape_gives_a_square_from_within_the_photo(tmp_path_factory, width,
     assert torch.equal(loaded.pixels, torch.tensor([1.0, -1, -1])[:, None, None].expand(3, size, size))
     for corner, side in zip(loaded.crop, (height, width), strict=True):
         assert 0 <= corner <= side * size / min(width, height) - size + 0.5
+
+
+def noise(mode):
+    return Image.fromarray(np.random.default_rng(0).integers(0, 256, (24, 40, 4), np.uint8)).convert(mode)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "LA", "P"])
+def test_a_photo_in_memory_loads_as_its_png_file_does(mode, tmp_path):
+    image = noise(mode)
+    image.getexif()[0x0112] = 6
+    image.save(tmp_path / "a.png", exif=image.getexif())
+    in_memory, on_disk = (load_photo(file, 16) for file in find_photos([image, tmp_path]))
+    assert torch.equal(in_memory.pixels, on_disk.pixels)
+    assert in_memory.mask is on_disk.mask is None if mode == "RGB" else torch.equal(in_memory.mask, on_disk.mask)
+    assert (in_memory.original_size, in_memory.crop) == ((40, 24), on_disk.crop)
+
+
+def test_photos_in_memory_keep_their_order_and_are_identified_by_their_pixels(tmp_path):
+    image = noise("RGB")
+    image.save(tmp_path / "a.png")
+    files = find_photos([noise("L"), tmp_path / "a.png", image])
+    assert [file.path.name for file in files] == ["photos[0]", "a.png", "photos[2]"]
+    assert find_photos(noise("RGB"))[0].digest == files[2].digest != files[0].digest
+
+    image.paste(0, (0, 0, 40, 24))
+    assert files[2].image.tobytes() == noise("RGB").tobytes()
+
+
+@pytest.mark.parametrize("source", [None, [3], np.zeros((4, 4, 3)), torch.zeros(3, 4, 4), b"photos"])
+def test_what_is_neither_a_path_nor_a_pil_image_is_refused(source):
+    with pytest.raises(StratypeError, match="must be a PIL image or the path"):
+        find_photos(source)

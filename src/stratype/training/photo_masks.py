@@ -7,14 +7,13 @@ from numpy.typing import NDArray
 from PIL import Image, ImageChops
 
 from stratype.errors import StratypeError
-from stratype.pixels import decode_picture
+from stratype.pixels import OPAQUE, decode_picture
 
 _SAMPLE_SIDE = 256
 _TOLERANCE = 32
 """How many levels apart two colours may be and still count as one. JPEG blurs a mask's colours."""
 _FLATNESS = 8
 """How much a painted area may vary. A photographed surface of one colour varies more."""
-_OPAQUE = 250
 _MAX_LABEL = 15
 """Segmentation tools save class numbers as grey levels, which look black."""
 
@@ -26,7 +25,7 @@ def open_subject_mask(path: Path) -> Image.Image:
     """An `L` picture that is white on the subject."""
     picture = decode_picture(path).convert("RGBA")
     alpha = picture.getchannel("A")
-    if np.asarray(alpha).min() >= _OPAQUE:
+    if np.asarray(alpha).min() >= OPAQUE:
         return _painted_part(picture, path)
 
     sample = _sample(picture)

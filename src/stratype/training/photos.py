@@ -3,8 +3,9 @@
 import hashlib
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from PIL import Image, ImageChops
 from torch import Tensor
 
 from stratype.errors import StratypeError
-from stratype.pixels import open_picture
+from stratype.pixels import PictureSource, as_picture, open_picture
 from stratype.training import photo_names as names
 from stratype.training.caption_files import read_caption
 from stratype.training.photo_folders import PhotoFolder, full_of_masks, is_companion
@@ -23,15 +24,19 @@ logger = logging.getLogger(__name__)
 
 _BACKDROP = (128, 128, 128)
 _MOST_NAMES_SHOWN = 30
+_DIGEST_LENGTH = 16
 
 
 @dataclass(frozen=True)
 class PhotoFile:
     path: Path
+    """For a picture that was given in memory, this only names it in messages, as in `photos[2]`."""
     caption: str | None
     mask: Path | None
     digest: str
     """A hash of the photo, its mask and its caption, whatever their files are called."""
+    image: Image.Image | None = field(default=None, compare=False)
+    """A copy of the picture, if it was given in memory."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +51,9 @@ class Photo:
     """Top and left of the square, measured after scaling, for SDXL's crop conditioning."""
 
 
-def find_photos(source: Path | Sequence[Path]) -> list[PhotoFile]:
-    """The photos in the given files and folders. Each is decoded and let go, so that a damaged one is named now."""
-    sources = [Path(source)] if isinstance(source, str | Path) else [Path(each) for each in source]
+def find_photos(source: PictureSource | Iterable[PictureSource]) -> list[PhotoFile]:
+    """The photos in the given files, folders and PIL images. Each is decoded, so that a damaged one is named now."""
+    sources = _as_sources(source)
     try:
         files = _Search(sources).run()
     except OSError as error:
@@ -71,7 +76,8 @@ def load_photo(file: PhotoFile, size: int) -> Photo:
     """Scale the shorter side to `size`, and cut the square around the subject's mask, or else the middle."""
     picture, mask = _open(file)
     side = min(picture.size)
-    x0, y0, x1, y1 = (mask.getbbox() if mask else None) or (0, 0, *picture.size)
+    subject_box = mask.getbbox() if mask else None
+    x0, y0, x1, y1 = subject_box or (0, 0, *picture.size)
     left = min(max((x0 + x1 - side) // 2, 0), picture.width - side)
     top = min(max((y0 + y1 - side) // 2, 0), picture.height - side)
 
@@ -83,14 +89,36 @@ def load_photo(file: PhotoFile, size: int) -> Photo:
     if weights is not None and not weights.any():
         raise StratypeError(f"None of the subject is left when {file.path} is cut to a square. Crop it closer.")
     pixels = cut(picture, Image.Resampling.LANCZOS) * 2 - 1
-    return Photo(
-        pixels, weights, (picture.height, picture.width), (round(top * size / side), round(left * size / side))
-    )
+    crop = (round(top * size / side), round(left * size / side))
+    return Photo(pixels, weights, original_size=(picture.height, picture.width), crop=crop)
+
+
+def _as_sources(given: object) -> list[Path | Image.Image]:
+    is_one = isinstance(given, str | bytes | np.ndarray | Tensor)
+    listed = given if isinstance(given, Iterable) and not is_one else [given]
+    sources: list[Path | Image.Image] = []
+    for source in listed:
+        if isinstance(source, Image.Image):
+            sources.append(source)
+        elif isinstance(source, str | PathLike):
+            sources.append(Path(source))
+        else:
+            raise StratypeError(
+                f"A photo must be a PIL image or the path of a file or folder, not {type(source).__name__}."
+            )
+    return sources
+
+
+def _in_memory(image: Image.Image, index: int) -> PhotoFile:
+    picture = as_picture(image)
+    digest = hashlib.sha256(f"{picture.mode} {picture.width} {picture.height} ".encode())
+    digest.update(picture.tobytes())
+    return PhotoFile(Path(f"photos[{index}]"), None, None, digest.hexdigest()[:_DIGEST_LENGTH], picture)
 
 
 def _open(file: PhotoFile) -> tuple[Image.Image, Image.Image | None]:
     """The RGB photo and its mask. The colours that transparency hides are replaced before anything can blur them in."""
-    picture = open_picture(file.path)
+    picture = open_picture(file.path) if file.image is None else file.image
     mask = None
     if picture.mode == "RGBA":
         mask = picture.getchannel("A")
@@ -112,23 +140,32 @@ def _open(file: PhotoFile) -> tuple[Image.Image, Image.Image | None]:
 class _Search:
     """Goes through the files and folders that were given. A shell's `*` brings masks and captions along with photos."""
 
-    def __init__(self, sources: Sequence[Path]) -> None:
+    def __init__(self, sources: Sequence[Path | Image.Image]) -> None:
         self.sources = sources
+        self.paths = [source for source in sources if isinstance(source, Path)]
         self.folders: dict[Path, PhotoFolder] = {}
         self.left_out: dict[Path, list[str]] = defaultdict(list)
-        self.given_pictures = {_absolute(source) for source in sources if _may_be_picture(source)}
+        self.given_pictures = {_absolute(path) for path in self.paths if _may_be_picture(path)}
 
     def run(self) -> list[PhotoFile]:
-        photos: dict[Path, Path] = {}
-        for source in self.sources:
-            source.stat()
-        companion_sources = _in_companion_folders(self.sources)
-        for source in self.sources:
-            if source not in companion_sources:
-                for photo in self._photos_in(source) if source.is_dir() else self._photo_at(source):
-                    photos.setdefault(_absolute(photo), photo)
-        files = [self._describe(photo) for photo in photos.values()]
+        for path in self.paths:
+            path.stat()  # Raises if it is missing.
+        companion_sources = _in_companion_folders(self.paths)
+        files = []
+        seen = set()
+        for index, source in enumerate(self.sources):
+            if isinstance(source, Image.Image):
+                files.append(_in_memory(source, index))
+            elif source not in companion_sources:
+                photos = self._photos_in(source) if source.is_dir() else self._photo_at(source)
+                for photo in photos:
+                    if _absolute(photo) not in seen:
+                        seen.add(_absolute(photo))
+                        files.append(self._describe(photo))
+        self._report_left_out(companion_sources)
+        return files
 
+    def _report_left_out(self, companion_sources: set[Path]) -> None:
         for source in map(_absolute, companion_sources):
             if not any({source, *source.parents[:2]} & folder.companions for folder in self.folders.values()):
                 self.left_out[source.parent].append(source.name)
@@ -136,7 +173,6 @@ class _Search:
             self.left_out[path] += folder.unused
         for path, unused in self.left_out.items():
             _report_unused(path, unused)
-        return files
 
     def _folder(self, path: Path) -> PhotoFolder:
         path = _absolute(path)
@@ -182,7 +218,7 @@ class _Search:
         for part in filter(None, (path, mask)):
             with part.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
-        return PhotoFile(path, caption, mask, digest.hexdigest()[:16])
+        return PhotoFile(path, caption, mask, digest.hexdigest()[:_DIGEST_LENGTH])
 
 
 def _in_companion_folders(sources: Sequence[Path]) -> set[Path]:
