@@ -155,3 +155,78 @@ def test_the_digest_is_the_one_in_released_checkpoints(tmp_path):
     shutil.copy(tmp_path / "01.jpg", tmp_path / "masks/01.png")
     parts = [hashlib.sha256((tmp_path / name).read_bytes()).digest() for name in ("01.jpg", "01-masklabel.png")]
     assert find_photos(tmp_path)[0].digest == hashlib.sha256(b"01.txt" + b"".join(parts)).hexdigest()[:16]
+
+
+def scene(path):
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)).save(path)
+
+
+DEPTH = Image.linear_gradient("L").point(lambda level: 60 + level // 2)
+COLOURED_DEPTH = Image.merge("RGB", [DEPTH, DEPTH.point(lambda level: 255 - level), DEPTH])
+DISC = Image.radial_gradient("L").point(lambda level: 255 * (level < 100))
+
+
+def test_a_ground_truth_mask_is_used(given, tmp_path):
+    write(tmp_path, "00.jpg", "00_gt.png")
+    assert masks(given(tmp_path)) == {"00.jpg": "00_gt.png"}
+
+
+@pytest.mark.parametrize(
+    ("photo", "name", "picture"),
+    [
+        ("00.jpg", "00_depth.png", DISC),
+        ("00.jpg", "00_depth.jpg", COLOURED_DEPTH),
+        ("00.jpg", "depth_00.png", DEPTH),
+        ("00.jpg", "00.jpg.canny.png", DISC),
+        ("00_rgb.jpg", "00_depth.png", DEPTH),
+        ("00.jpg", "00_bg.png", DISC),
+        ("00.jpg", "00_0.png", DISC),
+        ("00.jpg", "00d.jpg", DEPTH),
+        ("00.webp", "00.png", DEPTH),
+        ("00.jpg", "00-marigold.png", COLOURED_DEPTH),
+    ],
+)
+def test_a_map_or_a_mask_of_unknown_meaning_is_left_out_and_named(photo, name, picture, given, tmp_path, caplog):
+    scene(tmp_path / photo)
+    picture.save(tmp_path / name)
+    assert masks(given(tmp_path)) == {photo: None}
+    assert f"{name} (taken for a mask or map of {photo}" in caplog.text
+
+
+@pytest.mark.parametrize("folder", ["depth", "labels"])
+def test_a_folder_of_maps_is_left_out_and_named(folder, given, tmp_path, caplog):
+    write(tmp_path, "00.jpg", f"{folder}/00.png")
+    assert masks(given(tmp_path)) == {"00.jpg": None}
+    assert caplog.text.rstrip().endswith(f": {folder}")
+
+
+def test_photos_whose_names_extend_one_another_are_all_learned(given, tmp_path, caplog):
+    for name in ("pot.jpg", "pot_side.jpg", "pot copy.png", "depth_of_field.jpg"):
+        scene(tmp_path / name)
+    Image.open(tmp_path / "pot.jpg").convert("L").save(tmp_path / "pot_2.jpg")
+    assert len(find_photos(given(tmp_path))) == 5
+    assert "Not used" not in caplog.text
+
+
+def test_a_map_that_is_given_without_its_photo_is_learned(tmp_path):
+    scene(tmp_path / "00.jpg")
+    DEPTH.save(tmp_path / "00_depth.png")
+    assert masks(tmp_path / "00_depth.png") == {"00_depth.png": None}
+
+
+def test_a_json_file_beside_a_photo_is_its_caption_or_is_named_whole(given, tmp_path, caplog):
+    write(tmp_path, "00.jpg", "01.jpg", "02.jpg")
+    (tmp_path / "00.json").write_text('{"caption": "a teapot", "url": "x"}')
+    (tmp_path / "01.json").write_text('{"camera": "X100", "lens": "23mm"}')
+    (tmp_path / "02.jpg.json").write_text('{"tags": ["teapot", "red"]}')
+    assert captions(given(tmp_path)) == ["a teapot", None, "teapot, red"]
+    assert caplog.text.rstrip().endswith(": 01.json")
+
+
+def test_a_table_may_have_windows_paths_and_lists_of_captions(given, tmp_path, caplog):
+    write(tmp_path, "00.jpg", "01.jpg")
+    rows = [{"file_name": ".\\00.jpg", "text": ["a teapot", "a pot"]}, {"file_name": "./01.jpg", "text": None}]
+    (tmp_path / "metadata.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert captions(given(tmp_path)) == ["a teapot", None]
+    assert "only the first is used" in caplog.text
+    assert "Not used" not in caplog.text

@@ -3,12 +3,13 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 from stratype.errors import StratypeError
 from stratype.training import photo_names as names
 from stratype.training.caption_files import read_caption_table
-from stratype.training.photo_masks import looks_like_mask
+from stratype.training.photo_masks import looks_like_map, looks_like_mask
 from stratype.training.photo_names import fold
 
 _CAPTION_TABLE_PREFIXES = ("meta", "caption")
@@ -32,9 +33,12 @@ def is_companion(folder: Path) -> bool:
 
 
 def full_of_masks(folder: Path) -> bool:
-    """Whether a folder is named for masks, and its first few pictures all look like them."""
-    if names.masked_folder(folder.name) is None:
-        return False
+    """Whether a folder is named for masks, and holds them."""
+    return names.masked_folder(folder.name) is not None and holds_masks(folder)
+
+
+def holds_masks(folder: Path) -> bool:
+    """Whether a folder's first few pictures all look like masks."""
     pictures = [path for path in list_folder(folder) if names.is_picture(path)]
     return bool(pictures) and all(map(looks_like_mask, pictures[:4]))
 
@@ -57,8 +61,15 @@ class PhotoFolder:
         self._siblings = _folders_beside(path)
         pictures = [entry for entry in self.entries if names.is_picture(entry) or entry in given]
         masks_beside = _masks_among(pictures)
-        self.photos = [picture for picture in pictures if picture not in masks_beside]
         self.companions.update(masks_beside)
+        others = [picture for picture in pictures if picture not in self.companions]
+        for picture, photo in _maps_among(others, given).items():
+            self.companions.add(picture)
+            self.unused.append(
+                f"{picture.name} (taken for a mask or map of {photo.name}: "
+                f"name it {photo.stem}_mask{picture.suffix} if it is a mask, or another name if it is a photo)"
+            )
+        self.photos = [picture for picture in pictures if picture not in self.companions]
         if self.photos:
             self._find_masks(masks_beside)
             self._find_captions()
@@ -112,13 +123,15 @@ class PhotoFolder:
         self.companions.update(texts)
         self.caption_files = self._pair(texts, lambda text: [fold(text.stem), names.captioned_key(text)])
 
+        photos_by_name = {fold(photo.stem): photo for photo in self.photos}
+        photos_by_name |= {fold(photo.name): photo for photo in self.photos}
         for table in filter(_is_table, self.entries):
-            self._take_captions(table)
+            self._take_captions(table, photos_by_name)
         for table in filter(_is_table, _entries_beside(self.path)):
             if fold(table.name).startswith(_CAPTION_TABLE_PREFIXES):
-                self._take_captions(table)
+                self._take_captions(table, photos_by_name)
 
-    def _take_captions(self, table: Path) -> None:
+    def _take_captions(self, table: Path, photos: dict[str, Path]) -> None:
         """A table in the folder above may describe other folders too, so only its matches are of interest."""
         inside = table.parent == self.path
         try:
@@ -132,12 +145,13 @@ class PhotoFolder:
             self._note_unused([table])
             return
 
-        photos = {fold(photo.stem): photo for photo in self.photos}
-        photos |= {fold(photo.name): photo for photo in self.photos}
         bare_names_are_ours = inside or self._owns_siblings()
+        unused = []
+        names_a_photo = False
         for name, caption in captions.items():
             named = PurePosixPath(fold(name).replace("\\", "/"))
             photo = photos.get(named.name)
+            names_a_photo |= photo is not None
             if not named.parent.name:
                 ours = bare_names_are_ours
             elif named.parent.name == fold(self.path.name):
@@ -150,7 +164,11 @@ class PhotoFolder:
                 self.table_captions.setdefault(photo, caption)
             used = photo is not None and self.table_captions.get(photo) == caption
             if not used and (inside or photo):
-                self.unused.append(f"the caption of {name} in {table.name}")
+                unused.append(name)
+        if inside and not names_a_photo:  # It may be no table of captions at all.
+            self._note_unused([table])
+        else:
+            self.unused += [f"the caption of {name} in {table.name}" for name in unused]
 
     def _pair(self, candidates: list[Path], keys_of: Callable[[Path], list[str]]) -> dict[Path, Path]:
         pairs = _match(self.photos, candidates, keys_of)
@@ -217,6 +235,32 @@ def _masks_among(pictures: list[Path]) -> list[Path]:
         return bool(others) and looks_like_mask(picture) and not all(map(looks_like_mask, others))
 
     return list(filter(is_mask, pictures))
+
+
+def _maps_among(pictures: list[Path], given: Collection[Path]) -> dict[Path, Path]:
+    """The pictures that were made from a photo, such as depth maps and unknown masks, each with its photo."""
+    by_name = defaultdict(list)
+    for picture in pictures:
+        for key in names.photo_keys(picture):
+            by_name[key].append(picture)
+    is_mask = cache(looks_like_mask)
+    is_map = cache(looks_like_map)
+
+    def is_made_from(picture: Path, photo: Path, addition: str) -> bool:
+        if picture in given and photo not in given:  # The user chose it over the photo.
+            return False
+        if names.names_a_map(addition) or (is_mask(picture) and not is_mask(photo)):
+            return True
+        is_numbered = not any(map(str.isalpha, addition))  # `teapot_2` may be a black-and-white photo.
+        return not is_numbered and is_map(picture) and not is_map(photo)
+
+    maps: dict[Path, Path] = {}
+    for picture in pictures:
+        for name, addition in names.shorter_names(picture):
+            for photo in by_name.get(name, []):
+                if photo != picture and is_made_from(picture, photo, addition):
+                    maps.setdefault(picture, photo)
+    return maps
 
 
 def _by_extension(pictures: Iterable[Path]) -> list[Path]:

@@ -17,6 +17,8 @@ _FLATNESS = 8
 _MAX_LABEL = 15
 """Segmentation tools save class numbers as grey levels, which look black."""
 
+_PALETTE_SIZE = 256
+
 _Colours = NDArray[np.int16]
 """`[pixels, 3]`."""
 
@@ -29,7 +31,7 @@ def open_subject_mask(path: Path) -> Image.Image:
         return _painted_part(picture, path)
 
     sample = _sample(picture)
-    visible = sample[..., 3] > sample[..., 3].max() // 2
+    visible = _is_visible(sample)
     colours = sample[visible][:, :3]
     if not len(colours):
         return alpha
@@ -50,17 +52,26 @@ def open_subject_mask(path: Path) -> Image.Image:
 
 def looks_like_mask(path: Path) -> bool:
     """Whether a picture is flat paint on black or on nothing, as no photo is."""
-    try:
-        sample = _sample(decode_picture(path).convert("RGBA"))
-    except StratypeError:
-        return False  # If it is to be learned from, it is named as a damaged photo.
-    visible = sample[..., 3] > sample[..., 3].max() // 2
+    sample = _sample_file(path)
+    if sample is None:
+        return False
+    visible = _is_visible(sample)
     colours = sample[visible][:, :3]
     if not len(colours) or _is_dark(colours).all() or _is_white(colours).all():
         return True
     if not visible.all() and np.ptp(colours, axis=0).max() <= _TOLERANCE:
         return True
     return bool(_is_dark(colours).any()) and _is_painted(colours)
+
+
+def looks_like_map(path: Path) -> bool:
+    """Whether a picture is pure grey or has few colours, as maps of depth, edges and segments do."""
+    sample = _sample_file(path)
+    if sample is None:
+        return False
+    colours = sample[_is_visible(sample)][:, :3]
+    is_pure_grey = bool((np.ptp(colours, axis=1) <= _FLATNESS).all())
+    return is_pure_grey or len(np.unique(colours, axis=0)) <= _PALETTE_SIZE
 
 
 def _painted_part(picture: Image.Image, path: Path) -> Image.Image:
@@ -87,6 +98,18 @@ def _sample(picture: Image.Image) -> NDArray[np.int16]:
     """A grid of the pixels, none of them blended."""
     size = (min(picture.width, _SAMPLE_SIDE), min(picture.height, _SAMPLE_SIDE))
     return np.asarray(picture.resize(size, Image.Resampling.NEAREST), dtype=np.int16)
+
+
+def _sample_file(path: Path) -> NDArray[np.int16] | None:
+    try:
+        return _sample(decode_picture(path).convert("RGBA"))
+    except StratypeError:
+        return None  # If it is to be learned from, it is named as a damaged photo.
+
+
+def _is_visible(sample: NDArray[np.int16]) -> NDArray[np.bool_]:
+    alpha = sample[..., 3]
+    return np.asarray(alpha > alpha.max() // 2)
 
 
 def _is_dark(colours: _Colours) -> NDArray[np.bool_]:

@@ -31,8 +31,14 @@ _MASK_FOLDER = re.compile(r"(?:(?P<before>.+)[-_. ])?masks?|masks?[-_. ](?P<afte
 _MASK_STEM = re.compile(
     r"(?P<before>.+?)[-_. ]{0,3}\(?mask(?:label|s)?\)?(?:[-_ ]?\d+_?)?|masks?[-_. ]{0,3}(?P<after>.*)", re.DOTALL
 )
-_POSSIBLE_MASK_STEM = re.compile(r"(.+)[-_. ](?:matte|alpha|seg|segmentation|silhouette|masked|msk|m)", re.DOTALL)
-_NUMBERED_PHOTO = re.compile(r"(?:image|img|photo|pic)[-_ ]?(.+)|(.+)[-_ ](?:image|img|photo)")
+_POSSIBLE_MASK_STEM = re.compile(r"(.+)[-_. ](?:matte|alpha|seg|segmentation|silhouette|masked|msk|m|gt)", re.DOTALL)
+_MAP_WORD = re.compile(
+    r"(?:depth|disp|disparity|normals?|canny|edges?|softedge|hed|mlsd|lineart|scribble|(?:open|dw|dense)?pose"
+    r"|midas|zoe|cond|conditioning|control|controlnet|hint|tri)(?:maps?)?"
+)
+_MAP_FOLDER = re.compile(rf"{_MAP_WORD.pattern}(?:[-_ ](?:maps|images))?")
+_WORD_BREAK = re.compile(r"[-_. ]+|(?<=\d)(?=[a-z])|(?<=[a-z])(?=\d)")
+_NUMBERED_PHOTO = re.compile(r"(?:image|img|photo|pic)[-_ ]?(.+)|(.+)[-_ ](?:image|img|photo|rgb|input|original)")
 _CAPTION_ENDING = re.compile(r"(?:[-_ ](?:caption|tags|prompt))?(?:\.txt|\.caption)+$")
 
 
@@ -73,6 +79,22 @@ def possibly_masked_key(path: Path) -> str:
     return match[1] if match else stem
 
 
+def shorter_names(path: Path) -> list[tuple[str, str]]:
+    """Each name that this one extends, with what it adds: `01_depth.png` gives `(01, depth)` and `(depth, 01)`."""
+    stem = fold(path.stem)
+    splits = [(stem, path.suffix.lower())]  # `01.png` may go with `01.jpg`.
+    for match in _WORD_BREAK.finditer(stem):
+        before = stem[: match.start()]
+        after = stem[match.end() :]
+        splits += [(before, after), (after, before)]
+    return splits
+
+
+def names_a_map(words: str) -> bool:
+    """Whether part of a name says that a picture is a conditioning map, such as ControlNet takes."""
+    return any(map(_MAP_WORD.fullmatch, _WORD_BREAK.split(words)))
+
+
 def captioned_key(path: Path) -> str:
     """`01` for `01.txt`, `01.txt.txt` or `01_caption.txt`."""
     return _CAPTION_ENDING.sub("", fold(path.name))
@@ -92,7 +114,8 @@ def is_photo_folder(name: str) -> bool:
 
 
 def is_companion_folder(name: str) -> bool:
-    """Whether a folder is named for masks or captions, or is the `NAME.previews` that `learn` writes."""
+    """Whether a folder is named for masks, captions or maps, or is the `NAME.previews` that `learn` writes."""
     if masked_folder(name) is not None:
         return True
-    return bool(CAPTION_FOLDER.fullmatch(fold(name))) or fold(name).endswith(".previews")
+    folded = fold(name)
+    return bool(CAPTION_FOLDER.fullmatch(folded) or _MAP_FOLDER.fullmatch(folded)) or folded.endswith(".previews")

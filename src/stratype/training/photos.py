@@ -17,7 +17,7 @@ from stratype.errors import StratypeError
 from stratype.pixels import PictureSource, as_picture, open_picture
 from stratype.training import photo_names as names
 from stratype.training.caption_files import read_caption
-from stratype.training.photo_folders import PhotoFolder, full_of_masks, is_companion
+from stratype.training.photo_folders import PhotoFolder, full_of_masks, holds_masks, is_companion
 from stratype.training.photo_masks import open_subject_mask
 
 logger = logging.getLogger(__name__)
@@ -228,13 +228,17 @@ def _in_companion_folders(sources: Sequence[Path]) -> set[Path]:
     if len(folders) == 1:  # A folder that is given alone is meant, whatever its name, unless it is full of masks.
         companions = {folder for folder in folders if full_of_masks(folder)}
     else:
-        companions = {folder for folder in folders if is_companion(folder) or _mirrors_a_subject(folder, folders)}
+        companions = {folder for folder in folders if _accompanies(folder, folders)}
     return {source for source, home in homes.items() if home in companions}
 
 
-def _mirrors_a_subject(folder: Path, others: set[Path]) -> bool:
-    """As `masks/teapot` does `teapot`."""
-    return names.masked_folder(folder.parent.name) == "" and folder.parent.parent / folder.name in others
+def _accompanies(folder: Path, others: set[Path]) -> bool:
+    """Whether a folder goes with one of the others, as `masks/teapot` and `teapot/labels` do with `teapot`."""
+    if is_companion(folder):
+        return True
+    if names.masked_folder(folder.parent.name) == "" and folder.parent.parent / folder.name in others:
+        return True
+    return folder.parent in others and holds_masks(folder) and not holds_masks(folder.parent)
 
 
 def _absolute(path: Path) -> Path:
