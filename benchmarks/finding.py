@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from stratype.prompts.finding.texts import find_texts
 
-# Model-written and model-labelled, in the manner of Civitai's users. Each set has a tuning half and a held-out half.
+# Model-written and model-labelled, in the manner of Civitai's users. The rules are never tuned on `held-out`.
 COMMUNITY_PROMPTS = Path(__file__).parents[1] / "tests" / "prompts" / "quotations"
 
 # Model-labelled: the rows of PartiPrompts, counted from 1, that give a text without quotes. Any other prompt with no
@@ -41,16 +41,16 @@ def texts_in(prompt: str) -> list[str]:
     return [found.text for found in find_texts(prompt)]
 
 
-def false_triggers(half: str) -> list[bool]:
+def false_triggers(split: str) -> list[bool]:
     """For each prompt that has quotes and asks for no lettering, whether a text is found."""
-    prompts = (COMMUNITY_PROMPTS / f"unlettered-{half}.txt").read_text(encoding="utf-8").splitlines()
+    prompts = (COMMUNITY_PROMPTS / f"unlettered-{split}.txt").read_text(encoding="utf-8").splitlines()
     return [bool(texts_in(prompt)) for prompt in prompts]
 
 
-def lettered_prompts_found(half: str) -> list[bool]:
+def lettered_prompts_found(split: str) -> list[bool]:
     """For each prompt that asks for lettering, whether exactly its texts are found."""
     hits = []
-    for row in (COMMUNITY_PROMPTS / f"lettered-{half}.tsv").read_text(encoding="utf-8").splitlines():
+    for row in (COMMUNITY_PROMPTS / f"lettered-{split}.tsv").read_text(encoding="utf-8").splitlines():
         prompt, texts = row.split("\t")
         hits.append(texts_in(prompt) == json.loads(texts))
     return hits
@@ -89,9 +89,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, nargs="?")
     folder = parser.parse_args().folder
-    for half in ("tuning", "held-out"):
-        print(f"Community-style prompts, {half}")
-        report("prompts with quotes and no lettering that trigger", false_triggers(half))
-        report("prompts with lettering that give exactly their texts", lettered_prompts_found(half))
+    for split in ("tuning", "held-out"):
+        if not (COMMUNITY_PROMPTS / f"unlettered-{split}.txt").exists():
+            continue
+        print(f"Community-style prompts, {split}")
+        report("prompts with quotes and no lettering that trigger", false_triggers(split))
+        report("prompts with lettering that give exactly their texts", lettered_prompts_found(split))
     if folder:
         report_public_sets(list(read_cases(folder)))

@@ -54,7 +54,7 @@ def test_literal_spans_hold_no_syntax():
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        ("a <lora:style:0.8>", "--lora"),
+        ("a <lora:style:0.8>", "`loras`"),
         ("a [cat:dog:0.5]", "prompt editing"),
         ("a [cat|dog]", "prompt editing"),
         ("(" * 33, "32 deep"),
@@ -160,7 +160,7 @@ def test_prompt_editing_is_refused_whatever_it_holds(source):
         ("random choice", ["{red|blue}", "{(red:1.2)|{green}} cat", "｛red｜blue｝"]),
         ("wildcard", ["a __colour__ cat", "(__animals/pets__:1.2)"]),
         ("<name>", ["<ink:0.8>", "<embedding:ink>"]),
-        ("--lora", ["<LoRA:my style:1>"]),
+        ("`loras`", ["<LoRA:my style:1>"]),
     ],
 )
 def test_other_syntax_is_named_unless_it_is_to_be_lettered(cause, sources):

@@ -3,63 +3,80 @@
 import re
 from collections.abc import Iterator
 
-from stratype.errors import StratypeError
+from stratype.errors import StratypeError, option
 
 _WEIGHTS = "Write a weight as (words:1.3)."
 _LETTER = r"[^\W\d_]"
 _ENDS_TAG = r"(?=[\s,.)\]]|$)"
 
-# Each pattern is tried on a prompt whose escapes, lettered texts and well-formed weights are blanked out.
-# A1111 would act on these, or draw nothing like what was meant, so they stop the run.
-_REFUSED = (
-    (r"(?i)<(?:lora|lyco|hypernet):[^<>]{0,100}>?", "is not read from prompts. Load a LoRA with --lora FILE:WEIGHT."),
-    (
-        rf"<{_LETTER}[\w.-]{{0,63}}:[^\s<>][^<>]{{0,100}}>",
-        "is not read. Write a concept as <name>, and weight it as (<name>:1.3).",
-    ),
-    (r"(?<!\w)__[^\W_][\w/*.-]{0,100}__(?!\w)", "is a wildcard, which is not read. List the prompts with --prompts."),
-)
-# A1111 reads these as words too, and shared prompts are full of them.
-_NOTED = (
-    (r"\{\{[^{}]{1,100}\}", f"is NovelAI's emphasis, which is not read. {_WEIGHTS}"),
-    (r"（（[^（）]{0,100}）?", "has full-width brackets, which give no emphasis. Type ( and ) instead."),
-    (
-        r"::\s?[+-]?\.?\d[\d.]*|(?<=\w)::(?=\s|$)|(?<![\w.])\d(?:\.\d+)?::",
-        f"is Midjourney's or NovelAI's weighting, which is not read. {_WEIGHTS}",
-    ),
-    (
-        r"(?<!\S)--(?:ar|aspect|v|no|niji|style|stylize|chaos|seed|[nwhdlsq])\s+\S{1,20}",
-        "is another tool's option, which is not read from prompts. See --help for ours.",
-    ),
-    (
-        rf"\)(?:\++|-+|\d?\.\d+|\d)(?![.,]\d){_ENDS_TAG}"
-        rf"|(?<={_LETTER}{{3}})(?<!(?i:notepad))(?:\+\++{_ENDS_TAG}|--+(?=,|$))",
-        f"is Compel's weighting, which is not read. {_WEIGHTS}",
-    ),
-    (r"\.(?:blend|swap|and)\(", "is Compel's syntax, which is not read. Mix prompts with --layer or `stratype mix`."),
-    (
-        rf"(?<={_LETTER}{{2}}):[01]?\.\d\d?{_ENDS_TAG}(?!\.\d)|(?<={_LETTER}):\s?[01]?\.\d\d?\s?\}}"
-        rf"|(?<=[)\]>]):\s?\d?\.\d+{_ENDS_TAG}",
-        rf"is a weight without brackets of its own. {_WEIGHTS} Write \: for an ordinary colon.",
-    ),
-)
+_Forms = tuple[tuple[str, str], ...]
+"""Patterns, each with its complaint. They are tried with the escapes, lettered texts and valid weights blanked out."""
+
+
+def _refused_forms() -> _Forms:
+    """A1111 would act on these, or draw nothing like what was meant, so they stop the run."""
+    return (
+        (
+            r"(?i)<(?:lora|lyco|hypernet):[^<>]{0,100}>?",
+            f"is not read from prompts. Load a LoRA with {option('loras')}, as FILE:WEIGHT.",
+        ),
+        (
+            rf"<{_LETTER}[\w.-]{{0,63}}:[^\s<>][^<>]{{0,100}}>",
+            "is not read. Write a concept as <name>, and weight it as (<name>:1.3).",
+        ),
+        (
+            r"(?<!\w)__[^\W_][\w/*.-]{0,100}__(?!\w)",
+            f"is a wildcard, which is not read. List the prompts with {option('prompts')}.",
+        ),
+    )
+
+
+def _noted_forms() -> _Forms:
+    """A1111 reads these as words too, and shared prompts are full of them."""
+    return (
+        (r"\{\{[^{}]{1,100}\}", f"is NovelAI's emphasis, which is not read. {_WEIGHTS}"),
+        (r"（（[^（）]{0,100}）?", "has full-width brackets, which give no emphasis. Type ( and ) instead."),
+        (
+            r"::\s?[+-]?\.?\d[\d.]*|(?<=\w)::(?=\s|$)|(?<![\w.])\d(?:\.\d+)?::",
+            f"is Midjourney's or NovelAI's weighting, which is not read. {_WEIGHTS}",
+        ),
+        (
+            r"(?<!\S)--(?:ar|aspect|v|no|niji|style|stylize|chaos|seed|[nwhdlsq])\s+\S{1,20}",
+            "is another tool's option, which is not read from prompts.",
+        ),
+        (
+            rf"\)(?:\++|-+|\d?\.\d+|\d)(?![.,]\d){_ENDS_TAG}"
+            rf"|(?<={_LETTER}{{3}})(?<!(?i:notepad))(?:\+\++{_ENDS_TAG}|--+(?=,|$))",
+            f"is Compel's weighting, which is not read. {_WEIGHTS}",
+        ),
+        (
+            r"\.(?:blend|swap|and)\(",
+            f"is Compel's syntax, which is not read. Mix prompts with {option('layers')} or `mix`.",
+        ),
+        (
+            rf"(?<={_LETTER}{{2}}):[01]?\.\d\d?{_ENDS_TAG}(?!\.\d)|(?<={_LETTER}):\s?[01]?\.\d\d?\s?\}}"
+            rf"|(?<=[)\]>]):\s?\d?\.\d+{_ENDS_TAG}",
+            rf"is a weight without brackets of its own. {_WEIGHTS} Write \: for an ordinary colon.",
+        ),
+    )
 
 
 def refuse_foreign_syntax(source: str, masked: str) -> None:
     """`masked` is as long as `source`, with quote marks in place of all that has been understood."""
-    for complaint in _complaints(_REFUSED, source, masked):
+    for complaint in _complaints(_refused_forms(), source, masked):
         raise StratypeError(complaint)
     _refuse_choices(source, masked)
 
 
 def notes_on_foreign_syntax(source: str, masked: str) -> Iterator[str]:
-    yield from _complaints(_NOTED, source, masked)
+    yield from _complaints(_noted_forms(), source, masked)
     yield from _compositions(source, masked)
 
 
-def _complaints(forms: tuple[tuple[str, str], ...], source: str, masked: str) -> Iterator[str]:
+def _complaints(forms: _Forms, source: str, masked: str) -> Iterator[str]:
     for pattern, complaint in forms:
-        if match := re.search(pattern, masked):
+        match = re.search(pattern, masked)
+        if match:
             yield f"{excerpt(source, *match.span())} {complaint}"
 
 
@@ -84,7 +101,8 @@ def _refuse_choices(source: str, masked: str) -> None:
             if start < last_bar:
                 raise StratypeError(
                     f"{excerpt(source, start, match.end())} is a random choice, which is not read. "
-                    r"List the prompts with --prompts, or write \{ and \} for ordinary braces."
+                    f"List the prompts with {option('prompts')}, "
+                    r"or write \{ and \} for ordinary braces."
                 )
 
 

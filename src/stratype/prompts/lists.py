@@ -35,6 +35,6 @@ def read_prompts(path: Path) -> list[str]:
         if _A1111_OPTIONS.match(prompt):
             raise StratypeError(
                 f"{path} has A1111's options in the line {prompt[:60]!r}. "
-                "Put only a prompt on each line, and the options on the command line."
+                "Put only a prompt on each line, and give the options separately."
             )
     return prompts

@@ -8,7 +8,7 @@ from itertools import groupby
 
 from stratype.concepts.names import NAME, normalise_name
 from stratype.core.prompts import Mention, Piece, Prompt, Words
-from stratype.errors import StratypeError
+from stratype.errors import StratypeError, option
 from stratype.prompts.foreign import excerpt, notes_on_foreign_syntax, refuse_foreign_syntax
 
 MAX_CHARACTERS = 10_000
@@ -107,7 +107,7 @@ class _Group:
     def weighted(self, factor: float | None = None) -> list[Piece | None]:
         if factor is None:
             factor = EMPHASIS if self.round else 1 / EMPHASIS
-        items = [item and replace(item, weight=item.weight * factor) for item in self.items]
+        items = [None if item is None else replace(item, weight=item.weight * factor) for item in self.items]
         if math.isinf(factor) or any(item and abs(item.weight) > MAX_WEIGHT for item in items):
             raise StratypeError(rf"A weight may be at most {MAX_WEIGHT}. Write \( and \) for ordinary brackets.")
         return items
@@ -163,8 +163,8 @@ def _refuse_editing(groups: list[_Group], match: re.Match[str], source: str) -> 
     if group and (group.has_bar or match["separator"] == ":"):
         raise StratypeError(
             f"A1111's prompt editing, as in {excerpt(source, group.start, match.end())}, is not read. "
-            'Change the prompt part-way with --layer "all@0.5-1=PROMPT", give a weight as (words:1.3), '
-            r"or write \[ and \] for ordinary brackets."
+            f"To change the prompt part-way, give {option('layers')} a selector such as all@0.5-1. "
+            r"Give a weight as (words:1.3), or write \[ and \] for ordinary brackets."
         )
 
 

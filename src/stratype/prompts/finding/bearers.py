@@ -63,12 +63,15 @@ def _follows_its_bearer(context: Context, text: str) -> bool:
 
 
 def _is_the_tag_after_a_sign(context: Context, text: str) -> bool:
-    """Roadside sign, "NO VACANCY"; speech bubble, "Not today!". Any other text there is just one more tag."""
-    if last(context.before) != COMMA or context.clause_after:
-        return False
+    """Roadside sign, "NO VACANCY"; speech bubble, "Not today!"; typography, "Dream Big". Any other is just a tag."""
     tag = context.previous_clause
+    if last(context.before) != COMMA or context.clause_after or words_for.DENIALS.any_in(tag):
+        return False
+    if last(tag) in words_for.LETTER_ARTS and text.istitle():
+        words = text.lower().split()
+        return not (_is_a_look(text) or words_for.STYLE.any_in(words) or words_for.QUALITY_TAGS.any_in(words))
     is_one_sign = (last(tag) in words_for.SIGNS or last(tag) in words_for.WRITING) and not last(tag).endswith("s")
-    return is_one_sign and not words_for.DENIALS.any_in(tag) and (is_shouted(text) or text.endswith(("!", "?")))
+    return is_one_sign and (is_shouted(text) or text.endswith(("!", "?")))
 
 
 def _is_a_printed_name(context: Context, text: str) -> bool:
@@ -105,13 +108,15 @@ def _is_design_for(clause: list[str]) -> bool:
     index = len(clause) - 1 - clause[::-1].index("for")
     purpose = clause[index + 1 :]
     is_one_phrase = noun_phrase(purpose, limit=5) == purpose
-    return is_one_phrase and any(map(usually_has_writing, clause[:index][-2:]))
+    thing = clause[:index]
+    if last(thing) in words_for.DESIGNS:
+        thing = thing[:-1]
+    return is_one_phrase and usually_has_writing(last(thing))
 
 
 def _precedes_its_bearer(context: Context, text: str) -> bool:
     """An "OPEN" neon sign; a "Jaws" poster; "OPEN" text."""
-    is_a_look = "-".join(text.lower().split()) in words_for.LOOKS
-    if is_a_look or _is_a_gesture(context, text):
+    if _is_a_look(text) or _is_a_gesture(context, text):
         return False
     nouns = list(takewhile(lambda word: word not in words_for.ARTICLES, noun_phrase(context.clause_after)))
     if text.islower():  # It is more likely to describe the thing, unless it stands right before one single sign.
@@ -119,8 +124,21 @@ def _precedes_its_bearer(context: Context, text: str) -> bool:
         is_a_kind = noun == "letter"  # A "love" letter.
         has_another_text = QUOTATION in context.after[:5] and not words_for.AND.any_in(context.after[:5])
         return _suits(noun, text) and not (noun.endswith("s") or is_a_kind or has_another_text)
+    if _names_a_kind(text, nouns):
+        return False
     is_title = first(nouns) == "title"
     return is_title or any(_suits(noun, text) for noun in nouns if noun != "neon" or noun == nouns[-1])
+
+
+def _is_a_look(text: str) -> bool:
+    return "-".join(text.lower().split()) in words_for.LOOKS
+
+
+def _names_a_kind(text: str, nouns: list[str]) -> bool:
+    """Whether one word with a capital tells what kind of thing follows, as in: a "Hawaiian" shirt."""
+    if not (text.istitle() and text.isalpha()) or words_for.SIGNS.any_in(nouns):
+        return False
+    return words_for.GARMENTS.any_in(nouns) or text.lower() in words_for.PROPER_ADJECTIVES
 
 
 def _is_a_gesture(context: Context, text: str) -> bool:

@@ -149,7 +149,8 @@ def thing_says(before: list[str], text: str) -> bool:
     if last(subject) in words_for.SPEAKERS:
         return verb in words_for.SAYS and _shows_speech(subject)
     if is_relative:
-        return True
+        may_be_an_impression = verb in ("say", "says") and text.islower()  # A room that says "luxury".
+        return not may_be_an_impression or any(map(can_have_writing, subject)) or _wears_or_holds(subject)
     if not words_for.SPEAKERS.any_in(subject):
         has_a_prop = verb == "says" and "with" in subject  # A mouse with a flashlight says.
         return has_a_prop or any(map(can_have_writing, subject))
@@ -173,8 +174,12 @@ def _held_thing_says(subject: list[str], verb: str, text: str) -> bool:
         return is_worn or (can_have_writing(last(subject)) and is_shouted(text))
     if words_for.PRINTED.any_in(subject[-4:]):
         return True
-    is_worn_or_held = any(word.startswith(("wear", "hold")) for word in subject) and last(subject) != "phone"
+    is_worn_or_held = _wears_or_holds(subject) and last(subject) != "phone"
     return last(subject) in words_for.SURFACES and (is_worn_or_held or is_shouted(text))
+
+
+def _wears_or_holds(subject: list[str]) -> bool:
+    return any(word.startswith(("wear", "hold")) for word in subject)
 
 
 def _shows_speech(subject: list[str]) -> bool:

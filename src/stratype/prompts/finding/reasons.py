@@ -17,6 +17,7 @@ from stratype.prompts.finding.context import (
     split_words,
     usually_has_writing,
 )
+from stratype.prompts.finding.figurative import is_figurative
 from stratype.prompts.finding.quotations import Quotation
 from stratype.prompts.finding.writing import is_introduced_as_writing, is_said_to_be_written
 
@@ -48,7 +49,8 @@ def _lists(masked: str, quotations: list[Quotation]) -> list[list[int]]:
             if gap in ([], [COMMA]):
                 is_joined = has_conjunction or _look_alike(quotation.text, following.text, has_comma=bool(gap))
             elif gap[:-1] in ([], [COMMA]) and gap[-1] in words_for.AND:
-                is_joined = has_conjunction = True
+                is_joined = True
+                has_conjunction = True
         if is_joined:
             lists[-1].append(index)
         else:
@@ -78,6 +80,8 @@ def _names_a_style(context: Context, text: str) -> bool:
 
 def _has_reason(context: Context, text: str, follows_a_text: bool) -> bool:
     if context.follows_a_colon and text in words_for.BLANKS:
+        return False
+    if is_figurative(context, text):
         return False
     if is_said_to_be_written(context, text) or has_cjk_cue(context):
         return True

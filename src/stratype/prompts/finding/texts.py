@@ -42,11 +42,13 @@ def passed_over(prompt: str) -> list[FoundText]:
 def with_texts(prompt: str, texts: Iterable[str]) -> str:
     """`prompt`, with a phrase added for each text that is not yet in it as whole words."""
     wanted = [_on_one_line(text) for text in texts if text.strip()]
-    while missing := next((words for words in wanted if not _mentions(prompt, words)), None):
+    while True:
+        missing = next((words for words in wanted if not _mentions(prompt, words)), None)
+        if missing is None:
+            return prompt
         opening = f"{prompt.rstrip().removesuffix(',')}, " if prompt.strip() else ""
         prompt = opening + _phrase(missing)
         wanted.remove(missing)
-    return prompt
 
 
 def reworded(prompt: str, texts: Iterable[str]) -> str:

@@ -30,7 +30,7 @@ COMPOUNDS = (
     *("key word", "t shirt", "tank top", "crop top", "tote bag", "graphics card", "promotional video", "shape of"),
     *("spray painted", "hand painted", "hand lettered", "hand written", "store front", "album art", "comic book"),
     *("astrological sign", "other words", "loading screen", "art deco", "art nouveau", "pop art"),
-    *("cover line", "chinese character", "japanese character", "laid out"),
+    *("cover line", "chinese character", "japanese character", "laid out", "sound effect"),
 )
 
 # Nouns for the writing itself.
@@ -73,11 +73,20 @@ PRINTED = WordList(
     "front-page flyer leaflet brochure menu ticket certificate blueprint advert advertisement ad card postcard note",
     "board screen display monitor console button shirt t-shirt tshirt tee sweatshirt hoodie jersey mug tote-bag",
     "storefront store-front shopfront awning sash pennant ribbon headband packaging meme comic thumbnail",
-    "hologram terminal tape ticker receipt diploma invitation bookmark coaster keychain",
+    "hologram terminal tape ticker receipt diploma invitation bookmark coaster keychain sound-effect onomatopoeia",
     "affiche livre couverture tasse écran camiseta libro portada taza pantalla livro caneca maglietta copertina tazza",
     "*plakat* buch bildschirm boek affisch koszulk* плакат* постер* логотип* футболк* обложк* кружк* экран* открытк*",
     plurals=True,
 )
+
+# Printed things that are worn. One word before them is their kind or their make: a "Polo" shirt.
+GARMENTS = WordList("shirt t-shirt tshirt tee sweatshirt hoodie jersey headband sash", plurals=True)
+
+# Nouns that leave a bearer what it is, as in: a logo design. A magazine photo is no magazine.
+DESIGNS = WordList("design concept mockup mock-up layout template art artwork illustration graphic idea", plurals=True)
+
+# Pictures that consist of their text.
+LETTER_ARTS = WordList("typography lettering calligraphy wordmark")
 
 # Things that can be written on, and mostly are not.
 SURFACES = WordList(
@@ -134,6 +143,15 @@ SPEAKERS = WordList(
     plurals=True,
 )
 
+# Where feelings show, as in: "fear" written all over his face.
+FEATURES = WordList("face eye expression feature brow smile look him her them", plurals=True)
+
+# Words that make "the word X" a topic of the picture, as in: it embodies the word "cozy".
+MEANING = WordList(
+    "emphasi* focus* stress* meaning defin* sense essence embod* personif* epitom* evok*",
+    "convey* captur* interpret* inspired represent* symboli* visuali* feeling idea concept mood spirit",
+)
+
 # What a form says in a field that is to stay empty, as in: text: "none".
 BLANKS = WordList("none None no null false n/a N/A nothing empty blank")
 
@@ -149,6 +167,11 @@ LOOKS = WordList(
     "bold italic neon glowing rustic vintage retro antique old modern minimal minimalist gothic cursive handwritten",
     "elegant fancy cute big huge small tiny wooden rusty weathered futuristic cyberpunk blurry fake gibberish",
     "art-deco art-nouveau pop-art bauhaus swiss soviet propaganda victorian y2k pixar disney ghibli polaroid yoga",
+)
+
+# Adjectives that have a capital whatever they describe, as in: a "Persian" tattoo.
+PROPER_ADJECTIVES = WordList(
+    "*ian *ean *ican *ese *ish *esque french dutch german greek roman celtic nordic norse aztec mayan western",
 )
 
 # Words that make a quotation the name of something that the picture takes after.
@@ -170,6 +193,7 @@ ARTICLES = WordList(
     "le la les l un une el los las una o os um uma il lo der die das dem den ein eine einem einer de het een",
 )
 DENIALS = WordList("no not don't doesn't never without avoid remove sans sin sem senza ohne kein* zonder bez без")
+BEFORE_A_VERB = WordList("i we you they people some many to would could might often")
 RELATIVES = WordList("that which it que qui che")
 BEING = WordList("is are was were be being est sont es está é è ist sind")
 WITH = WordList("with avec con com mit met med z с со з")

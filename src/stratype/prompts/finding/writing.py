@@ -17,7 +17,12 @@ from stratype.prompts.finding.context import (
 
 
 def is_said_to_be_written(context: Context, text: str) -> bool:
-    return is_introduced_as_writing(context, text) or _is_written(context) or _is_set_in_type(context, text)
+    return is_introduced_as_writing(context, text) or is_shown_as_writing(context, text)
+
+
+def is_shown_as_writing(context: Context, text: str) -> bool:
+    """Whether the words after a quotation say so."""
+    return _is_written(context) or _is_set_in_type(context, text)
 
 
 def is_introduced_as_writing(context: Context, text: str) -> bool:
@@ -98,5 +103,8 @@ def _is_set_in_type(context: Context, text: str) -> bool:
     if words_for.WRITING.any_in(description) or "font" in description:
         return True
     if last(description) in words_for.MATERIALS:
-        return is_shouted(text) or (last(context.clause_before) in words_for.WITH and not text.islower())
+        follows_a_sign = not context.clause_before and words_for.SIGNS.any_in(context.previous_clause)
+        may_be_lighting = last(description) in ("neon", "lights")
+        has_bearer = (follows_a_sign and not may_be_lighting) or last(context.clause_before) in words_for.WITH
+        return is_shouted(text) or (has_bearer and not text.islower())
     return last(description) in words_for.TYPE and not text.islower()
