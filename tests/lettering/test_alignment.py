@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from stratype.backends.unet.backbone import UNetBackbone
+from stratype.backends.unet.step import UNetStep
 from stratype.core.attention import Attention
-from stratype.core.step import Step
 from stratype.glyphs.shaping import shape_text
 from stratype.lettering.alignment import as_probability, first_component, focal_loss, goals_for
 from stratype.lettering.placement import Site
@@ -50,7 +50,7 @@ def test_the_focal_loss_is_equation_1():
     ids=["both losses for a character", "the first for each of a word's", "finer for small letters", "the finest"],
 )
 def test_the_papers_layers_are_used_at_512_pixels(sd15, text, box, expected):
-    step = Step(UNetBackbone(sd15), torch.zeros(1, 4, 64, 64), torch.tensor(500), {})
+    step = UNetStep(UNetBackbone(sd15), sd15.unet, torch.zeros(1, 4, 64, 64), torch.tensor(500), {})
     site = Site({0: shape_text(text).placed(box)}, box, torch.zeros(512, 512, dtype=torch.bool))
     goals = goals_for(step, [site], single=["attention", "points"], word=["attention"])
     assert [(goal.loss, goal.layer.paper_name) for goal in goals] == expected

@@ -3,15 +3,19 @@ import pytest
 import torch
 
 import stratype
-from stratype.backends.unet.backbone import UNetBackbone
+from stratype.backends.protocols import PromptBatch
+from stratype.backends.selection import backbone_of
 from stratype.backends.unet.sampler import make_pipeline
 from stratype.backends.unet.schedulers import make_scheduler
-from stratype.backends.unet.steering import steering
 from stratype.errors import StratypeError
-from stratype.generation.prompts import write_scripts
+from stratype.generation.prompts import read_prompts
+from stratype.generation.request import Request
+from stratype.generation.run import glyph_guidance
 from stratype.glyphs import boxes
 from stratype.glyphs.shaping import shape_text
-from stratype.lettering.guidance import Lettered, check_options
+from stratype.lettering.checks import check_options
+from stratype.lettering.guidance import Lettered
+from stratype.lettering.layout import Layout
 from stratype.lettering.placement import Site
 from stratype.lettering.prior import hold_for
 from stratype.lettering.reading import read_line
@@ -23,13 +27,20 @@ SEVEN = 'a red sign that says "7" in a meadow'
 BOARD = (26, 24, 70, 68)
 
 
-def draw(pipe, prompts, text="auto", *, seeds=(0,), region=None, call=(), **settings):
-    """The pictures, and what was lettered in them."""
-    scripts, generators = write_scripts(prompts, text=text), [torch.Generator().manual_seed(seed) for seed in seeds]
+def draw(pipe, prompt, text="auto", *, seeds=(0,), bounds=boxes.WHOLE, call=(), **settings):
+    """The pictures of a stock pipeline call with the lettering's hook, and what was lettered in them."""
+    backbone = backbone_of(pipe)
+    lettering = Lettering(**settings)
+    call = {"num_inference_steps": 12, "guidance_scale": 3, **dict(call)}
+    layout = Layout(call.get("width", backbone.spec.size), call.get("height", backbone.spec.size), None, bounds)
+
+    request = Request(prompts=[prompt] if isinstance(prompt, str) else prompt, text=text)
+    prompts = read_prompts(request, backbone.spec.added_tokens, None)
+    guidance = glyph_guidance(backbone, prompts, {}, lettering, layout)
+    generators = [torch.Generator().manual_seed(seed) for seed in seeds]
     pipe.set_progress_bar_config(disable=True)
-    with steering(UNetBackbone(pipe), scripts, (), 1, Lettering(**settings), region) as run:
-        call = {"num_inference_steps": 12, "guidance_scale": 3, **dict(call)}
-        return pipe(**run.inputs, generator=generators, **call).images, run.letterer and run.letterer.results
+    with backbone.steering(PromptBatch(prompts, {}), [guidance] if text else []) as inputs:
+        return pipe(**inputs, generator=generators, **call).images, guidance.results
 
 
 def on_the_sign(picture):
@@ -47,7 +58,7 @@ def base(mini):
 
 @pytest.mark.parametrize("scheduler", ["ddim", "pndm", "euler", "euler-a", "dpm++"])
 def test_the_model_draws_a_character_that_it_never_saw(mini, scheduler):
-    (picture,), _ = draw(make_pipeline(UNetBackbone(mini), "", make_scheduler(mini.scheduler, scheduler, 20)), SEVEN)
+    (picture,), _ = draw(make_pipeline(mini, "", make_scheduler(mini.scheduler, scheduler, 20)), SEVEN)
     assert on_the_sign(picture) == "7"
 
 
@@ -87,13 +98,13 @@ def test_pictures_in_a_batch_keep_to_themselves(mini):
 
 def test_img2img_mends_a_picture_from_part_way(mini, base):
     call = {"image": base, "strength": 0.5, "num_inference_steps": 20}
-    (picture,), _ = draw(make_pipeline(UNetBackbone(mini), "Img2Img", mini.scheduler), SEVEN, call=call)
+    (picture,), _ = draw(make_pipeline(mini, "Img2Img", mini.scheduler), SEVEN, call=call)
     assert on_the_sign(picture) == "7"
 
 
 def test_a_region_confines_the_text(mini):
     region = (0.0, 0.0, 0.6, 0.6)
-    _, (result,) = draw(mini, SEVEN, region=region, call={"num_inference_steps": 5})
+    _, (result,) = draw(mini, SEVEN, bounds=region, call={"num_inference_steps": 5})
     assert boxes.clipped(result.boxes[0], region) == result.boxes[0]
 
 
@@ -119,10 +130,16 @@ def test_half_precision_gives_a_gradient_and_no_parameter_keeps_one():
 
 @pytest.mark.parametrize(("text", "cause"), [("字", "lacks '字'"), ("Unquestionableness", "too small")])
 def test_a_text_that_cannot_be_drawn_is_an_error_if_asked_for_and_a_warning_if_inferred(mini, caplog, text, cause):
-    prompt, call = f'the word "{text}"', {"num_inference_steps": 4}
+    def generate(text_option):
+        [picture] = stratype.generate(mini, f'the word "{text}"', text=text_option, steps=4, seed=0)
+        return picture
+
     with pytest.raises(StratypeError, match=cause):
-        draw(mini, prompt, text, call=call)
-    assert draw(mini, prompt, call=call) == (draw(mini, prompt, None, call=call)[0], [Lettered()])
+        generate(text)
+    inferred = generate("auto")
+    assert inferred.image.tobytes() == generate(None).image.tobytes()
+    assert not inferred.texts
+    assert not inferred.boxes
     assert cause in caplog.text
 
 
@@ -150,7 +167,7 @@ def test_one_block_serves_several_runs_alike(sd15):
 
 def test_each_text_needs_its_own_box():
     with pytest.raises(StratypeError, match="one box for each text"):
-        check_options(["A", "B"], Lettering(boxes=("0,0,1,1",)))
+        check_options(["A", "B"], Lettering(boxes=("0,0,1,1",)), Layout(96, 96, None))
 
 
 def test_the_callers_autocast_does_not_overflow_the_losses(mini):
@@ -166,7 +183,7 @@ def test_placement_follows_the_text_in_the_base_prompt_whatever_the_layers_read(
         contexts_seen(mini) as seen,
     ):
         mini(**inputs, **call)
-    assert sum(torch.equal(context, inputs["prompt_embeds"]) for context in seen[0]) == 1
+        assert sum(torch.equal(context, inputs["prompt_embeds"]) for context in seen[0]) == 1
 
 
 @pytest.mark.parametrize("method", ["prior", "attention"])
