@@ -84,6 +84,11 @@ def random_concept(pipe, name="toy", count=1, xti=True, seed=0):
     return Concept(name, vectors, layers, model.spec.family.name, {"like": "cat"})
 
 
+def named_concept(name):
+    """For tests that need no model."""
+    return Concept(name, (torch.ones(1, 1, 4),))
+
+
 def write_photos(folder, count=3):
     """A blue triangle on several grounds."""
     folder.mkdir()

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from stratype.api.drawing import steer as steer
     from stratype.api.drawing import sweep as sweep
     from stratype.api.learning import learn as learn
+    from stratype.api.steps import SamplingStep as SamplingStep
     from stratype.concepts.concept import Concept as Concept
     from stratype.concepts.files import load_concept as load_concept
     from stratype.concepts.files import save_concept as save_concept
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from stratype.loading.pipelines import load_pipeline as load_pipeline
     from stratype.training.loop import Progress as Progress
     from stratype.training.objective import Attempt as Attempt
+
+    __version__: str
 else:
     _HOMES = {
         "Concept": "concepts.concept",
@@ -32,6 +35,7 @@ else:
         "sweep": "api.drawing",
         "Picture": "generation.pictures",
         "steer": "api.drawing",
+        "SamplingStep": "api.steps",
         "Progress": "training.loop",
         "learn": "api.learning",
         "Attempt": "training.objective",
@@ -41,6 +45,8 @@ else:
     __all__ = sorted(_HOMES)
 
     def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return import_module("importlib.metadata").version("stratype")
         if name not in _HOMES:
             raise AttributeError(f"module 'stratype' has no attribute {name!r}")
         return getattr(import_module(f"stratype.{_HOMES[name]}"), name)

@@ -52,6 +52,15 @@ def is_out_of_memory(error: BaseException) -> bool:
     return type(error).__name__ == "OutOfMemoryError" or any(sign in message for sign in _OUT_OF_MEMORY)
 
 
+@contextmanager
+def file_errors_explained() -> Iterator[None]:
+    """For the Python API, which promises `StratypeError` for a file that cannot be read or written."""
+    try:
+        yield
+    except OSError as error:
+        raise StratypeError(explain(error)) from error
+
+
 def explain(error: Exception) -> str | None:
     """What to tell the user of an error that is theirs to mend, or `None` for a fault in the program."""
     if isinstance(error, StratypeError):

@@ -5,9 +5,8 @@ import pytest
 import torch
 from diffusers.models.attention_processor import AttnProcessor
 
-from stratype.backends.unet.attention import grid_of, read_attention, up_layers
 from stratype.backends.unet.backbone import UNetBackbone
-from stratype.core.step import Step
+from stratype.backends.unet.step import UNetStep
 from tests import architectures
 
 
@@ -16,14 +15,20 @@ def step_of(pipe, grid=(8, 8)):
     arguments = {"encoder_hidden_states": torch.randn(2, 7, config.cross_attention_dim, generator=generator)}
     if config.addition_embed_type:
         arguments["added_cond_kwargs"] = {"text_embeds": torch.ones(2, 24), "time_ids": torch.ones(2, 6)}
-    return Step(UNetBackbone(pipe), torch.randn(2, 4, *grid, generator=generator), torch.tensor(500), arguments)
+    return UNetStep(
+        UNetBackbone(pipe), pipe.unet, torch.randn(2, 4, *grid, generator=generator), torch.tensor(500), arguments
+    )
+
+
+def layout_layers(step, side):
+    return step.backbone.spec.layers.layout_layers(step.grid, side)
 
 
 def stock_maps(step, layer, kind):
     """The mean of the maps that diffusers' own unfused processor computes in a layer."""
     found = []
     with pytest.MonkeyPatch.context() as patch:
-        for block in step.model.unet.get_submodule(layer.path).transformer_blocks:
+        for block in step.unet.get_submodule(layer.path).transformer_blocks:
             module = block.attn1 if kind == "self" else block.attn2
 
             def scores(*args, stock=module.get_attention_scores):
@@ -37,20 +42,20 @@ def stock_maps(step, layer, kind):
 
 
 def tapped_maps(step, layer, kind):
-    return torch.stack([picture.maps().flatten(0, 1) for picture in read_attention(step, [layer], kind)[layer]])
+    return torch.stack([picture.maps().flatten(0, 1) for picture in step.read_attention([layer], kind)[layer]])
 
 
 @pytest.mark.parametrize("kind", ["self", "cross"])
 def test_the_maps_are_those_that_diffusers_computes_in_an_oblong_picture(any_pipe, kind):
     step = step_of(any_pipe, (9, 14))
-    layer = up_layers(step, 1)[-1]
+    layer = layout_layers(step, 1)[-1]
     assert torch.allclose(tapped_maps(step, layer, kind), stock_maps(step, layer, kind), atol=1e-6)
 
 
 def test_the_pass_stops_at_the_last_layer_needed_and_leaves_no_hooks(sd15):
     step, reached = step_of(sd15), []
     with sd15.unet.up_blocks[2].resnets[0].register_forward_pre_hook(lambda *_: reached.append(True)):
-        read_attention(step, up_layers(step, 1), "self")
+        step.read_attention(layout_layers(step, 1), "self")
         assert not reached
         step.predict()
         assert reached
@@ -68,18 +73,18 @@ def test_the_pass_stops_at_the_last_layer_needed_and_leaves_no_hooks(sd15):
     ],
 )
 def test_layers_are_chosen_by_the_size_of_their_maps(sd15, grid, side, names, size):
-    layers = up_layers(step_of(sd15, grid), side)
+    layers = layout_layers(step_of(sd15, grid), side)
     assert [layer.name for layer in layers] == names
-    assert grid_of(layers[0], grid) == size
+    assert layers[0].grid(grid) == size
 
 
 def test_fused_projections_and_checkpointing_change_neither_maps_nor_gradients():
     step = step_of(architectures.build("sd15"))
-    layer, unet = up_layers(step, 1)[-1], step.model.unet
+    layer, unet = layout_layers(step, 1)[-1], step.unet
 
     def gradient():
-        inputs = step.inputs.clone().requires_grad_()
-        return torch.autograd.grad(tapped_maps(replace(step, inputs=inputs), layer, "self").square().sum(), inputs)[0]
+        inputs = step.sample.clone().requires_grad_()
+        return torch.autograd.grad(tapped_maps(replace(step, sample=inputs), layer, "self").square().sum(), inputs)[0]
 
     expected = gradient()
     unet.fuse_qkv_projections()
@@ -90,11 +95,11 @@ def test_fused_projections_and_checkpointing_change_neither_maps_nor_gradients()
 
 def test_a_lora_is_read_at_the_scale_of_the_call_and_keeps_its_own():
     plain = step_of(architectures.build("sd15"))
-    layer = up_layers(plain, 1)[-1]
+    layer = layout_layers(plain, 1)[-1]
     without = tapped_maps(plain, layer, "self")
-    plain.model.unet.add_adapter(peft.LoraConfig(target_modules=["to_q", "to_k"], init_lora_weights=False))
+    plain.unet.add_adapter(peft.LoraConfig(target_modules=["to_q", "to_k"], init_lora_weights=False))
     before = plain.predict()
-    step = replace(plain, arguments={**plain.arguments, "cross_attention_kwargs": {"scale": 0.5}})
+    step = replace(plain, kwargs={**plain.kwargs, "cross_attention_kwargs": {"scale": 0.5}})
     maps = tapped_maps(step, layer, "self")
     assert torch.allclose(maps, stock_maps(step, layer, "self"), atol=1e-6)
     assert not torch.allclose(maps, without, atol=1e-4)

@@ -5,9 +5,9 @@ import torch
 from torch.testing import assert_close
 
 from stratype import StratypeError, steer
-from stratype.backends.clip.encoding import encode, tokenise, vectors_of, weighted
+from stratype.backends.clip.encoding import weighted
 from stratype.backends.unet.backbone import UNetBackbone
-from stratype.concepts.embedding import word_vectors
+from stratype.concepts.embedding import concept_vectors, word_vectors
 from stratype.prompts.syntax import parse
 from tests import architectures
 from tests.probes import random_concept, seeded, stock_context
@@ -16,7 +16,7 @@ from tests.probes import random_concept, seeded, stock_context
 @torch.no_grad()
 def context(pipe, source, vectors=None, layer="MID", **options):
     prompt = parse(source)
-    return encode(UNetBackbone(pipe), [prompt], vectors or {}, **options).at(layer, [prompt])
+    return UNetBackbone(pipe).encode_prompts([prompt], vectors or {}, **options).at(layer, [prompt])
 
 
 def test_a_plain_prompt_is_encoded_as_diffusers_does(any_pipe):
@@ -24,12 +24,12 @@ def test_a_plain_prompt_is_encoded_as_diffusers_does(any_pipe):
 
 
 def test_a_concept_with_a_words_vectors_is_that_word(any_pipe):
-    vectors = {"pet": tuple(own[None] for own in word_vectors(UNetBackbone(any_pipe), "red cat", 2))}
+    vectors = {"pet": tuple(vectors[None] for vectors in word_vectors(UNetBackbone(any_pipe), "red cat", 2))}
     assert torch.equal(context(any_pipe, "a <pet> toy", vectors), stock_context(any_pipe, "a red cat toy"))
 
 
 def test_sdxl_pools_at_the_end_of_the_prompt_and_not_at_the_concept(sdxl):
-    vectors = {"pet": tuple(own[None] for own in word_vectors(UNetBackbone(sdxl), "cat", 1))}
+    vectors = {"pet": tuple(vectors[None] for vectors in word_vectors(UNetBackbone(sdxl), "cat", 1))}
     _, _, pooled, _ = sdxl.encode_prompt("a cat toy", do_classifier_free_guidance=False)
     assert torch.equal(context(sdxl, "a <pet> toy", vectors, "POOLED"), pooled)
 
@@ -42,7 +42,7 @@ def test_a_long_prompt_is_encoded_whole_in_chunks(any_pipe):
 
 def test_a_concept_is_never_split_between_chunks(sd15):
     prompt = parse("cat " * 74 + "<toy>")
-    [tokens] = tokenise(UNetBackbone(sd15), [prompt], {"toy": random_concept(sd15, count=2).vectors})[prompt]
+    [tokens] = UNetBackbone(sd15).clip.tokenize([prompt], {"toy": random_concept(sd15, count=2).vectors})[prompt]
     assert [position for position, token in enumerate(tokens) if token.slot] == [78, 79]
 
 
@@ -80,7 +80,7 @@ def test_clip_skip_counts_as_in_a1111(sd15, sd21, sdxl):
 
 def test_strength_runs_from_the_start_word_to_the_concept(sd15):
     model, concept = UNetBackbone(sd15), random_concept(sd15)
-    [none], [half] = (vectors_of(model, replace(concept, strength=strength)) for strength in (0, 0.5))
+    [none], [half] = (concept_vectors(model, [replace(concept, strength=strength)])["toy"] for strength in (0, 0.5))
     assert torch.equal(context(sd15, "a <toy>", {"toy": [none]}), stock_context(sd15, "a cat"))
     assert_close(half, (none + concept.vectors[0]) / 2)
 

@@ -159,7 +159,7 @@ def test_an_ip_adapters_image_tokens_are_kept(sd15):
         raise ZeroDivisionError
 
     with (
-        routing(UNetBackbone(sd15)),
+        routing(sd15.unet, UNetBackbone(sd15).spec.layers),
         block.register_forward_pre_hook(stop, with_kwargs=True),
         pytest.raises(ZeroDivisionError),
     ):

@@ -2,10 +2,11 @@ import diffusers
 import pytest
 import torch
 
+from stratype import steer
+from stratype.backends.step_hooks import HookRunner
 from stratype.backends.unet.backbone import UNetBackbone
-from stratype.backends.unet.step import Editing
-from stratype.core.noise import NoiseLevel
-from stratype.core.step import Step
+from stratype.backends.unet.step import UNetStep
+from stratype.core.step import StepHook
 
 SCHEDULERS = [
     "DDIM",
@@ -20,7 +21,7 @@ CALLS = 20
 SHAPE = (2, 4, 8, 8)
 
 
-class Nudge:
+class Nudge(StepHook):
     """Adds 1 to the finished latents of the first picture, at one U-Net call."""
 
     def __init__(self, call, through):
@@ -30,10 +31,10 @@ class Nudge:
     def edit_latents(self, step):
         self.seen += 1
         if (self.seen, "latents") == (self.call, self.through):
-            return step.latents + step.level.signal * self.change
+            return step.latents + step.noise_level.signal * self.change
         return None
 
-    def edit_estimate(self, step, clean):
+    def edit_x0(self, step, clean):
         return clean + self.change if (self.seen, "estimate") == (self.call, self.through) else None
 
 
@@ -44,7 +45,8 @@ def with_scheduler(pipe, name, **config):
 
 def sample(pipe, editor):
     """A pipeline's loop round a denoiser that always sees the same noise, and so keeps whatever else it is shown."""
-    scheduler, editing, generator = pipe.scheduler, Editing(editor), torch.Generator().manual_seed(0)
+    scheduler, editing, generator = pipe.scheduler, HookRunner([editor]), torch.Generator().manual_seed(0)
+    backbone = UNetBackbone(pipe)
     scheduler.set_timesteps(CALLS)
     noise = torch.randn(SHAPE, generator=generator)
     latents = noise * scheduler.init_noise_sigma
@@ -52,8 +54,10 @@ def sample(pipe, editor):
     with editing.attached(scheduler):
         for timestep in scheduler.timesteps:
             inputs = scheduler.scale_model_input(latents, timestep)
-            inputs = editing.edit_inputs(Step(UNetBackbone(pipe), inputs, timestep, {}), inputs)
-            level = NoiseLevel.at(scheduler, timestep)
+            step = UNetStep(backbone, pipe.unet, inputs, timestep, {})
+            edited = editing.before_denoiser(step)
+            inputs = inputs if edited is None else edited
+            level = step.noise_level
             prediction = level.target((inputs - level.noise * noise) / level.signal, noise)
             latents = scheduler.step(prediction, timestep, latents, **extra).prev_sample
     return latents
@@ -75,8 +79,16 @@ def test_an_edit_at_any_step_reaches_the_end_and_no_other_picture(sd15, name, ki
 
 def test_both_halves_of_a_guided_batch_get_the_edit_and_extra_channels_are_kept(sd15):
     inputs = torch.randn(4, 9, 8, 8, generator=torch.Generator().manual_seed(0))
-    step = Step(UNetBackbone(sd15), inputs[2:], torch.tensor(1), {})
-    edited = Editing(Nudge(0, "latents")).edit_inputs(step, inputs)
+    unet = diffusers.UNet2DConditionModel.from_config(sd15.unet.config, in_channels=9)
+    pipe = diffusers.StableDiffusionInpaintPipeline(**sd15.components | {"unet": unet}, requires_safety_checker=False)
+    seen = []
+    with (
+        steer(pipe, "a cat", on_step=lambda step: step.latents + 1) as steered,
+        unet.conv_in.register_forward_pre_hook(lambda _, args: seen.append(args[0])),
+    ):
+        context = torch.cat([steered["negative_prompt_embeds"], steered["prompt_embeds"]]).repeat_interleave(2, 0)
+        unet(inputs, 1, context)
+    [edited] = seen
     assert torch.equal(edited[:2, :4], edited[2:, :4])
     assert not torch.equal(edited[2, :4], inputs[2, :4])
     assert torch.equal(edited[:, 4:], inputs[:, 4:])
@@ -90,6 +102,6 @@ def test_a_latent_left_by_an_interrupted_run_does_no_harm(sd15):
 
 
 def test_the_scheduler_is_left_as_it_was_found(sd15):
-    with pytest.raises(KeyError), Editing(Nudge(0, "latents")).attached(sd15.scheduler):
+    with pytest.raises(KeyError), HookRunner([Nudge(0, "latents")]).attached(sd15.scheduler):
         raise KeyError
     assert "step" not in vars(sd15.scheduler)

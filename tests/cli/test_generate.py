@@ -230,7 +230,7 @@ def test_a_recipe_of_version_1_keeps_its_timesteps_and_its_lettering(stratype, s
     sd15.save_pretrained("mine")
     [first] = stratype("""generate 'a cat, "A"' --text A --steps 6 --timestep-spacing model --model mine""").files
     recipe = json.loads(Image.open(first).text["stratype"]) | {"version": 1, "text": "auto"}
-    del recipe["sampling"]["timestep_spacing"], recipe["text_inferred"], recipe["family"]
+    del recipe["sampling"]["timestep_spacing"], recipe["text_inferred"], recipe["renormalises_emphasis"]
     chunks = PngInfo()
     chunks.add_text("stratype", json.dumps(recipe))
     Image.open(first).save("old.png", pnginfo=chunks)
@@ -271,7 +271,7 @@ def test_a_concept_from_another_model_is_drawn_with_one_line_that_says_so(straty
 def test_a_blanked_picture_is_not_written_and_the_run_fails(mini, tmp_path):
     [picture] = generate(mini, "a star", steps=1, seed=4)
     with pytest.raises(StratypeError, match=r"safety checker.*seed 4"):
-        Output(tmp_path).pictures([replace(picture, blanked=True), picture])
+        Output(tmp_path).write_all([replace(picture, blanked=True), picture])
     assert len(list(tmp_path.iterdir())) == 1
 
 

@@ -7,21 +7,24 @@ import pytest
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
 from stratype import StratypeError, generate
-from stratype.generation.init_image import Canvas
+from stratype.generation.init_image import prepare_init_image
 from stratype.generation.request import Request
 from stratype.generation.settings import SamplingConfig
+from stratype.loading.pipelines import describe
+from stratype.loading.settings import LoadConfig
 from stratype.pixels import decode_picture, open_picture
 from tests.probes import pixels
 
 FOLDER = Path(__file__).parents[1] / "faults" / "masks"
 PICTURE = open_picture(FOLDER / "picture.png")
 SQUARE = Image.open(FOLDER / "a1111_rgba.png").convert("L")
+MINI = describe(LoadConfig(model="mini"))
 CLEAR = (0, 0, 0, 0)
 
 
 def redrawn(mask, picture=PICTURE, redraws=None):
     request = Request(prompts=["a"], image=picture, mask=mask, mask_redraws=redraws)
-    return np.asarray(Canvas.of(request, 96, 4).full_mask)
+    return np.asarray(prepare_init_image(request, MINI).inpainting.mask)
 
 
 def painted(paint, ground, where=SQUARE):
@@ -60,6 +63,7 @@ def test_a_tools_mask_redraws_the_square(name):
 MEANS_THE_SQUARE = {
     "one bit": SQUARE.convert("1"),
     "zeros and ones": SQUARE.point(lambda level: level // 255),
+    "a class number": SQUARE.point(lambda level: level // 17),
     "grey on black": painted("#666", "black"),
     "dark blue on black": painted("navy", "black"),
     "white on dark grey": painted("white", "#333"),
@@ -89,6 +93,16 @@ def test_a_hole_is_redrawn_whatever_the_picture_shows(picture):
     assert np.array_equal(redrawn(erased(picture), picture), SQUARE)
 
 
+def test_a_hole_in_line_art_is_found_at_another_size():
+    picture = line_art().resize((192, 192), Image.Resampling.LANCZOS)
+    assert (redrawn(erased(line_art()), picture) > 127).mean() == pytest.approx((pixels(SQUARE) > 0).mean())
+
+
+def test_an_erased_product_is_told_from_a_plain_sheet():
+    product = painted("brown", "white").convert("RGB")
+    assert np.array_equal(redrawn(erased(product), product), SQUARE)
+
+
 def test_a_hole_may_be_most_of_the_picture():
     assert np.array_equal(redrawn(erased(PICTURE, ImageOps.invert(SQUARE))), ImageOps.invert(SQUARE))
 
@@ -115,13 +129,18 @@ def test_a_soft_edge_stays_soft(paint):
         (decode_picture(FOLDER / "black_on_clear.png"), "opaque"),
         (painted(CLEAR, "white"), "transparent"),
         (with_alpha(painted("white", "black"), 0), None),
-        (painted("red", "white"), None),
+        (painted("red", "white"), "black"),
+        (painted("grey", "white"), "black"),
+        (painted("pink", "white"), "black"),
+        (painted("yellow", "#440154"), "white"),
+        (painted((0, 0, 0, 110), CLEAR), "opaque"),
+        (erased(line_art()), "transparent"),
         (PICTURE, None),
         (Image.composite(Image.new("RGB", (96, 96), "white"), PICTURE, SQUARE), None),
     ],
 )
 def test_a_mask_that_cannot_tell_stops_the_run_until_it_is_told(mask, redraws):
-    with pytest.raises(StratypeError, match="--mask-redraws"):
+    with pytest.raises(StratypeError, match="mask_redraws"):
         redrawn(mask)
     if redraws:
         assert np.array_equal(redrawn(mask, redraws=redraws), SQUARE)
@@ -160,7 +179,7 @@ def test_two_sides_never_crop_an_inpainted_picture():
     request = Request(
         prompts=["a"], image=photo, mask=SQUARE.resize((192, 96)), sampling=SamplingConfig(width=96, height=96)
     )
-    assert Canvas.of(request, 96, 4).image.size == (96, 48)
+    assert prepare_init_image(request, MINI).image.size == (96, 48)
 
 
 def test_one_comfyui_file_serves_as_both_picture_and_mask(mini):

@@ -4,6 +4,7 @@ import pytest
 from stratype import StratypeError, generate, mix
 from stratype.backends.unet.backbone import UNetBackbone
 from stratype.generation.mixing import Mix
+from stratype.generation.run import generate_pictures
 from stratype.generation.settings import SamplingConfig
 from tests.probes import judged, pixels, random_concept
 
@@ -16,8 +17,10 @@ def test_a_mix_has_the_one_shape_and_the_other_colour(mini):
 
 
 def test_a_sweep_runs_from_the_look_alone_to_the_shape_alone_on_one_seed(mini):
-    rows = list(Mix(STAR, HEART).sweep(UNetBackbone(mini), SamplingConfig(steps=2)))
-    assert [selector for selector, _ in rows[:2]] == ["none", "MID"]
+    backbone = UNetBackbone(mini)
+    sweep = Mix(STAR, HEART).sweep(backbone.spec, SamplingConfig(steps=2))
+    rows = [(selector, list(generate_pictures(backbone, request))) for selector, request in sweep]
+    assert [selector for selector, _ in rows[:2]] == [None, "MID"]
     [seed] = {picture.seed for _, [picture] in rows}
     for (_, [picture]), prompt in ((rows[0], HEART), (rows[-1], STAR)):
         assert np.abs(pixels(picture.image) - pixels(generate(mini, prompt, steps=2, seed=seed)[0].image)).max() <= 1

@@ -13,9 +13,10 @@ from stratype import Lettering, StratypeError, generate
 from stratype.backends.unet.backbone import UNetBackbone
 from stratype.core.schedulers import SchedulerName
 from stratype.generation.request import Request
-from stratype.generation.run import RETRIES, Generation
+from stratype.generation.run import RETRIES, generate_pictures
 from stratype.generation.settings import SamplingConfig
 from stratype.lettering.edges import edge_map
+from stratype.lettering.layout import Layout
 from stratype.loading.prediction import with_zero_terminal_snr
 from tests.probes import condition, judged, pixels, random_concept, seeded
 
@@ -127,7 +128,7 @@ def test_the_edges_method_is_the_stock_controlnet_pipeline(mini, tmp_path):
     stock = diffusers.StableDiffusionControlNetPipeline(**mini.components, controlnet=controlnet)
     lettering, prompt = Lettering(method="edges"), SEVEN
     options = {"num_inference_steps": 2, "guidance_scale": 4, "generator": seeded(0)}
-    expected = stock(prompt, image=edge_map(["7"], lettering, 96, 96), **options).images[0]
+    expected = stock(prompt, image=edge_map(["7"], lettering, Layout(96, 96, None)), **options).images[0]
     ours, plain = generate(mini, [prompt, STAR], lettering=lettering, controlnet=str(tmp_path), steps=2, seed=0)
     assert same(ours.image, expected)
     assert not same(ours.image, generate(mini, prompt, text=None, steps=2, seed=0)[0].image, within=5)
@@ -171,11 +172,11 @@ def test_lettering_works_with_concepts_and_layers_and_leaves_the_model_as_it_was
         ({"height": 8192}, "4096"),
         ({"guidance": float("nan")}, "guidance"),
         ({"scheduler": "fast"}, "ddim"),
-        ({"strength": 0.5}, "--image"),
+        ({"strength": 0.5}, "`image`"),
         ({"image": Image.new("RGB", (64, 64)), "strength": 0.01}, "none of the 20 steps"),
         ({"image": Image.new("RGB", (64, 64)), "mask": Image.new("L", (64, 64))}, "black all over"),
         ({"image": Image.new("RGB", (64, 64)), "mask": Image.new("L", (64, 32), 255)}, "64×32"),
-        ({"text": "A", "lettering": Lettering(method="edges")}, "--controlnet"),
+        ({"text": "A", "lettering": Lettering(method="edges")}, "`controlnet`"),
     ],
 )
 def test_a_wrong_request_is_named(mini, options, cause):
@@ -190,11 +191,11 @@ def test_a_drawing_reports_its_steps_and_can_be_abandoned(mini):
 
     request = Request(prompts=[SEVEN], sampling=SamplingConfig(seed=0, steps=4, scheduler="ddim"))
     shares, before = [], condition(mini)
-    [picture] = Generation(UNetBackbone(mini), request, shares.append)
+    [picture] = generate_pictures(UNetBackbone(mini), request, shares.append)
     assert shares == [0.25, 0.5, 0.75, 1]
     assert len(picture.boxes) == 1
     with pytest.raises(KeyboardInterrupt):
-        list(Generation(UNetBackbone(mini), request, abandon))
+        list(generate_pictures(UNetBackbone(mini), request, abandon))
     assert condition(mini) == before
 
 
@@ -221,7 +222,7 @@ def test_a_wrong_font_or_box_is_an_error_even_for_inferred_text(mini, options, c
 def test_words_that_the_model_does_not_know_are_named_but_not_those_to_be_shown(mini, sd15, caplog):
     prompts = ['A (Green:1.2) lizard, with the text "KIWI"', "a <toy> on the moon"]
     for pipe in (mini, sd15):
-        Generation(
+        generate_pictures(
             UNetBackbone(pipe),
             Request(prompts=prompts, layers=[("look", "a red cube")], concepts=[random_concept(pipe)]),
         )

@@ -86,6 +86,9 @@ class PipelineBackbone(Backbone, Protocol):
         """The word behind a row of the first text encoder's embedding table."""
 
     def steering(self, batch: PromptBatch, hooks: Sequence[StepHook]) -> AbstractContextManager[dict[str, Tensor]]:
-        """Yield the arguments that stand in for the prompts. Calls of `pipe` with them are routed and hooked."""
+        """Yield the arguments that stand in for the prompts. Calls of `pipe` with them are routed and hooked.
+
+        One of them is always `prompt_embeds`. The hooks meet each step once, even if a negative takes a second call.
+        """
 
     def sampler(self, options: SamplerOptions) -> Sampler: ...

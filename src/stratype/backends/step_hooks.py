@@ -14,17 +14,29 @@ import torch
 from diffusers import SchedulerMixin
 from torch import Tensor
 
+from stratype.core.layers import Grid
 from stratype.core.step import Step, StepHook
 
 # PNDM, Heun, UniPC and their kin step from a latent that they kept, rather than from the one that they are given.
 _KEPT_LATENTS = ("cur_sample", "sample", "last_sample")
 
 
+class Packing:
+    """How a pipeline lays out latents for its scheduler. A U-Net's pipeline leaves them as they are."""
+
+    def pack(self, latents: Tensor) -> Tensor:
+        return latents
+
+    def unpack(self, packed: Tensor, grid: Grid) -> Tensor:
+        return packed
+
+
 class HookRunner:
     """Carries the hooks' changes from the denoiser's call to the scheduler's step that follows it."""
 
-    def __init__(self, hooks: Sequence[StepHook]) -> None:
+    def __init__(self, hooks: Sequence[StepHook], packing: Packing | None = None) -> None:
         self._hooks = hooks
+        self._packing = packing or Packing()
         self._step: Step | None = None
         self._edited_latents: Tensor | None = None
 
@@ -69,17 +81,19 @@ class HookRunner:
             return prediction, sample
         level = step.noise_level
         latents = step.latents if self._edited_latents is None else self._edited_latents
-        x0 = level.x0(latents, prediction.float())
+        x0 = level.x0(latents, self._packing.unpack(prediction.float(), step.grid))
         edited_x0 = self._edit_x0(step, x0)
         if self._edited_latents is None and edited_x0 is None:
             return prediction, sample
 
         if edited_x0 is not None:  # Move the latents and the prediction together, so that the noise stays the same.
             latents = latents + level.signal * (edited_x0 - x0)
-            prediction = prediction + level.target(edited_x0 - x0, torch.zeros_like(x0)).to(prediction.dtype)
-        # Euler and its kin hold the latents at a larger scale than the denoiser sees.
-        scale = scheduler.scale_model_input(torch.ones_like(latents), step.timestep)
-        change = ((latents - step.latents) / scale).to(sample.dtype)
+            correction = level.target(edited_x0 - x0, torch.zeros_like(x0))
+            prediction = prediction + self._packing.pack(correction).to(prediction.dtype)
+        change = self._packing.pack(latents - step.latents)
+        if hasattr(scheduler, "scale_model_input"):  # Euler holds the latents at a larger scale than the denoiser sees.
+            change = change / scheduler.scale_model_input(torch.ones_like(change), step.timestep)
+        change = change.to(sample.dtype)
         _shift_kept_latents(scheduler, change)
         return prediction, sample + change
 

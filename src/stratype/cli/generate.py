@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from stratype.cli.arguments import has_strength, read_concept, read_layer, read_text
 from stratype.cli.options import OUTPUTS, NoText, OutFolder, Texts, typed, with_settings
 from stratype.errors import StratypeError
+from stratype.generation.arguments import has_strength, read_concept, read_layer, read_text
 from stratype.generation.request import Request
 from stratype.generation.settings import MaskRedraws, SamplingConfig
 from stratype.lettering.settings import Lettering
@@ -103,4 +103,4 @@ def generate(
     checked = resolve(request, describe(loading))
     report(checked.notices)
     backbone = load_for(loading, out)
-    Output(out).pictures(Generation(backbone, checked))
+    Output(out).write_all(Generation(backbone, checked))

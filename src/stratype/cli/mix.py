@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from stratype.cli.arguments import read_side, read_text
 from stratype.cli.options import OUTPUTS, NoText, OutFolder, Texts, with_settings
 from stratype.errors import StratypeError
+from stratype.generation.arguments import read_subject, read_text
 from stratype.generation.settings import SamplingConfig
 from stratype.lettering.settings import Lettering
 from stratype.loading.settings import LoadConfig
@@ -40,7 +40,7 @@ def mix(
     from stratype.generation.run import Generation
     from stratype.loading.pipelines import describe
 
-    mixed = Mix(read_side(shape), read_side(look), prompt, read_text(text, no_text), lettering)
+    mixed = Mix(read_subject(shape), read_subject(look), prompt, read_text(text, no_text), lettering)
     spec = describe(loading)
     if sweep:
         requests = dict(mixed.sweep(spec, sampling))
@@ -52,12 +52,12 @@ def mix(
     backbone = load_for(loading, out)
     output = Output(out)
     if not sweep:
-        output.pictures(Generation(backbone, checked[shape_layers]))
+        output.write_all(Generation(backbone, checked[shape_layers]))
         return
     rows = []
     for layers, request in checked.items():
         rows.append(SweepRow(layers, list(Generation(backbone, request))))
         for picture in rows[-1].pictures:
-            output.picture(picture)
+            output.write(picture)
     write_image(out / "sheets", "sweep.png", mixed.sheet(spec, rows))
     output.check_none_blanked()

@@ -23,7 +23,14 @@ NoText = Annotated[bool, typer.Option("--no-text", help="Letter nothing.")]
 OUTPUTS = Path("outputs")
 
 _VARIABLES = {"model": "STRATYPE_MODEL"}
-_FLAGS = {"concepts": "concept", "layers": "layer", "loras": "lora", "boxes": "box", "source": "from"}
+_FLAGS = {
+    "concepts": "concept",
+    "layers": "layer",
+    "loras": "lora",
+    "boxes": "box",
+    "from_": "from",
+    "negative_prompt": "negative",
+}
 
 logger = logging.getLogger(__name__)
 
@@ -49,38 +56,51 @@ class Command(TyperCommand):
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     """Offer each `Settings` parameter of `command` as one option for each of its fields."""
     signature = inspect.signature(command)
-    groups = {
-        name: own.annotation
-        for name, own in signature.parameters.items()
-        if inspect.isclass(own.annotation) and issubclass(own.annotation, Settings)
-    }
+    groups: dict[str, type[Settings]] = {}
+    parameters = []
+    for name, parameter in signature.parameters.items():
+        if inspect.isclass(parameter.annotation) and issubclass(parameter.annotation, Settings):
+            groups[name] = parameter.annotation
+        else:
+            parameters.append(parameter)
+    for name, settings_class in groups.items():
+        parameters += [_option(name, field) for field in dataclasses.fields(settings_class)]
 
     @functools.wraps(command)
     def run(**values: Any) -> None:
-        for name, group in groups.items():
-            fields = {field.name: values.pop(f"{name}_{field.name}") for field in dataclasses.fields(group)}
-            values[name] = group(**{key: _hashable(value) for key, value in fields.items() if value is not None})
+        for name, settings_class in groups.items():
+            given = {}
+            for field in dataclasses.fields(settings_class):
+                value = values.pop(f"{name}_{field.name}")
+                if value is not None and value != field.default:
+                    given[field.name] = value
+            values[name] = settings_class(**given)
         command(**values)
 
-    parameters = [own for name, own in signature.parameters.items() if name not in groups]
-    parameters += [_option(name, field) for name, group in groups.items() for field in dataclasses.fields(group)]
     run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {own.name: own.annotation for own in parameters}
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
 
 
 def typed(context: typer.Context, name: str, settings: Settings) -> dict[str, Any]:
     """The fields of the command's `name` parameter that were set on the command line itself."""
-    sources = {
-        field.name: context.get_parameter_source(f"{name}_{field.name}") for field in dataclasses.fields(settings)
-    }
-    return {key: getattr(settings, key) for key, source in sources.items() if source and source.name == "COMMANDLINE"}
+    values = {}
+    for field in dataclasses.fields(settings):
+        source = context.get_parameter_source(f"{name}_{field.name}")
+        if source and source.name == "COMMANDLINE":
+            values[field.name] = getattr(settings, field.name)
+    return values
 
 
 def _option(group: str, field: dataclasses.Field[Any]) -> inspect.Parameter:
-    kind, default = (list[str] | None, None) if get_origin(field.type) is tuple else (field.type, field.default)
-    metavar = "TEXT" if get_origin(field.type) is tuple else None
-    if field.metadata["respell"]:  # Typer would refuse the other spellings.
+    kind: Any = field.type
+    default = field.default
+    metavar = None
+    if get_origin(field.type) is tuple:  # The option is repeated, once for each item.
+        kind = list[str] | None
+        default = None
+        metavar = "TEXT"
+    elif field.metadata["respell"] and choices(field.type):  # Typer would refuse the other spellings.
         kind = str | None
         metavar = f"<{'|'.join(choices(field.type))}>"
     option = typer.Option(
@@ -90,11 +110,6 @@ def _option(group: str, field: dataclasses.Field[Any]) -> inspect.Parameter:
         show_default=bool(default),
         metavar=metavar,
     )
-    annotation = Annotated[kind, option]  # type: ignore[valid-type]
     return inspect.Parameter(
-        f"{group}_{field.name}", inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+        f"{group}_{field.name}", inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option]
     )
-
-
-def _hashable(value: Any) -> Any:
-    return tuple(value) if isinstance(value, list) else value

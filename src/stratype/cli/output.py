@@ -8,6 +8,7 @@ from PIL import Image
 
 from stratype.backends.protocols import PipelineBackbone
 from stratype.backends.selection import backbone_of
+from stratype.distributed import is_main_process, on_main
 from stratype.errors import StratypeError
 from stratype.generation.output_folder import OutputFolder
 from stratype.generation.pictures import Picture, png_bytes
@@ -16,45 +17,48 @@ from stratype.loading.pipelines import load_pipeline
 from stratype.loading.settings import LoadConfig
 from stratype.storage import next_number, prepare_folder, write_numbered
 
-_SHEET_COLUMNS, _SHEET_PICTURES = 6, 60
+_SHEET_COLUMNS = 6
+_SHEET_PICTURES = 60
 
 
 def load_for(loading: LoadConfig, out: Path) -> PipelineBackbone:
     """Load the model, once the folder is known to take its pictures."""
-    prepare_folder(out)
+    on_main(lambda: prepare_folder(out))
     return backbone_of(load_pipeline(loading))
 
 
-class Output(OutputFolder):
-    """Prints the path of each file that it writes."""
+class Output:
+    """Writes pictures into a folder, and prints the path of each file. Under a launcher, only the main process does."""
 
     def __init__(self, folder: Path) -> None:
-        super().__init__(folder)
+        self._folder = OutputFolder(folder)
         self._blanked_seeds: list[int] = []
 
-    def picture(self, picture: Picture) -> Path | None:
+    def write(self, picture: Picture) -> Path | None:
         """A picture that the safety checker blanked is not written."""
         if picture.blanked:
             self._blanked_seeds.append(picture.seed)
+        if picture.blanked or not is_main_process():
             return None
-        paths = self.add(picture)
+        paths = self._folder.add(picture)
         for path in paths:
             typer.echo(path)
         return paths[0]
 
-    def pictures(self, pictures: Iterable[Picture]) -> None:
+    def write_all(self, pictures: Iterable[Picture]) -> None:
         """Write each picture as it comes, and contact sheets if there are several."""
         cells: list[Cell] = []
         for picture in pictures:
-            if not (path := self.picture(picture)):
+            path = self.write(picture)
+            if path is None:
                 continue
             number = path.name.partition("-")[0]
             cells.append(Cell(thumbnail(picture.image), f"{number}, seed {picture.seed}\n{picture.prompt}"))
             if len(cells) == _SHEET_PICTURES:
-                self._contact_sheet(cells)
+                self._write_contact_sheet(cells)
                 cells = []
         if len(cells) > 1:
-            self._contact_sheet(cells)
+            self._write_contact_sheet(cells)
         self.check_none_blanked()
 
     def check_none_blanked(self) -> None:
@@ -62,11 +66,13 @@ class Output(OutputFolder):
             seeds = ", ".join(map(str, dict.fromkeys(self._blanked_seeds)))
             raise StratypeError(f"The model's safety checker left no picture to write for seed {seeds}. Try another.")
 
-    def _contact_sheet(self, cells: list[Cell]) -> None:
-        rows = [Row("", "", cells[at : at + _SHEET_COLUMNS]) for at in range(0, len(cells), _SHEET_COLUMNS)]
-        write_image(self.folder / "sheets", "contact.png", draw_sheet("", rows))
+    def _write_contact_sheet(self, cells: list[Cell]) -> None:
+        starts = range(0, len(cells), _SHEET_COLUMNS)
+        rows = [Row("", "", cells[start : start + _SHEET_COLUMNS]) for start in starts]
+        write_image(self._folder.folder / "sheets", "contact.png", draw_sheet("", rows))
 
 
 def write_image(folder: Path, name: str, image: Image.Image) -> None:
-    prepare_folder(folder)
-    typer.echo(write_numbered(folder, name, png_bytes(image), next_number(folder)))
+    if is_main_process():
+        prepare_folder(folder)
+        typer.echo(write_numbered(folder, name, png_bytes(image), next_number(folder)))

@@ -17,13 +17,13 @@ Grid = tuple[int, int]
 @dataclass(frozen=True)
 class Layer:
     name: str
-    """kohya's name, such as `IN08`."""
+    """The name that users type. In a U-Net it is kohya's, such as `IN08`."""
     paper_name: str
-    """The name in section 8.1 of P+, such as `16.down.1`. Its resolution is that of the family's full-size model."""
+    """Its name in print, in lower case: `16.down.1` in section 8.1 of P+, at the full-size model's resolution."""
     path: str
     """The path of its module in the denoiser."""
     level: int
-    """How many times the latents' sides have been halved on the way to it."""
+    """How many times the latents' sides have been halved on the way to it. Packing them 2 × 2 counts as once."""
     shows_layout: bool = False
     """Whether its attention shows where things are, as that of a U-Net's up blocks does."""
 
@@ -83,7 +83,8 @@ class LayerMap:
         if len(ends) > 2 or not all(end in self._aliases for end in ends):
             raise StratypeError(
                 f"There is no layer {'-'.join(term)!r}. This model's layers are {', '.join(self.names)}. "
-                f"Give one, a range such as IN08-OUT03, a group ({', '.join(self.groups)}) or a comma list of these."
+                f"Give one, a range such as {self.names[0]}-{self.names[2]}, a group ({', '.join(self.groups)}) "
+                "or a comma list of these."
             )
         first = self.names.index(self._aliases[ends[0]])
         last = self.names.index(self._aliases[ends[-1]])

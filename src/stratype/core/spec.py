@@ -6,6 +6,7 @@ from stratype.core.families import Family
 from stratype.core.identity import Identity
 from stratype.core.layers import LayerMap
 from stratype.core.profile import Profile
+from stratype.core.schedulers import SchedulerName
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,8 +19,12 @@ class ModelSpec:
     """The side of the pictures that the model was trained on, in pixels."""
     vae_scale_factor: int
     """The side of one latent pixel, in pixels."""
+    side_multiple: int
+    """A picture's sides must be multiples of this, in pixels."""
     prediction_type: str
     num_train_timesteps: int
+    schedulers: tuple[SchedulerName, ...]
+    """The samplers that suit the model, besides its own."""
 
     steps: int
     """The default number of sampling steps."""
@@ -36,6 +41,8 @@ class ModelSpec:
     """Whether the denoiser has extra input channels for a mask."""
     has_distilled_guidance: bool
     """Whether the guidance scale is an input of the denoiser, which then never reads a negative prompt."""
+    reads_clip_tokens: bool
+    """Whether its layers read CLIP's tokens. Only then do weights, `BREAK` and clip skip have a meaning."""
     renormalises_emphasis: bool
     """Whether a weighted prompt's embedding gets its mean back, as in A1111."""
 

@@ -16,6 +16,7 @@ class Step(Protocol):
 
     backbone: Backbone
     timestep: Tensor
+    """The scheduler's own, from 0 to `spec.num_train_timesteps`, however the pipeline scales it for the denoiser."""
 
     @property
     def latents(self) -> Tensor:
@@ -49,7 +50,7 @@ class Step(Protocol):
         """With copies of its tensors. Those that were made in inference mode cannot take part in a gradient."""
 
     def predict(self) -> Tensor:
-        """The denoiser's output, without guidance."""
+        """The denoiser's output, in the shape of `latents`, without classifier-free guidance."""
 
     def read_attention(self, layers: Collection[Layer], kind: AttentionKind) -> AttentionByLayer:
         """The attention of `layers`, from a pass that stops at the last of them. It has gradients if the latents do."""

@@ -2,11 +2,10 @@
 
 import logging
 import re
-from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from stratype.generation.pictures import damage_reported, read_recipe
+from stratype.generation.pictures import read_recipe
 from stratype.generation.request import Prompts, Request
 from stratype.loading.loras import bundled_concepts
 from stratype.loading.settings import LoadConfig
@@ -17,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 def with_bundled_concepts(request: Request, loading: LoadConfig, redrawn: Path | None = None) -> Request:
     """`request`, with each bundled embedding that its prompts, or the recipe in `redrawn`, call for."""
-    recorded = _digests_in(redrawn) if redrawn else ()
+    recorded = {record["digest"] for record in read_recipe(redrawn)["concepts"]} if redrawn else set()
     given = {concept.name for concept in request.concepts} | {concept.digest for concept in request.concepts}
     for concept in bundled_concepts(loading):
         if concept.name in given or concept.digest in given:
@@ -29,11 +28,6 @@ def with_bundled_concepts(request: Request, loading: LoadConfig, redrawn: Path |
         else:
             logger.info("A LoRA comes with the embedding <%s>, which no prompt uses.", concept.name)
     return request
-
-
-def _digests_in(picture: Path) -> Collection[str]:
-    with damage_reported(picture):
-        return {record["digest"] for record in read_recipe(picture)["concepts"]}
 
 
 def _mentions(request: Request, name: str) -> bool:

@@ -63,7 +63,7 @@ def prepare_init_image(request: Request, spec: ModelSpec) -> InitImage | None:
     if image is None:
         return None
     if request.mask is None:
-        size = _working_size(image.size, sampling.width, sampling.height, spec.size)
+        size = _working_size(image.size, sampling.width, sampling.height, spec)
         fitted = ImageOps.fit(_on_white(image), size, Image.Resampling.LANCZOS)
         return InitImage(fitted, sampling.strength or _IMG2IMG_STRENGTH)
 
@@ -71,7 +71,7 @@ def prepare_init_image(request: Request, spec: ModelSpec) -> InitImage | None:
     full_mask = full_size_mask(read_mask(request.mask, image, request.mask_redraws), image)
     if not _is_redrawn(full_mask).any():
         raise StratypeError("The mask is black all over. Paint white where the picture is to be redrawn.")
-    size = _working_size(image.size, *_binding_side(image.size, sampling.width, sampling.height), spec.size)
+    size = _working_size(image.size, *_binding_side(image.size, sampling.width, sampling.height), spec)
     mask = full_mask.resize(size, Image.Resampling.BILINEAR)
     stride = spec.vae_scale_factor
     if not _is_redrawn(mask)[::stride, ::stride].any():  # As the pipeline brings it to the latents' size.
@@ -125,17 +125,21 @@ def _binding_side(picture: Size, width: int | None, height: int | None) -> tuple
     return (width, None) if width / picture[0] <= height / picture[1] else (None, height)
 
 
-def _working_size(picture: Size, width: int | None, height: int | None, native: int) -> Size:
+def _working_size(picture: Size, width: int | None, height: int | None, spec: ModelSpec) -> Size:
     """The picture's own size, unless another is asked for or it has over four times the model's area."""
     if width:
         scale = width / picture[0]
     elif height:
         scale = height / picture[1]
-    elif math.prod(picture) > 4 * native**2:
-        scale = native / math.sqrt(math.prod(picture))
+    elif math.prod(picture) > 4 * spec.size**2:
+        scale = spec.size / math.sqrt(math.prod(picture))
     else:
         scale = 1
-    size = width or round(picture[0] * scale) // 8 * 8, height or round(picture[1] * scale) // 8 * 8
+    multiple = spec.side_multiple
+    size = (
+        width or round(picture[0] * scale) // multiple * multiple,
+        height or round(picture[1] * scale) // multiple * multiple,
+    )
     if min(size) < 32 or max(size) > MAX_SIDE:
         raise StratypeError(f"At {size[0]}×{size[1]}, the picture's sides are not within 32 to {MAX_SIDE} pixels.")
     return size

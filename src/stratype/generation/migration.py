@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import asdict, replace
+
+from PIL import Image
 
 from stratype.concepts.names import NAME
 from stratype.core.schedulers import FEW_STEPS
@@ -10,6 +12,7 @@ from stratype.errors import StratypeError
 from stratype.generation.prompts import with_breaks
 from stratype.generation.recipes import Recipe
 from stratype.generation.request import AUTO
+from stratype.generation.settings import SamplingConfig
 from stratype.prompts.finding.texts import find_texts, passed_over
 from stratype.prompts.syntax import parse
 
@@ -22,27 +25,35 @@ _VERSION_1_SYNTAX = re.compile(
 
 
 def upgraded(recipe: Recipe) -> Recipe:
-    texts = recipe["text"]
-    if texts == AUTO:  # Version 1 lettered nearly every quotation, and a repeated text once.
-        found = sorted([*find_texts(recipe["prompt"]), *passed_over(recipe["prompt"])], key=lambda text: text.start)
-        texts = list(dict.fromkeys(with_breaks(text.text) for text in found))
-
-    sampling: dict[str, Any] = dict(recipe["sampling"])
-    if sampling["steps"] <= FEW_STEPS:
-        sampling["timestep_spacing"] = "model"
+    texts = _quotations(recipe["prompt"]) if recipe["text"] == AUTO else recipe["text"]
+    sampling = SamplingConfig(**recipe["sampling"])
+    if (sampling.steps or 0) <= FEW_STEPS:
+        sampling = replace(sampling, timestep_spacing="model")
 
     def respelled(prompt: str) -> str:
-        return prompt if sampling["plain"] else _respelled(prompt, texts or ())
+        return prompt if sampling.plain else _respelled(prompt, texts or ())
 
-    sampling["negative_prompt"] = respelled(sampling["negative_prompt"])
     return {
         **recipe,
         "prompt": respelled(recipe["prompt"]),
-        "layers": [[selector, respelled(prompt)] for selector, prompt in recipe["layers"]],
-        "sampling": sampling,
+        "layers": [(selector, respelled(prompt)) for selector, prompt in recipe["layers"]],
+        "sampling": asdict(replace(sampling, negative_prompt=respelled(sampling.negative_prompt))),
         "text": texts,
         "text_inferred": recipe["text"] == AUTO,
     }
+
+
+def version_1_mask(mask: Image.Image) -> Image.Image:
+    """A mask file as version 1 read it: by its opacity if it had any transparency, and otherwise by its brightness."""
+    rgba = mask.convert("RGBA")
+    alpha = rgba.getchannel("A")
+    return alpha if any(alpha.histogram()[:250]) else rgba.convert("L")
+
+
+def _quotations(prompt: str) -> list[str]:
+    """Version 1 lettered nearly every quotation, and a repeated text once."""
+    found = sorted([*find_texts(prompt), *passed_over(prompt)], key=lambda text: text.start)
+    return list(dict.fromkeys(with_breaks(text.text) for text in found))
 
 
 def _respelled(prompt: str, texts: Sequence[str]) -> str:

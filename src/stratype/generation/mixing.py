@@ -9,6 +9,7 @@ from PIL import Image
 
 from stratype.concepts.concept import Concept
 from stratype.core.spec import ModelSpec
+from stratype.distributed import broadcast
 from stratype.errors import StratypeError
 from stratype.generation.pictures import Picture
 from stratype.generation.request import AUTO, Request, Text
@@ -52,7 +53,7 @@ class Mix:
 
     def sweep(self, spec: ModelSpec, sampling: SamplingConfig) -> Iterator[tuple[str | None, Request]]:
         """Figure 12: the same seeds again and again, as the shape takes over layers from the middle outwards."""
-        sampling = replace(sampling, seed=sampling.seed_or_random())
+        sampling = replace(sampling, seed=broadcast(sampling.seed_or_random()))
         for shape_layers in (None, *shape_ranges(spec)):
             yield shape_layers, self.request(shape_layers, sampling)
 

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from stratype.core.schedulers import FEW_STEPS
+from stratype.core.schedulers import FEW_STEPS, SchedulerName
 from stratype.core.spec import ModelSpec
 from stratype.errors import option
 from stratype.generation.prompts import PicturePrompt, with_breaks
@@ -16,6 +16,8 @@ from stratype.prompts.finding.texts import passed_over
 logger = logging.getLogger(__name__)
 
 _MOST_NAMED = 3
+_FEWEST_STEPS: dict[SchedulerName | None, int] = {"pndm": FEW_STEPS + 1, "dpm++-karras": 6, "dpm++-2m-sde-karras": 9}
+"""These extrapolate from earlier steps, and overshoot when the steps are long. The limits are as seen on `mini`."""
 
 
 class Notice(NamedTuple):
@@ -69,6 +71,12 @@ def about_guidance(sampling: SamplingConfig, spec: ModelSpec) -> Iterator[Notice
             yield warning(f"A guidance of {guidance:g} is taken as 1, which turns it off.")
     elif is_family_default and (sampling.steps or spec.steps) <= FEW_STEPS:
         yield info(f"The guidance is {guidance:g}. A Turbo, Lightning or LCM model needs {option('guidance')} 1 to 2.")
+
+
+def about_scheduler(scheduler: SchedulerName | None, steps: int) -> Iterator[Notice]:
+    fewest = _FEWEST_STEPS.get(scheduler, 1)
+    if steps < fewest:
+        yield warning(f"{scheduler} is unstable with fewer than {fewest} steps. Try {option('scheduler', 'euler')}.")
 
 
 def _foreign_syntax(pictures: Sequence[PicturePrompt]) -> Iterator[Notice]:

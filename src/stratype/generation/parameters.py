@@ -3,7 +3,7 @@
 import json
 import re
 
-from stratype.generation.recipes import Recipe
+from stratype.generation.recipes import Recipe, SchedulerRecord
 
 _SAMPLERS = {
     "PNDM": "PLMS",
@@ -21,9 +21,9 @@ _OWN_TIMESTEPS = ("DDIM", "PLMS", "UniPC", "LCM")
 
 def parameters_text(recipe: Recipe, size: tuple[int, int]) -> str:
     sampling = recipe["sampling"]
-    weights = recipe.get("weights", {})
-    model = weights.get("model", {})
-    vae = weights.get("vae") or {}
+    weights = recipe.get("weights")
+    model = weights["model"] if weights else None
+    vae = weights["vae"] if weights else None
     sampler = _sampler(recipe["scheduler"])
     pairs = {
         "Steps": sampling["steps"],
@@ -32,17 +32,17 @@ def parameters_text(recipe: Recipe, size: tuple[int, int]) -> str:
         "CFG scale": f"{max(sampling['guidance'], 1):g}",  # diffusers takes any lower scale as 1, and A1111 does not.
         "Seed": sampling["seed"],
         "Size": f"{size[0]}x{size[1]}",
-        "Model hash": model.get("hash"),
-        "Model": model.get("name"),
-        "VAE hash": vae.get("hash"),
-        "VAE": vae.get("name"),
+        "Model hash": model and model["hash"],
+        "Model": model and model["name"],
+        "VAE hash": vae and vae["hash"],
+        "VAE": vae and vae["name"],
         "Denoising strength": sampling["strength"],
         "Clip skip": sampling["clip_skip"] if sampling["clip_skip"] > 1 else None,
         "RNG": "CPU",
         "Emphasis": _emphasis(recipe),
         "Layer prompts": "; ".join("=".join(pair) for pair in recipe["layers"]) or None,
     }
-    loras = [_lora_tag(lora["name"], weight) for lora, weight in weights.get("loras", ())]
+    loras = [_lora_tag(lora["name"], weight) for lora, weight in weights["loras"]] if weights else []
     lines = [_one_line(" ".join([recipe["prompt"], *loras]))]
     if sampling["negative_prompt"]:
         lines.append(f"Negative prompt: {_one_line(sampling['negative_prompt'])}")
@@ -50,18 +50,18 @@ def parameters_text(recipe: Recipe, size: tuple[int, int]) -> str:
     return "\n".join(lines)
 
 
-def _sampler(scheduler: Recipe) -> str:
+def _sampler(scheduler: SchedulerRecord) -> str:
     kind = scheduler["class"].removesuffix("Scheduler")
     sampler = _SAMPLERS.get(kind, kind)
-    return f"{sampler} SDE" if sampler == "DPM++ 2M" and scheduler["stochastic"] else sampler
+    return f"{sampler} SDE" if sampler == "DPM++ 2M" and scheduler.get("stochastic") else sampler
 
 
-def _schedule_type(scheduler: Recipe, sampler: str) -> str:
+def _schedule_type(scheduler: SchedulerRecord, sampler: str) -> str:
     if scheduler["karras"]:
         return "Karras"
     if sampler in _OWN_TIMESTEPS:
         return "Automatic"
-    if scheduler["trailing"]:
+    if scheduler.get("trailing"):
         return "SGM Uniform"
     return "Uniform" if sampler.startswith("DPM++") else "Automatic"  # For these, A1111's automatic choice is Karras.
 

@@ -11,13 +11,16 @@ from pathlib import Path
 from PIL import Image, UnidentifiedImageError
 from PIL.PngImagePlugin import PngInfo
 
-from stratype.errors import StratypeError
+from stratype.errors import StratypeError, file_errors_explained
 from stratype.generation.migration import upgraded
 from stratype.generation.parameters import parameters_text
 from stratype.generation.recipes import VERSION, Recipe
+from stratype.generation.settings import SamplingConfig
 from stratype.glyphs.outlines import Box
 from stratype.lettering.reading import ReadBack
+from stratype.lettering.settings import Lettering
 from stratype.storage import prepare_file, write_file
+from stratype.validation import validated
 
 _CHUNK = "stratype"
 
@@ -39,7 +42,7 @@ class Picture:
 
     @property
     def prompt(self) -> str:
-        return str(self.recipe["prompt"])
+        return self.recipe["prompt"]
 
     @property
     def seed(self) -> int:
@@ -57,9 +60,11 @@ class Picture:
         chunks.add_text(_CHUNK, json.dumps(self.recipe))
         return png_bytes(self.image, chunks)
 
+    @file_errors_explained()
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        prepare_file(Path(path), overwrite=overwrite)
-        write_file(Path(path), self.png(), overwrite=overwrite)
+        file = validated(Path, path, "the path")
+        prepare_file(file, overwrite=overwrite)
+        write_file(file, self.png(), overwrite=overwrite)
 
 
 def png_bytes(image: Image.Image, chunks: PngInfo | None = None) -> bytes:
@@ -72,16 +77,21 @@ def read_recipe(path: Path) -> Recipe:
         with Image.open(path, formats=["PNG"]) as image:
             if _CHUNK not in image.info:
                 image.load()  # Optimisers and metadata editors move text behind the pixels.
-            recipe: Recipe = json.loads(image.info[_CHUNK])
-        version = recipe["version"]
+            stored = json.loads(image.info[_CHUNK])
+        version = stored["version"]
     except (UnidentifiedImageError, Image.DecompressionBombError, KeyError, TypeError, ValueError) as error:
         raise StratypeError(
             f"{path} carries no Stratype recipe. Only our own PNGs do, and most editors and websites strip it."
         ) from error
     if version not in (1, VERSION):
         raise StratypeError(f"{path} has a recipe of version {version}. Upgrade Stratype to read it.")
-    with damage_reported(path):
-        return upgraded(recipe) if version == 1 else recipe
+    try:
+        recipe: Recipe = validated(Recipe, stored, "the recipe")
+        SamplingConfig(**recipe["sampling"])
+        Lettering(**recipe.get("lettering", {}))
+    except StratypeError as error:
+        raise StratypeError(f"The recipe in {path} is damaged. {error}") from error
+    return upgraded(recipe) if version == 1 else recipe
 
 
 @contextmanager

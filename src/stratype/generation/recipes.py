@@ -1,12 +1,12 @@
 """A recipe: all that drew one picture, as JSON values that name no local path."""
 
 import hashlib
-from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NotRequired, cast
 
 from PIL import Image
+from typing_extensions import TypedDict
 
 from stratype.backends.protocols import SchedulerFacts
 from stratype.concepts.concept import Concept
@@ -18,7 +18,61 @@ from stratype.generation.settings import SamplingConfig
 
 VERSION = 2
 
-Recipe = Mapping[str, Any]
+
+class ConceptRecord(TypedDict):
+    name: str
+    digest: str
+    strength: float
+    like: str | None
+
+
+class FileRecord(TypedDict):
+    name: str
+    hash: str
+    portable: bool
+
+
+class WeightsRecord(TypedDict):
+    """An `Identity`, and what it ran on."""
+
+    model: FileRecord
+    vae: FileRecord | None
+    loras: list[tuple[FileRecord, float]]
+    prediction: Literal["epsilon", "v_prediction"] | None
+    hardware: str
+
+
+class FontRecord(TypedDict):
+    name: str
+    digest: str | None
+
+
+SchedulerRecord = TypedDict(
+    "SchedulerRecord", {"class": str, "karras": bool, "stochastic": NotRequired[bool], "trailing": NotRequired[bool]}
+)
+
+
+class Recipe(TypedDict):
+    """Version 1 has no `text_inferred` or `renormalises_emphasis`, and its `text` may be `"auto"`."""
+
+    version: int
+    prompt: str
+    layers: list[tuple[str, str]]
+    concepts: list[ConceptRecord]
+    text: list[str] | Literal["auto"] | None
+    text_inferred: NotRequired[bool]
+    sampling: dict[str, Any]
+    """The fields of `SamplingConfig`."""
+    scheduler: SchedulerRecord
+    renormalises_emphasis: NotRequired[bool]
+    image: str | None
+    mask: str | None
+    lettering: NotRequired[dict[str, Any]]
+    """The fields of `Lettering`. This and the next two are there if the picture was lettered."""
+    font: NotRequired[FontRecord | None]
+    controlnet: NotRequired[str | None]
+    weights: NotRequired[WeightsRecord]
+    """It is there if Stratype loaded the model."""
 
 
 def write_recipe(
@@ -26,10 +80,10 @@ def write_recipe(
 ) -> Recipe:
     request = checked.request
     inpainting = checked.init_image.inpainting if checked.init_image else None
-    recipe = {
+    recipe: Recipe = {
         "version": VERSION,
         "prompt": prompt.base.source,
-        "layers": [[route.selector.source, route.prompt.source] for route in prompt.routes],
+        "layers": [(route.selector.source, route.prompt.source) for route in prompt.routes],
         "concepts": [_concept_record(concept) for concept in request.concepts if concept.name in prompt.mentions],
         "text": list(prompt.texts) or None,
         "text_inferred": not prompt.texts_required,
@@ -42,39 +96,40 @@ def write_recipe(
     if prompt.texts:
         font = request.lettering.font
         recipe["lettering"] = asdict(replace(request.lettering, font=None, trace=False))
-        recipe["font"] = font and {"name": font.name, "digest": digest_of(font)}
-        recipe["controlnet"] = request.controlnet and Path(request.controlnet).name
+        recipe["font"] = {"name": font.name, "digest": digest_of(font)} if font else None
+        recipe["controlnet"] = Path(request.controlnet).name if request.controlnet else None
     if backbone.spec.identity:
-        recipe["weights"] = {**asdict(backbone.spec.identity), "hardware": hardware(backbone.device, backbone.dtype)}
+        weights = {**asdict(backbone.spec.identity), "hardware": hardware(backbone.device, backbone.dtype)}
+        recipe["weights"] = cast(WeightsRecord, weights)
     return recipe
+
+
+def digest_of(source: Image.Image | Path | None) -> str | None:
+    if source is None:
+        return None
+    data = source.read_bytes() if isinstance(source, Path) else source.tobytes()
+    return hashlib.sha256(data).hexdigest()[:12]
 
 
 def _sampling_of_one(checked: CheckedRequest, seed: int) -> SamplingConfig:
     """The settings that draw this picture alone, with the model's defaults written out."""
-    sampling = replace(checked.request.sampling, seed=seed, count=1, batch_size=1)
-    sampling = replace(sampling, steps=checked.steps, guidance=checked.guidance)
+    settled: dict[str, Any] = {"steps": checked.steps, "guidance": checked.guidance}
     if checked.init_image:
-        sampling = replace(sampling, strength=checked.init_image.strength)
+        settled["strength"] = checked.init_image.strength
     if checked.request.mask is None:  # With a mask, the two sides are limits rather than the size.
-        sampling = replace(sampling, width=checked.layout.width, height=checked.layout.height)
-    return sampling
+        settled |= {"width": checked.layout.width, "height": checked.layout.height}
+    return replace(checked.request.sampling, seed=seed, count=1, batch_size=1, **settled)
 
 
-def _concept_record(concept: Concept) -> Recipe:
+def _concept_record(concept: Concept) -> ConceptRecord:
     like = concept.settings.get("like")
     return {"name": concept.name, "digest": concept.digest, "strength": concept.strength, "like": like}
 
 
-def _scheduler_record(scheduler: SchedulerFacts) -> Recipe:
+def _scheduler_record(scheduler: SchedulerFacts) -> SchedulerRecord:
     return {
         "class": scheduler.class_name,
         "karras": scheduler.karras,
         "stochastic": scheduler.stochastic,
         "trailing": scheduler.trailing,
     }
-
-
-def digest_of(source: Image.Image | Path | None) -> str | None:
-    if source is None:
-        return None
-    return hashlib.sha256(source.read_bytes() if isinstance(source, Path) else source.tobytes()).hexdigest()[:12]

@@ -1,20 +1,25 @@
-"""Turns a picture's recipe back into the request that draws it, or names what is missing."""
+"""Turns a picture's recipe back into the request that draws it, or names what is missing.
+
+A recipe names files by their digests alone, so the user gives them again, and they are matched to it here.
+"""
 
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
 from stratype.concepts.concept import Concept
 from stratype.core.devices import choose_device, choose_dtype, hardware
-from stratype.errors import StratypeError
+from stratype.core.identity import Identity
+from stratype.errors import StratypeError, option
 from stratype.generation.init_image import full_size_mask
 from stratype.generation.masks import read_mask
-from stratype.generation.pictures import damage_reported, read_recipe
-from stratype.generation.prompts import read_prompts, texts_in
-from stratype.generation.recipes import Recipe, digest_of
+from stratype.generation.migration import version_1_mask
+from stratype.generation.pictures import read_recipe
+from stratype.generation.prompts import texts_in
+from stratype.generation.recipes import ConceptRecord, FileRecord, Recipe, WeightsRecord, digest_of
 from stratype.generation.request import AUTO, Request, Text
 from stratype.generation.settings import MaskRedraws, SamplingConfig
 from stratype.lettering.settings import Lettering
@@ -28,47 +33,75 @@ logger = logging.getLogger(__name__)
 def redraw(
     picture: Path, given: Request, loading: LoadConfig, model_given: bool, strengths_given: Collection[str] = ()
 ) -> tuple[Request, LoadConfig]:
-    """A recipe names files by their digests alone, so they come from `given` and `loading`.
-
-    `strengths_given` names the concepts of `given` whose strength is to replace the recorded one.
-    """
+    """The request, and how to load its model. The concepts named in `strengths_given` keep their given strength."""
     recipe = read_recipe(picture)
-    with damage_reported(picture):
-        weights = recipe.get("weights")
-        loading = _with_named_weights(weights, loading, model_given) if weights else loading
-        if missing := [*_missing_weights(weights, loading, model_given), *_missing_files(recipe, given)]:
-            raise StratypeError(f"To redraw {picture}, give {'; and '.join(missing)}.")
-        if recipe["version"] == 1 and recipe["mask"]:
-            logger.warning("An earlier release drew this, and scaled masked pictures otherwise: details may differ.")
-        request = _request(recipe, given, strengths_given)
-        read_prompts(request)  # The recipe's prompts may be of any type.
-        return request, _with_recorded_weights(weights, loading) if weights else loading
+    weights = recipe.get("weights")
+    is_model_chosen = model_given or loading.model != DEFAULT_MODEL
+    if weights is None:
+        missing = [] if is_model_chosen else [f"{option('model')}, which the picture does not record"]
+    elif not is_model_chosen and not weights["model"]["portable"]:
+        missing = [_wanted("model", weights["model"])]
+    else:
+        loading = _with_named_weights(weights, loading, model_given)
+        missing = list(_missing_weights(weights, identify(loading)))
+    request = _request(picture, recipe, given, strengths_given, missing)
+    if weights is None:
+        return request, loading
+
+    device = choose_device(loading.device)
+    _compare_hardware(weights, hardware(device, choose_dtype(loading.dtype, device)))
+    loras = _recorded_loras(weights, loading)
+    return request, replace(loading, loras=loras, prediction=loading.prediction or weights["prediction"])
+
+
+def redraw_on_loaded(
+    picture: Path, given: Request, identity: Identity | None, runs_on: str, strengths_given: Collection[str] = ()
+) -> Request:
+    """The same, for a model that is already loaded."""
+    recipe = read_recipe(picture)
+    weights = recipe.get("weights")
+    if weights is None or identity is None:
+        logger.warning("Whether this is the model that drew %s cannot be checked.", picture)
+        return _request(picture, recipe, given, strengths_given, [])
+
+    request = _request(picture, recipe, given, strengths_given, list(_missing_weights(weights, identity)))
+    _compare_hardware(weights, runs_on)
+    recorded = sorted((lora["hash"], weight) for lora, weight in weights["loras"])
+    if recorded != sorted((lora.hash, weight) for lora, weight in identity.loras):
+        logger.warning("%s was drawn with its LoRAs at other weights.", picture)
+    return request
 
 
 def recorded_text(recipe: Recipe) -> Text:
     """What to ask for, to letter the same texts again even if the rules for finding them have changed."""
-    texts: list[str] | None = recipe["text"]
-    return AUTO if recipe["text_inferred"] and texts == texts_in(recipe["prompt"]) else texts
+    if recipe.get("text_inferred") and recipe["text"] == texts_in(recipe["prompt"]):
+        return AUTO
+    return recipe["text"]
 
 
-def _request(recipe: Recipe, given: Request, strengths_given: Collection[str]) -> Request:
-    lettering: dict[str, Any] = dict(recipe.get("lettering", {}))
-    lettering["boxes"] = tuple(lettering.get("boxes", ()))
-    lettering["font"] = given.lettering.font
-    prompt = recipe["prompt"] if given.text in (AUTO, None) else reworded(recipe["prompt"], given.text or ())
+def _request(
+    picture: Path, recipe: Recipe, given: Request, strengths_given: Collection[str], missing_weights: Sequence[str]
+) -> Request:
+    with_mask = _with_recorded_mask(recipe, given)
+    missing = [*missing_weights, *_missing_files(recipe, given, has_same_mask=with_mask is not None)]
+    if with_mask is None or missing:
+        raise StratypeError(f"To redraw {picture}, give {'; and '.join(missing)}.")
+
+    keeps_text = given.text in (AUTO, None)
     return replace(
-        given,
-        prompts=[prompt],
-        layers=[*((selector, prompt) for selector, prompt in recipe["layers"]), *given.layers],
+        with_mask,
+        prompts=[recipe["prompt"] if keeps_text else reworded(recipe["prompt"], given.text or ())],
+        layers=[*recipe["layers"], *given.layers],
         concepts=_concepts(recipe["concepts"], given.concepts, strengths_given),
         text=recorded_text(recipe) if given.text == AUTO else given.text,
         sampling=SamplingConfig(**recipe["sampling"]),
-        lettering=Lettering(**lettering),
-        mask_redraws=given.mask_redraws or next(_mask_readings(recipe, given), None),
+        lettering=replace(Lettering(**recipe.get("lettering", {})), font=given.lettering.font),
     )
 
 
-def _concepts(records: Sequence[Recipe], given: Sequence[Concept], strengths_given: Collection[str]) -> list[Concept]:
+def _concepts(
+    records: Sequence[ConceptRecord], given: Sequence[Concept], strengths_given: Collection[str]
+) -> list[Concept]:
     """The recorded concepts, then any others that were given. One file may stand behind several names."""
     recorded_names = {record["name"] for record in records}
     concepts = []
@@ -83,73 +116,86 @@ def _concepts(records: Sequence[Recipe], given: Sequence[Concept], strengths_giv
     return concepts + [concept for concept in given if concept.name not in used]
 
 
-def _mask_readings(recipe: Recipe, given: Request) -> Iterator[MaskRedraws | None]:
-    """The ways of reading the given mask that make it the recorded one."""
+def _with_recorded_mask(recipe: Recipe, given: Request) -> Request | None:
+    """`given`, reading its mask as it was read then. `None` if no reading makes it the recorded one."""
     if given.mask is None or given.image is None:
-        return
-    for redraws in (None, *get_args(MaskRedraws)):
-        try:
-            mask = read_mask(given.mask, given.image, redraws)
-        except StratypeError:  # The file alone cannot tell, but the recipe can.
-            continue
-        if recipe["mask"] == digest_of(mask if recipe["version"] == 1 else full_size_mask(mask, given.image)):
-            yield redraws
+        return given if recipe["mask"] is None else None
+
+    if recipe["version"] == 1:
+        mask = version_1_mask(given.mask)
+        if recipe["mask"] not in (digest_of(mask), digest_of(given.mask)):
+            return None
+        logger.warning("An earlier release drew this, and scaled masked pictures otherwise: details may differ.")
+        return given if given.mask_redraws else replace(given, mask=mask, mask_redraws="white")
+
+    for redraws in get_args(MaskRedraws):
+        mask = full_size_mask(read_mask(given.mask, given.image, redraws), given.image)
+        if digest_of(mask) == recipe["mask"]:
+            return replace(given, mask_redraws=given.mask_redraws or redraws)
+    return None
 
 
-def _with_named_weights(weights: Recipe, loading: LoadConfig, model_given: bool) -> LoadConfig:
+def _with_named_weights(weights: WeightsRecord, loading: LoadConfig, model_given: bool) -> LoadConfig:
     """`mini` and Hub models can be had by their names, unless the user has named others."""
-    given = {"model": model_given, "vae": loading.vae}
-    named = {part: own["name"] for part in given if (own := weights[part]) and own["portable"] and not given[part]}
-    return replace(loading, **named)
+    if weights["model"]["portable"] and not model_given:
+        loading = replace(loading, model=weights["model"]["name"])
+    if weights["vae"] and weights["vae"]["portable"] and not loading.vae:
+        loading = replace(loading, vae=weights["vae"]["name"])
+    return loading
 
 
-def _with_recorded_weights(weights: Recipe, loading: LoadConfig) -> LoadConfig:
-    device = choose_device(loading.device)
-    if weights["hardware"] != (here := hardware(device, choose_dtype(loading.dtype, device))):
-        logger.warning("The picture was drawn in %s, and this is %s: it may differ.", weights["hardware"], here)
+def _recorded_loras(weights: WeightsRecord, loading: LoadConfig) -> tuple[str, ...]:
+    """The given LoRAs in their recorded order, each at its recorded weight unless another was typed."""
     arguments = defaultdict(list)
     for (fingerprint, _), argument in zip(identify(loading).loras, loading.loras, strict=True):
         arguments[fingerprint.hash].append(argument)
     loras = []
-    for fingerprint, weight in weights["loras"]:
-        copies = arguments[fingerprint["hash"]]
+    for record, weight in weights["loras"]:
+        copies = arguments[record["hash"]]
         argument = copies.pop(0) if len(copies) > 1 else copies[0]
         file, _ = split_weight(argument)
-        loras.append(f"{file}:{weight:.12f}" if argument == file else argument)  # A weight that was typed wins.
-    return replace(loading, loras=tuple(loras), prediction=loading.prediction or weights["prediction"])
+        loras.append(f"{file}:{weight:.12f}" if argument == file else argument)
+    return tuple(loras)
 
 
-def _missing_weights(weights: Recipe | None, loading: LoadConfig, model_given: bool) -> Iterator[str]:
-    def option(name: str, own: Recipe | None) -> str:
-        return f"--{name} with {own['name']} (hash {own['hash']})" if own else f"no --{name}"
-
-    unchosen = not model_given and loading.model == DEFAULT_MODEL
-    if not weights:
-        yield from ["--model, which the picture does not record"] * unchosen
-        return
-    if unchosen and not weights["model"]["portable"]:
-        yield option("model", weights["model"])
-        return
-    have = identify(loading)
-    for part, own in (("model", have.model), ("vae", have.vae)):
-        if (weights[part] and weights[part]["hash"]) != (own and own.hash):
-            yield option(part, weights[part])
-    hashes = {own.hash for own, _ in have.loras}
-    yield from (option("lora", own) for own, _ in weights["loras"] if own["hash"] not in hashes)
-    if hashes - {own["hash"] for own, _ in weights["loras"]}:
-        yield "no --lora that it was not drawn with"
+def _compare_hardware(weights: WeightsRecord, runs_on: str) -> None:
+    if weights["hardware"] != runs_on:
+        logger.warning("The picture was drawn in %s, and this is %s: it may differ.", weights["hardware"], runs_on)
 
 
-def _missing_files(recipe: Recipe, given: Request) -> Iterator[str]:
+def _missing_weights(weights: WeightsRecord, identity: Identity) -> Iterator[str]:
+    if weights["model"]["hash"] != identity.model.hash:
+        yield _wanted("model", weights["model"])
+    if weights["vae"] is None and identity.vae is not None:
+        yield f"no {option('vae')}"
+    elif weights["vae"] and weights["vae"]["hash"] != (identity.vae and identity.vae.hash):
+        yield _wanted("vae", weights["vae"])
+
+    given_loras = {lora.hash for lora, _ in identity.loras}
+    for record, _ in weights["loras"]:
+        if record["hash"] not in given_loras:
+            yield _wanted("loras", record)
+    if given_loras - {record["hash"] for record, _ in weights["loras"]}:
+        yield f"no {option('loras')} that it was not drawn with"
+
+
+def _wanted(setting: str, record: FileRecord) -> str:
+    return f"{option(setting)} with {record['name']} (hash {record['hash']})"
+
+
+def _missing_files(recipe: Recipe, given: Request, has_same_mask: bool) -> Iterator[str]:
     digests = {concept.digest for concept in given.concepts}
-    for own in recipe["concepts"]:
-        if own["digest"] not in digests:
-            yield f"--concept with the file of <{own['name']}> (digest {own['digest']})"
-    same_mask = list(_mask_readings(recipe, given)) if recipe["mask"] else given.mask is None
-    for option, is_same in (("image", recipe["image"] == digest_of(given.image)), ("mask", same_mask)):
-        if not is_same:
-            yield f"--{option} with the one that it was drawn from" if recipe[option] else f"no --{option}"
-    if (font := recipe.get("font")) and font["digest"] != digest_of(given.lettering.font):
-        yield f"--font with the same {font['name']}"
-    if (controlnet := recipe.get("controlnet")) and controlnet != Path(given.controlnet or "").name:
-        yield f"--controlnet with {controlnet}"
+    for record in recipe["concepts"]:
+        if record["digest"] not in digests:
+            yield f"{option('concepts')} with the file of <{record['name']}> (digest {record['digest']})"
+    if recipe["image"] != digest_of(given.image):
+        yield f"{option('image')} with the one that it was drawn from" if recipe["image"] else f"no {option('image')}"
+    if not has_same_mask:
+        yield f"{option('mask')} with the one that it was drawn from" if recipe["mask"] else f"no {option('mask')}"
+
+    font = recipe.get("font")
+    if font and font["digest"] != digest_of(given.lettering.font):
+        yield f"{option('font')} with the same {font['name']}"
+    controlnet = recipe.get("controlnet")
+    if controlnet and controlnet != Path(given.controlnet or "").name:
+        yield f"{option('controlnet')} with {controlnet}"

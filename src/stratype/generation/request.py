@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Final, get_args
 
 from stratype.errors import StratypeError, option
 from stratype.generation.settings import MaskRedraws, SamplingConfig
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from stratype.concepts.concept import Concept
 
-AUTO = "auto"
+AUTO: Final = "auto"
 
 Prompts = str | Sequence[str]
 """One prompt for every picture, or one for each."""

@@ -12,6 +12,7 @@ from stratype.generation.init_image import InitImage, prepare_init_image
 from stratype.generation.notices import Notice, info, warning
 from stratype.generation.prompts import PicturePrompt, read_prompts
 from stratype.generation.request import Request, check_combinations
+from stratype.generation.settings import SamplingConfig
 from stratype.lettering.checks import check_fit, check_options
 from stratype.lettering.layout import Layout
 from stratype.lettering.reading import require_reader
@@ -37,6 +38,7 @@ def resolve(request: Request, spec: ModelSpec) -> CheckedRequest:
     """Raises `StratypeError` for whatever would go wrong later. What is only worth saying is left in `notices`."""
     check_combinations(request)
     sampling = request.sampling
+    check_sampling(sampling, spec)
     steps = sampling.steps or spec.steps
     if sampling.scheduler == "lcm":
         check_lcm_steps(steps)
@@ -52,6 +54,7 @@ def resolve(request: Request, spec: ModelSpec) -> CheckedRequest:
     found = [
         *_about_init_image(init_image, request),
         *notices.about_guidance(sampling, spec),
+        *notices.about_scheduler(sampling.scheduler, steps),
         *notices.about_prompts(request, prompts),
         *notices.about_unknown_words(prompts, spec),
     ]
@@ -70,6 +73,22 @@ def resolve(request: Request, spec: ModelSpec) -> CheckedRequest:
         controlnet=edge_controlnet(request.controlnet, spec) if needs_controlnet else None,
         notices=[*found, *about_texts],
     )
+
+
+def check_sampling(sampling: SamplingConfig, spec: ModelSpec) -> None:
+    """Refuses settings that suit some models, but not this one."""
+    title = spec.family.title
+    multiple = spec.side_multiple
+    for side in (sampling.width, sampling.height):
+        if side and side % multiple:
+            raise StratypeError(
+                f"With {title}, a picture's sides must be multiples of {multiple}: "
+                f"try {side // multiple * multiple}, not {side}."
+            )
+    if sampling.scheduler and sampling.scheduler not in spec.schedulers:
+        raise StratypeError(f"{title} cannot sample with {sampling.scheduler}. It takes {', '.join(spec.schedulers)}.")
+    if sampling.clip_skip != 1 and not spec.reads_clip_tokens:
+        raise StratypeError(f"{option('clip_skip')} means nothing to {title}, whose layers do not read CLIP's tokens.")
 
 
 def check_routes_and_concepts(prompts: Sequence[PicturePrompt], concepts: Sequence[Concept], spec: ModelSpec) -> None:
@@ -113,7 +132,10 @@ def _init_image(request: Request, spec: ModelSpec, steps: int) -> InitImage | No
         raise StratypeError(f"This is an inpainting model. Give it {option('image')} and {option('mask')}.")
     init_image = prepare_init_image(request, spec)
     if init_image and steps * init_image.strength < 1:
-        raise StratypeError(f"A strength of {init_image.strength} leaves none of the {steps} steps.")
+        raise StratypeError(
+            f"A strength of {init_image.strength} leaves none of the {steps} steps. "
+            f"Raise {option('strength')} or {option('steps')}."
+        )
     return init_image
 
 

@@ -10,7 +10,7 @@ from stratype.concepts.embedding import concept_vectors
 from stratype.concepts.origin import warn_if_learned_elsewhere
 from stratype.core.conditioning import ConceptVectors
 from stratype.core.step import StepHook
-from stratype.crew import Crew
+from stratype.distributed import broadcast, map_across, num_processes
 from stratype.generation.notices import report
 from stratype.generation.pictures import Picture
 from stratype.generation.prompts import PicturePrompt
@@ -68,7 +68,7 @@ class Generation:
         self._request = checked.request
         self._on_progress = on_progress
         self._hooks = hooks
-        self._first_seed = checked.request.sampling.seed_or_random()
+        self._first_seed = broadcast(checked.request.sampling.seed_or_random())
         for concept in checked.request.concepts:
             warn_if_learned_elsewhere(concept, backbone.spec.identity)
         self._vectors = concept_vectors(backbone, checked.request.concepts)
@@ -78,13 +78,10 @@ class Generation:
         return len(self.checked.prompts) * self._request.sampling.count
 
     def __iter__(self) -> Iterator[Picture]:
+        """Under a launcher each process samples one batch at a time, and every process gets all the pictures."""
         batches = self._batches()
-        if self._hooks:  # They live in this process.
-            yield from chain.from_iterable(map(self._finished, batches))
-            return
-        crew = Crew(self, Generation, self.backbone, self.checked)
-        while shares := list(islice(batches, crew.size)):
-            yield from chain.from_iterable(crew.map(Generation._finished, shares))
+        while one_each := list(islice(batches, num_processes())):
+            yield from chain.from_iterable(map_across(self._finished, one_each))
 
     def _sampler_options(self) -> SamplerOptions:
         checked = self.checked

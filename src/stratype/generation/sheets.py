@@ -8,8 +8,24 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from stratype.glyphs.shaping import BUNDLED_FONT
 
-_CELL, _LABEL, _GAP, _MARGIN = 192, 290, 10, 24
-_PAPER, _INK, _PALE = "#fbfaf7", "#1d1d21", "#63636b"
+_CELL = 192
+_LABEL_WIDTH = 290
+_GAP = 10
+_MARGIN = 24
+_PAPER = "#fbfaf7"
+
+
+class _Style(NamedTuple):
+    size: int
+    colour: str
+    max_lines: int
+
+
+_TITLE = _Style(24, "#1d1d21", 2)
+_HEADING = _Style(18, "#1d1d21", 3)
+_NOTE = _Style(13, "#63636b", 10)
+_CAPTION = _Style(12, "#63636b", 4)
+_FOOTER = _Style(13, "#63636b", 3)
 
 
 class Cell(NamedTuple):
@@ -30,33 +46,44 @@ def thumbnail(image: Image.Image) -> Image.Image:
 
 def draw_sheet(title: str, rows: Sequence[Row], footer: str = "") -> Image.Image:
     """Each row has its heading and note on the left, if any row has one, and each picture its caption below it."""
-    left = _MARGIN + _LABEL * any(row.heading for row in rows)
-    width = left + max(len(row.cells) for row in rows) * (_CELL + _GAP) - _GAP + _MARGIN
-    page = Image.new("RGB", (width, 250 + len(rows) * (_CELL + 150)), _PAPER)  # Room to spare, cropped at the end.
-    pen = ImageDraw.Draw(page)
-    top = _write(pen, title, _MARGIN, _MARGIN, width - 2 * _MARGIN, 24, _INK, lines=2) + 2 * _GAP
+    left = _MARGIN + _LABEL_WIDTH if any(row.heading for row in rows) else _MARGIN
+    columns = max(len(row.cells) for row in rows)
+    width = left + columns * (_CELL + _GAP) - _GAP + _MARGIN
+    sheet = Image.new("RGB", (width, 250 + len(rows) * (_CELL + 150)), _PAPER)  # Room to spare, cropped at the end.
+    pen = ImageDraw.Draw(sheet)
+
+    top = _write(pen, title, _MARGIN, _MARGIN, width - 2 * _MARGIN, _TITLE) + 2 * _GAP
     for row in rows:
-        bottom = _write(pen, row.heading, _MARGIN, top, _LABEL - _MARGIN, 18, _INK, lines=3)
-        bottom = _write(pen, row.note, _MARGIN, bottom + _GAP // 2, _LABEL - _MARGIN, 13, _PALE, lines=10)
+        bottom = _write(pen, row.heading, _MARGIN, top, _LABEL_WIDTH - _MARGIN, _HEADING)
+        bottom = _write(pen, row.note, _MARGIN, bottom + _GAP // 2, _LABEL_WIDTH - _MARGIN, _NOTE)
         for column, cell in enumerate(row.cells):
-            x, picture = left + column * (_CELL + _GAP), thumbnail(cell.image)
-            page.paste(picture, (x, top))
-            bottom = max(bottom, _write(pen, cell.caption, x, top + picture.height + 4, _CELL, 12, _PALE, lines=4))
+            x = left + column * (_CELL + _GAP)
+            picture = thumbnail(cell.image)
+            sheet.paste(picture, (x, top))
+            bottom = max(bottom, _write(pen, cell.caption, x, top + picture.height + 4, _CELL, _CAPTION))
         top = bottom + 2 * _GAP
-    return page.crop((0, 0, width, _write(pen, footer, _MARGIN, top, width - 2 * _MARGIN, 13, _PALE, lines=3) + _GAP))
+    bottom = _write(pen, footer, _MARGIN, top, width - 2 * _MARGIN, _FOOTER)
+    return sheet.crop((0, 0, width, bottom + _GAP))
 
 
-def _write(pen: ImageDraw.ImageDraw, text: str, x: int, y: int, width: int, size: int, colour: str, lines: int) -> int:
-    """Write at most `lines` lines within `width`, and return the height at which they end."""
-    font, columns = ImageFont.truetype(BUNDLED_FONT, size), 2 * width // size
-    while True:
-        wrapped = [line for part in text[:1000].splitlines() for line in textwrap.wrap(part, columns)]
-        if len(wrapped) > lines:
-            wrapped[lines - 1 :] = [wrapped[lines - 1] + "…"]
-        if all(font.getlength(line) <= width for line in wrapped):
-            break
+def _write(pen: ImageDraw.ImageDraw, text: str, x: int, y: int, width: int, style: _Style) -> int:
+    """Write `text` within `width`, and return the height at which it ends."""
+    font = ImageFont.truetype(BUNDLED_FONT, style.size)
+    columns = 2 * width // style.size
+    lines = _wrapped(text, columns, style.max_lines)
+    while any(font.getlength(line) > width for line in lines):
         columns -= 1
-    for line in wrapped:
-        pen.text((x, y), line, colour, font)
-        y += round(1.35 * size)
+        lines = _wrapped(text, columns, style.max_lines)
+    for line in lines:
+        pen.text((x, y), line, style.colour, font)
+        y += round(1.35 * style.size)
     return y
+
+
+def _wrapped(text: str, columns: int, max_lines: int) -> list[str]:
+    lines = []
+    for paragraph in text[:1000].splitlines():
+        lines += textwrap.wrap(paragraph, columns)
+    if len(lines) > max_lines:
+        lines[max_lines - 1 :] = [lines[max_lines - 1] + "…"]
+    return lines

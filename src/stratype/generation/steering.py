@@ -14,7 +14,7 @@ from stratype.errors import StratypeError
 from stratype.generation.notices import about_prompts, report, warning
 from stratype.generation.prompts import PicturePrompt, read_prompts
 from stratype.generation.request import Prompts, Request
-from stratype.generation.resolve import check_routes_and_concepts, keep_letterable
+from stratype.generation.resolve import check_routes_and_concepts, check_sampling, keep_letterable
 from stratype.generation.run import glyph_guidance
 from stratype.lettering.layout import Layout
 from stratype.lettering.settings import Lettering
@@ -27,6 +27,7 @@ def steered_inputs(
     """Yield the arguments that stand in for the prompts, in calls of the pipeline within the block."""
     if request.lettering.method == "edges":
         raise StratypeError("The edges method is a ControlNet pipeline of its own. Run it through stratype.generate.")
+    check_sampling(request.sampling, backbone.spec)
     prompts = read_prompts(request, backbone.spec.added_tokens, negatives)
     check_routes_and_concepts(prompts, request.concepts, backbone.spec)
     report(about_prompts(request, prompts))

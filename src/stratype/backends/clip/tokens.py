@@ -1,6 +1,7 @@
 """Turns a parsed prompt into chunks of tokens, each as long as the text encoder's window."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from transformers import CLIPTokenizer
@@ -36,7 +37,8 @@ def chunks_of(prompt: Prompt, tokenizer: CLIPTokenizer, counts: Mapping[str, int
     chunks: list[list[Token]] = []
     for section in prompt.sections:
         chunks.append([])
-        for unit in (unit for piece in section for unit in _units(piece, tokenizer, counts)):
+        units = chain.from_iterable(_unsplittable_units(piece, tokenizer, counts) for piece in section)
+        for unit in units:
             if len(unit) > room:
                 raise StratypeError(f"A concept of {len(unit)} vectors does not fit this model's {room} tokens.")
             if len(chunks[-1]) + len(unit) > room:
@@ -47,14 +49,15 @@ def chunks_of(prompt: Prompt, tokenizer: CLIPTokenizer, counts: Mapping[str, int
 
 def framed(chunks: Sequence[list[Token]], tokenizer: CLIPTokenizer, count: int) -> list[Token]:
     """`count` chunks end to end, each between its start and end tokens and padded. The U-Net attends to padding too."""
-    start, end, pad = Token(tokenizer.bos_token_id), Token(tokenizer.eos_token_id), Token(tokenizer.pad_token_id)
+    empty_chunks: list[list[Token]] = [[]] * (count - len(chunks))
     tokens = []
-    for chunk in [*chunks, *[[]] * (count - len(chunks))]:
-        tokens += [start, *chunk, end, *[pad] * (tokenizer.model_max_length - 2 - len(chunk))]
+    for chunk in [*chunks, *empty_chunks]:
+        padding = [Token(tokenizer.pad_token_id)] * (tokenizer.model_max_length - 2 - len(chunk))
+        tokens += [Token(tokenizer.bos_token_id), *chunk, Token(tokenizer.eos_token_id), *padding]
     return tokens
 
 
-def _units(piece: Piece, tokenizer: CLIPTokenizer, counts: Mapping[str, int]) -> list[list[Token]]:
+def _unsplittable_units(piece: Piece, tokenizer: CLIPTokenizer, counts: Mapping[str, int]) -> list[list[Token]]:
     if isinstance(piece, Mention):
         # Any ordinary token can hold the place. Adding one would change the tokenizer, and move SDXL's pooling.
         [holder] = token_ids(tokenizer, "a")

@@ -1,13 +1,14 @@
 """Describes a U-Net from its modules and configs. Its weights may be on the meta device."""
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from typing import Any, get_args
 
 from diffusers import UNet2DConditionModel
 
 from stratype.backends.origins import Origin
 from stratype.backends.unet.families import architecture_of
 from stratype.core.layers import Layer, LayerMap
+from stratype.core.schedulers import SchedulerName
 from stratype.core.spec import ModelSpec
 
 
@@ -29,8 +30,10 @@ def unet_spec(
         widths=widths,
         size=int(unet.config.sample_size) * vae_scale_factor,
         vae_scale_factor=vae_scale_factor,
+        side_multiple=8,
         prediction_type=scheduler_config["prediction_type"],
         num_train_timesteps=int(scheduler_config["num_train_timesteps"]),
+        schedulers=get_args(SchedulerName),
         steps=profile.steps or architecture.steps,
         guidance=architecture.guidance if profile.guidance is None else profile.guidance,
         shape_sweep=architecture.shape_sweep,
@@ -38,6 +41,7 @@ def unet_spec(
         profile=profile,
         is_inpainting=unet.config.in_channels != unet.config.out_channels,
         has_distilled_guidance=unet.config.time_cond_proj_dim is not None,
+        reads_clip_tokens=True,
         renormalises_emphasis=architecture.clip.renormalises_emphasis,
         identity=origin.identity,
         added_tokens=frozenset(added_tokens),
