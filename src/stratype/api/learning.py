@@ -1,4 +1,4 @@
-"""`learn`."""
+"""`learn` and `predict`."""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -6,35 +6,129 @@ from pathlib import Path
 from typing import Any
 
 from stratype.backends.protocols import Pipeline
-from stratype.backends.selection import training_backbone_of
+from stratype.backends.selection import backbone_of, training_backbone_of
 from stratype.concepts.concept import Concept
-from stratype.errors import StratypeError
+from stratype.distributed import is_main_process
+from stratype.errors import StratypeError, option
+from stratype.generation.pictures import png_bytes
+from stratype.generation.previews import draw_previews, preview_due
+from stratype.generation.sheets import Cell, Row, draw_sheet
+from stratype.pixels import PictureSource
+from stratype.storage import next_number, prepare_folder, write_numbered
+from stratype.training.checkpoints import check_no_unfinished_run
+from stratype.training.files import RunFiles
+from stratype.training.identity import identify_plan
 from stratype.training.loop import Progress, train
+from stratype.training.memory import optional_preview
 from stratype.training.objective import LossTerm
 from stratype.training.plan import TrainingPlan
 from stratype.training.settings import TrainingConfig
+from stratype.validation import validated
+
+OnProgress = Callable[[Progress], object]
 
 
 def learn(
     pipe: Pipeline,
-    photos: str | Path | Sequence[str | Path],
+    photos: PictureSource | Iterable[PictureSource],
     *,
     name: str,
     like: str,
-    losses: Sequence[LossTerm] = (),
-    checkpoint: str | Path | None = None,
-    on_progress: Callable[[Progress], object] = lambda _: None,
+    out: str | os.PathLike[str] | None = None,
+    resume: bool | None = None,
+    overwrite: bool = False,
+    previews: bool = False,
+    checkpoint: str | os.PathLike[str] | None = None,
+    losses: LossTerm | Iterable[LossTerm] = (),
+    on_progress: OnProgress | None = None,
     **settings: Any,
 ) -> Concept:
-    """Learn the concept `<name>` from a folder of photos or a list of them, starting from the word `like`.
+    """Learn the concept `<name>` from a folder of photos, or a list of files or PIL images, starting from `like`.
 
-    `settings` are the command's options. `losses` are added to the paper's objective. `checkpoint` names a file to
-    keep the run in, and to resume from if it exists. `on_progress` is called before the first step and after each.
+    `settings` are the command's options. With `out`, the concept is also written to that file, and `resume`,
+    `overwrite` and `previews` act as they do for the command. `checkpoint` names a file to keep the run in, and to
+    resume from if it exists. `losses` are added to the paper's objective. `on_progress` is called before the first
+    step and after each.
     """
-    model = training_backbone_of(pipe)
-    sources = [photos] if isinstance(photos, str | Path) or not isinstance(photos, Iterable) else list(photos)
-    if not all(isinstance(source, str | os.PathLike) for source in sources):
-        raise StratypeError("Give the photos as a folder or a list of files. Save pictures that are in memory first.")
-    paths = [Path(source) for source in sources]
-    plan = TrainingPlan(paths, name, like, TrainingConfig(**settings), model.spec.profile, model.spec.size)
-    return train(model, plan, losses, Path(checkpoint) if checkpoint else None, on_progress)
+    config = TrainingConfig.from_keywords(**settings)
+    name = validated(str, name, option("name"))
+    like = validated(str, like, option("like"))
+    out_path = _optional_path(out, "out")
+    checkpoint_path = _optional_path(checkpoint, "checkpoint")
+    overwrite = validated(bool, overwrite, option("overwrite"))
+    previews = validated(bool, previews, option("previews"))
+    if resume is None:
+        resume = checkpoint_path is not None and not overwrite
+    resume = validated(bool, resume, option("resume"))
+    terms = _loss_terms(losses)
+    if on_progress is not None and not callable(on_progress):
+        raise StratypeError(f"{option('on_progress')} must be a function that takes a Progress, not {on_progress!r}.")
+    on_progress = on_progress or _ignore
+
+    if previews and out_path is None:
+        raise StratypeError(f"{option('previews')} are saved beside the concept's file, so give {option('out')} too.")
+    if (resume or overwrite) and out_path is None and checkpoint_path is None:
+        asked = option("resume" if resume else "overwrite")
+        raise StratypeError(f"{asked} needs a file to act on. Give {option('out')} or {option('checkpoint')}.")
+
+    backbone = training_backbone_of(pipe)
+    plan = TrainingPlan(photos, name, like, config, backbone.spec)
+    if out_path is None:
+        if checkpoint_path and not resume and not overwrite:
+            check_no_unfinished_run(checkpoint_path)
+        return train(backbone, plan, terms, checkpoint_path, on_progress, resume=resume)
+
+    files = RunFiles(out_path, resume=resume, overwrite=overwrite, previews=previews, checkpoint=checkpoint_path)
+    with files.claimed(plan, lambda plan: identify_plan(plan, terms, backbone.spec.identity)):
+        return train_to_files(pipe, plan, files, terms, on_progress)
+
+
+def train_to_files(
+    pipe: Pipeline,
+    plan: TrainingPlan,
+    files: RunFiles,
+    losses: Sequence[LossTerm] = (),
+    on_progress: OnProgress = lambda _: None,
+    on_preview: Callable[[Path], object] = lambda _: None,
+) -> Concept:
+    """Train, and write the previews and the concept. The caller has claimed `files`."""
+
+    def after_step(progress: Progress) -> None:
+        on_progress(progress)
+        has_stepped = bool(progress.losses)
+        if files.previews and is_main_process() and has_stepped and preview_due(progress.step, progress.steps):
+            with optional_preview(progress.step):
+                on_preview(_write_preview(pipe, plan, progress, files.previews))
+
+    with files.saying_how_to_resume():
+        concept = train(training_backbone_of(pipe), plan, losses, files.checkpoint, after_step, resume=files.resume)
+        files.save(concept, plan)
+    return concept
+
+
+def _write_preview(pipe: Pipeline, plan: TrainingPlan, progress: Progress, folder: Path) -> Path:
+    pictures = draw_previews(backbone_of(pipe), progress.concept, plan.captions[0][0].source, plan.size)
+    caption = f"{pictures[0].prompt}\nprobe loss {progress.probe_loss:.4f}"
+    row = Row(f"Step {progress.step}", caption, [Cell(picture.image) for picture in pictures])
+    prepare_folder(folder)
+    return write_numbered(folder, f"step-{progress.step}.png", png_bytes(draw_sheet("", [row])), next_number(folder))
+
+
+def _optional_path(path: object, keyword: str) -> Path | None:
+    if path is None or path == "":
+        return None
+    if not isinstance(path, str | os.PathLike):
+        raise StratypeError(f"{option(keyword)} must be the path of a file, not {path!r}.")
+    return Path(path)
+
+
+def _loss_terms(losses: LossTerm | Iterable[LossTerm]) -> list[LossTerm]:
+    terms = list(losses) if isinstance(losses, Iterable) else [losses]
+    for term in terms:
+        if not callable(term):
+            raise StratypeError(f"Each of {option('losses')} must be a function that takes an Attempt, not {term!r}.")
+    return terms
+
+
+def _ignore(_progress: Progress) -> None:
+    pass

@@ -1,8 +1,8 @@
-"""Photos as latent distributions, and the noised batches that are drawn from them."""
+"""Photos as latent distributions, and the batches of latents, noise and timesteps that are drawn from them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -13,11 +13,18 @@ from stratype.core.backbone import TrainingBackbone
 from stratype.core.prompts import Prompt
 from stratype.training.photos import PhotoFile, load_photo
 
-_GOLDEN = (5**0.5 - 1) / 2
-"""Strides of this share of a circle cover it evenly, however many are taken."""
-_LEAST_ODDS = 0.15
-"""The odds of a timestep rise in a line from this to 1 more, much as the size of a v-prediction model's gradient does.
-Epsilon's loss is that one times the squared signal, which levels its gradient, so its timesteps have equal odds."""
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+"""Its multiples, modulo 1, cover the interval evenly however many are taken: a low-discrepancy sequence."""
+
+_LOWEST_IMPORTANCE = 0.15
+"""Importance sampling of timesteps. A v-prediction model's gradient grows with the noise, so the chance of a timestep
+rises linearly from 0.15 to 1.15. An epsilon model's gradient is level, so its timesteps stay uniform."""
+
+# Each use of the seed has a random stream to itself.
+_PROBE_STREAM = 0
+_STEP_STREAM = 1
+_TIMESTEP_STREAM = 2
+_EPOCH_STREAM = 3
 
 
 @dataclass(frozen=True)
@@ -27,20 +34,33 @@ class Batch:
     noise: Tensor
     timesteps: Tensor
     weights: Tensor
-    """How much each latent cell counts, 1 on average: the photo's mask, divided by the odds of the timestep."""
-    geometry: Tensor
-    """SDXL's `time_ids`: the photo's own size, the corner of its crop, and the size trained at."""
+    """How much each latent pixel counts, 1 on average: the photo's mask, times the timestep's importance weight."""
+    masks: Tensor
+    """`[batch, 1, rows, columns]`: the share of each latent pixel that shows the subject."""
+    crops: Tensor
+    """`[batch, 6]`: the photo's original size, the corner of its crop and the size trained at, as SDXL's `time_ids`."""
 
     def __len__(self) -> int:
         return len(self.captions)
 
+    def __getitem__(self, samples: slice) -> Self:
+        return replace(self, **{name: column[samples] for name, column in vars(self).items()})
+
     def to(self, device: torch.device | str) -> Self:
-        moved: dict[str, Any] = {key: own.to(device) for key, own in vars(self).items() if isinstance(own, Tensor)}
+        moved: dict[str, Any] = {}
+        for name, column in vars(self).items():
+            if isinstance(column, Tensor):
+                moved[name] = column.to(device)
         return replace(self, **moved)
 
     def split(self, size: int) -> list[Self]:
-        columns = [getattr(self, field.name) for field in fields(self)]
-        return [type(self)(*(column[at : at + size] for column in columns)) for at in range(0, len(self), size)]
+        return [self[start : start + size] for start in range(0, len(self), size)]
+
+    def shard(self, index: int, count: int) -> Self:
+        """One of `count` parts that are as equal as can be. It is empty if there are too few samples."""
+        size, remainder = divmod(len(self), count)
+        start = index * size + min(index, remainder)
+        return self[start : start + (size + 1 if index < remainder else size)]
 
 
 class Dataset:
@@ -48,67 +68,104 @@ class Dataset:
 
     def __init__(
         self,
-        model: TrainingBackbone,
+        backbone: TrainingBackbone,
         files: Sequence[PhotoFile],
         captions: Sequence[Sequence[Prompt]],
         size: int,
         seed: int,
     ) -> None:
-        self.captions, self.seed = captions, seed
-        self.train_timesteps, rise = model.spec.num_train_timesteps, model.spec.prediction_type == "v_prediction"
-        odds = _LEAST_ODDS + np.linspace(0, float(rise), self.train_timesteps)
-        self.odds = odds / odds.mean()
-        columns = zip(*(_encode(model, file, size) for file in files), strict=True)
-        self.means, self.deviations, self.weights, self.geometry = map(torch.cat, columns)
+        self.captions = captions
+        self.seed = seed
+        self.num_train_timesteps = backbone.spec.num_train_timesteps
+        slope = 1.0 if backbone.spec.prediction_type == "v_prediction" else 0.0
+        importance = _LOWEST_IMPORTANCE + np.linspace(0, slope, self.num_train_timesteps)
+        self.timestep_importance = importance / importance.mean()
+
+        photos = [_encode(backbone, file, size) for file in files]
+        self.means = torch.cat([photo.mean for photo in photos])
+        self.deviations = torch.cat([photo.deviation for photo in photos])
+        self.masks = torch.cat([photo.mask for photo in photos])
+        self.weights = torch.cat([photo.mask / photo.mask.mean() for photo in photos])
+        self.crops = torch.cat([photo.crop for photo in photos])
+
+    def __len__(self) -> int:
+        return len(self.means)
 
     def random_batch(self, step: int, size: int) -> Batch:
-        """The paper's: each sample draws its own photo, timestep and caption."""
-        random = np.random.default_rng([self.seed, 1, step])
-        photos, timesteps = (random.integers(count, size=size) for count in (len(self.means), self.train_timesteps))
-        return self._gather(random, photos.tolist(), timesteps.tolist(), random.random(size).tolist())
+        """The paper's: each sample draws a photo, a timestep and a caption at random."""
+        random = self._random(_STEP_STREAM, step)
+        photos = random.integers(len(self), size=size).tolist()
+        timesteps = random.integers(self.num_train_timesteps, size=size).tolist()
+        caption_draws = random.random(size).tolist()
+        return self._batch(random, photos, timesteps, caption_draws)
 
     def balanced_batch(self, step: int, size: int) -> Batch:
-        """Ours: photos take turns, and timesteps are spread evenly by their odds. The expected loss is the paper's.
+        """Ours: photos take turns, and timesteps are spread evenly by importance. The expected loss is the paper's.
 
         One template serves the whole batch, which saves most text encoding.
         """
-        random, samples = np.random.default_rng([self.seed, 1, step]), range(step * size, (step + 1) * size)
-        evenly = (np.random.default_rng([self.seed, 2]).random() + _GOLDEN * np.array(samples)) % 1
-        timesteps = self.odds.cumsum()[:-1].searchsorted(evenly * self.train_timesteps)
-        batch = self._gather(random, list(map(self._turn, samples)), timesteps.tolist(), [random.random()] * size)
-        return replace(batch, weights=batch.weights / batch.weights.new_tensor(self.odds[timesteps]).view(-1, 1, 1, 1))
+        samples = range(step * size, (step + 1) * size)
+        photos = [self._photo_of(sample) for sample in samples]
+        offset = self._random(_TIMESTEP_STREAM).random()
+        quantiles = (offset + _GOLDEN_RATIO * np.array(samples)) % 1
+        timesteps = self.timestep_importance.cumsum()[:-1].searchsorted(quantiles * self.num_train_timesteps)
+
+        random = self._random(_STEP_STREAM, step)
+        batch = self._batch(random, photos, timesteps.tolist(), caption_draws=[random.random()] * size)
+        importance = batch.weights.new_tensor(self.timestep_importance[timesteps]).view(-1, 1, 1, 1)
+        return replace(batch, weights=batch.weights / importance)
 
     def probe(self, size: int) -> Batch:
         """A fixed batch, spread evenly over photos and noise levels, whose loss can be compared from step to step."""
-        photos = [index % len(self.means) for index in range(size)]
-        timesteps = [int((index + 0.5) * self.train_timesteps / size) for index in range(size)]
-        return self._gather(np.random.default_rng([self.seed, 0]), photos, timesteps, [0.0] * size)
+        photos = [index % len(self) for index in range(size)]
+        timesteps = [int((index + 0.5) * self.num_train_timesteps / size) for index in range(size)]
+        return self._batch(self._random(_PROBE_STREAM), photos, timesteps, caption_draws=[0.0] * size)
 
-    def _turn(self, sample: int) -> int:
-        """The photo of a sample. Each round goes through all of them, in a new order."""
-        round_, place = divmod(sample, len(self.means))
-        return int(np.random.default_rng([self.seed, 3, round_]).permutation(len(self.means))[place])
+    def _random(self, *stream: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, *stream])
 
-    def _gather(self, random: np.random.Generator, photos: list[int], steps: list[int], picks: list[float]) -> Batch:
+    def _photo_of(self, sample: int) -> int:
+        """Each epoch goes through all the photos, in a new order."""
+        epoch, position = divmod(sample, len(self))
+        return int(self._random(_EPOCH_STREAM, epoch).permutation(len(self))[position])
+
+    def _batch(
+        self, random: np.random.Generator, photos: list[int], timesteps: list[int], caption_draws: list[float]
+    ) -> Batch:
+        """A draw from 0 to 1 picks among a photo's captions."""
+        captions = []
+        for photo, draw in zip(photos, caption_draws, strict=True):
+            choices = self.captions[photo]
+            captions.append(choices[int(draw * len(choices))])
+
         normal = random.standard_normal((2, len(photos), *self.means.shape[1:]), dtype=np.float32)
-        spread, noise = torch.from_numpy(normal).to(self.means.device)
-        options = [self.captions[photo] for photo in photos]
+        vae_noise, noise = torch.from_numpy(normal).to(self.means.device)
         return Batch(
-            captions=[own[int(pick * len(own))] for own, pick in zip(options, picks, strict=True)],
-            latents=self.means[photos] + self.deviations[photos] * spread,
+            captions=captions,
+            latents=self.means[photos] + self.deviations[photos] * vae_noise,
             noise=noise,
-            timesteps=torch.tensor(steps, device=noise.device),
+            timesteps=torch.tensor(timesteps, device=noise.device),
             weights=self.weights[photos],
-            geometry=self.geometry[photos],
+            masks=self.masks[photos],
+            crops=self.crops[photos],
         )
 
 
-def _encode(model: TrainingBackbone, file: PhotoFile, size: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+class _EncodedPhoto(NamedTuple):
+    """Each is a batch of one."""
+
+    mean: Tensor
+    deviation: Tensor
+    mask: Tensor
+    crop: Tensor
+
+
+def _encode(backbone: TrainingBackbone, file: PhotoFile, size: int) -> _EncodedPhoto:
     photo = load_photo(file, size)
-    mean, deviation = model.encode_image(photo.pixels[None])
-    mask = (
-        torch.ones_like(mean[:, :1])
-        if photo.mask is None
-        else avg_pool2d(photo.mask[None], model.spec.vae_scale_factor).to(mean)
-    )
-    return mean, deviation, mask / mask.mean(), mean.new_tensor([[*photo.original_size, *photo.crop, size, size]])
+    mean, deviation = backbone.encode_image(photo.pixels[None])
+    if photo.mask is None:
+        mask = torch.ones_like(mean[:, :1])
+    else:
+        mask = avg_pool2d(photo.mask[None], backbone.spec.vae_scale_factor).to(mean)
+    crop = mean.new_tensor([[*photo.original_size, *photo.crop, size, size]])
+    return _EncodedPhoto(mean, deviation, mask, crop)

@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import safetensors.torch
 
-from stratype.errors import StratypeError
+from stratype.core.trainable import State
+from stratype.errors import StratypeError, option
 from stratype.signals import uninterrupted
 from stratype.storage import write_file
-from stratype.training.identity import Run
-from stratype.training.trainer import State
+from stratype.training.identity import RunIdentity
 
 _FORMAT = "stratype.checkpoint"
 _VERSION = "2"
@@ -19,8 +19,8 @@ _WEIGHTS = "weights."
 
 
 @dataclass(frozen=True)
-class Checkpoint:
-    run: Run
+class TrainingCheckpoint:
+    identity: RunIdentity
     state: State
     goal: int
     """The most steps that the run has been asked for. Short of these, it is unfinished."""
@@ -37,33 +37,40 @@ class Checkpoint:
             tensors = safetensors.torch.load(path.read_bytes())
             with safetensors.safe_open(path, "pt") as file:
                 metadata = file.metadata() or {}
+        except OSError as error:
+            raise StratypeError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
         except safetensors.SafetensorError as error:
             raise StratypeError(f"The checkpoint {path} is damaged: {error}.") from error
         if metadata.get(_FORMAT) not in ("1", _VERSION):
             raise StratypeError(f"{path} is not a checkpoint that this version of Stratype reads.")
 
-        state = {key: tensor for key, tensor in tensors.items() if not key.startswith(_WEIGHTS)}
-        weights = {key.removeprefix(_WEIGHTS): tensor for key, tensor in tensors.items() if key not in state}
+        state = {}
+        weights = {}
+        for key, tensor in tensors.items():
+            if key.startswith(_WEIGHTS):
+                weights[key.removeprefix(_WEIGHTS)] = tensor
+            else:
+                state[key] = tensor
         try:
             record = json.loads(metadata["run"])
             steps = int(state["steps"])
             if metadata[_FORMAT] == "1":
                 record = _upgrade_version_1(record, steps)
-            run = Run(dict(record["facts"]), dict(record["labels"]), weights, record["precision"])
-            return cls(run, state, int(record["goal"]), tuple(record["snapshots"]))
+            identity = RunIdentity(dict(record["facts"]), dict(record["labels"]), weights, record["precision"])
+            return cls(identity, state, int(record["goal"]), tuple(record["snapshots"]))
         except (KeyError, TypeError, ValueError) as error:
             raise StratypeError(f"The checkpoint {path} is damaged: its record of the run cannot be read.") from error
 
     def write(self, path: Path) -> None:
         with uninterrupted():
             record = {
-                "facts": self.run.facts,
-                "labels": self.run.labels,
-                "precision": self.run.precision,
+                "facts": self.identity.facts,
+                "labels": self.identity.labels,
+                "precision": self.identity.precision,
                 "goal": self.goal,
                 "snapshots": self.snapshots,
             }
-            weights = {_WEIGHTS + part: samples for part, samples in self.run.weights.items()}
+            weights = {_WEIGHTS + part: samples for part, samples in self.identity.weights.items()}
             metadata = {_FORMAT: _VERSION, "run": json.dumps(record)}
             write_file(path, safetensors.torch.save({**self.state, **weights}, metadata), overwrite=True)
 
@@ -71,29 +78,67 @@ class Checkpoint:
         return replace(self, snapshots=(*self.snapshots, digest))
 
 
-def read_to_resume(path: Path, run: Run) -> Checkpoint:
-    """The checkpoint at `path`, unless it differs from `run` in anything that both know."""
-    checkpoint = Checkpoint.read(path)
-    differences = run.differences_from(checkpoint.run)
+class CheckpointKeeper:
+    """Remembers the last finished step, and writes it when asked and when the `with` block ends, however that is.
+
+    The trainer's state would not do for that, since an interruption can land in the middle of an update.
+    With no `path`, it writes nothing.
+    """
+
+    def __init__(self, path: Path | None, start: TrainingCheckpoint, *, resume: bool) -> None:
+        self._path = path
+        self._latest = start
+        self._written_steps = start.steps
+        self._holds_other_run = path is not None and not resume and path.exists()
+
+    def __enter__(self) -> Self:
+        if self._path and not self._path.exists():
+            self.write()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """A run that fails before its first regular checkpoint leaves the earlier run's file alone."""
+        if self._latest.steps > self._written_steps and not self._holds_other_run:
+            self.write()
+
+    def remember(self, state: State) -> None:
+        self._latest = replace(self._latest, state=state)
+
+    def write(self) -> None:
+        self._holds_other_run = False
+        if self._path:
+            self._latest.write(self._path)
+        self._written_steps = self._latest.steps
+
+
+def check_no_unfinished_run(path: Path) -> None:
+    if path.exists():
+        raise StratypeError(
+            f"{path} holds an unfinished run. Pass {option('resume')}, or {option('overwrite')} to drop it."
+        )
+
+
+def check_same_run(path: Path, saved: TrainingCheckpoint, identity: RunIdentity) -> None:
+    """Refuse the checkpoint that was read from `path` if it differs from this run in anything that both know."""
+    differences = identity.differences_from(saved.identity)
     if differences:
         raise StratypeError(
             f"{path} belongs to another run: {'; '.join(differences)}. "
             "Resume as it was started, or keep the new run in another file."
         )
-    return checkpoint
 
 
-def unchecked(checkpoint: Checkpoint, run: Run) -> list[str]:
-    """What `run` depends on and could not be compared, which happens with version 1 or after a change of Python."""
-    earlier = checkpoint.run
+def unchecked(saved: TrainingCheckpoint, identity: RunIdentity) -> list[str]:
+    """What the run depends on and could not be compared, as happens with version 1 or after a change of Python."""
+    earlier = saved.identity
     names = []
     if not earlier.weights:
-        if "model" not in earlier.facts or "model" not in run.facts:
+        if "model" not in earlier.facts or "model" not in identity.facts:
             names.append("the model's weights")
         names += ["LoRA weights", "the prediction type", "the noise schedule"]
     if "list of losses" not in earlier.facts:
         names.append("added losses")
-    elif any(key.startswith("hash of the losses") and key not in earlier.facts for key in run.facts):
+    elif any(key.startswith("hash of the losses") and key not in earlier.facts for key in identity.facts):
         names.append("the code of the added losses")
     return names
 

@@ -9,22 +9,23 @@ from torch import Tensor
 
 from stratype.core.backbone import TrainingBackbone
 from stratype.core.identity import Fingerprint, Identity
-from stratype.training.loss_digests import digest_of, name_of
-from stratype.training.objective import LossTerm
+from stratype.training.loss_digests import digest_of
+from stratype.training.objective import LossTerm, qualified_name
 from stratype.training.plan import TrainingPlan
 from stratype.training.weights import changed_parts
 
 
 @dataclass(frozen=True)
-class Run:
+class RunIdentity:
     facts: Mapping[str, Any]
     """JSON values, by the words that a message names them with. Whatever is not known is left out."""
     labels: Mapping[str, str] = field(default_factory=dict)
     """What to show for a fact that is a hash. Labels are not compared, so a file may be renamed."""
     weights: Mapping[str, Tensor] = field(default_factory=dict)
+    """Samples of the loaded model's weights, by part."""
     precision: str | None = None
 
-    def differences_from(self, earlier: "Run") -> list[str]:
+    def differences_from(self, earlier: "RunIdentity") -> list[str]:
         """A clause for each thing that both runs know, and that differs."""
         clauses = []
         for key, value in self.facts.items():
@@ -42,38 +43,40 @@ class Run:
         return "none" if value is None else str(value)
 
 
-def planned_run(
-    plan: TrainingPlan, losses: Sequence[LossTerm], identity: Identity | None, prediction: str | None = None
-) -> Run:
-    """What can be known before the weights are loaded."""
+def identify_plan(
+    plan: TrainingPlan, losses: Sequence[LossTerm], model_files: Identity | None, prediction: str | None = None
+) -> RunIdentity:
+    """What can be known of a run before the weights are loaded."""
     facts = plan.record | {"name": plan.name, "set_of_photos_and_captions": plan.digest}
-    facts["list of losses"] = [name_of(term) for term in losses]
+    facts["list of losses"] = [qualified_name(term) for term in losses]
     if losses:
         facts[f"hash of the losses' code and numbers in Python 3.{sys.version_info.minor}"] = digest_of(losses)
     if prediction:
         facts["prediction type"] = prediction
-    if identity is None:
-        return Run(facts)
+    if model_files is None:
+        return RunIdentity(facts)
 
-    loras = sorted(identity.loras, key=lambda lora: (lora[0].hash, lora[1]))
+    loras = sorted(model_files.loras, key=lambda lora: (lora[0].hash, lora[1]))
     addons = [lora for lora, _ in loras]
-    if identity.vae:
-        addons.append(identity.vae)
-    facts["model"] = identity.model.hash
+    if model_files.vae:
+        addons.append(model_files.vae)
+    facts["model"] = model_files.model.hash
     facts["set of VAE and LoRA files"] = sorted(addon.hash for addon in addons)
     facts["LoRA weight"] = [weight for _, weight in loras]
-    labels = {"model": _label(identity.model), "set of VAE and LoRA files": ", ".join(map(_label, addons)) or "none"}
-    return Run(facts, labels)
+    labels = {
+        "model": _label(model_files.model),
+        "set of VAE and LoRA files": ", ".join(map(_label, addons)) or "none",
+    }
+    return RunIdentity(facts, labels)
 
 
-def loaded_run(
-    plan: TrainingPlan, losses: Sequence[LossTerm], identity: Identity | None, model: TrainingBackbone
-) -> Run:
+def identify_run(plan: TrainingPlan, losses: Sequence[LossTerm], backbone: TrainingBackbone) -> RunIdentity:
     """The caller may have changed a pipeline since it was loaded, so its files alone do not identify it."""
-    spec = model.spec
-    planned = planned_run(plan, losses, identity, spec.prediction_type)
-    facts = {**planned.facts, "architecture": f"{spec.family.title} {spec.widths}", **model.training_facts()}
-    return Run(facts, planned.labels, model.sample_weights(), str(model.dtype).removeprefix("torch."))
+    spec = backbone.spec
+    planned = identify_plan(plan, losses, spec.identity, spec.prediction_type)
+    facts = {**planned.facts, "architecture": f"{spec.family.title} {spec.widths}", **backbone.training_facts()}
+    precision = str(backbone.dtype).removeprefix("torch.")
+    return RunIdentity(facts, planned.labels, backbone.sample_weights(), precision)
 
 
 def _label(file: Fingerprint) -> str:

@@ -1,27 +1,33 @@
-"""From photos to a concept: sets the trainer up, runs it, and keeps its work safe on the way."""
+"""From photos to a concept. The command line, Python, the studio and the studies all make these two calls:
+
+    plan = TrainingPlan(photos, name, like, config, spec)
+    concept = train(training_backbone_of(pipe), plan, on_progress=show)
+
+The first checks all that it can without the model's weights. The second ties the run to those weights, so a
+`checkpoint` from one front end resumes in any other. `training.files` has the rules for writing the concept's file.
+"""
 
 import logging
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from stratype.concepts.concept import Concept
-from stratype.concepts.embedding import word_vectors
 from stratype.core.backbone import TrainingBackbone
-from stratype.core.identity import Identity
-from stratype.crew import Crew
+from stratype.distributed import broadcast, num_processes, on_each, on_main, process_index
 from stratype.errors import StratypeError
 from stratype.storage import prepare_file
 from stratype.training.batches import Dataset
-from stratype.training.checkpoints import Checkpoint, read_to_resume, unchecked
-from stratype.training.identity import Run, loaded_run
+from stratype.training.checkpoints import CheckpointKeeper, TrainingCheckpoint, check_same_run, unchecked
+from stratype.training.identity import RunIdentity, identify_run
 from stratype.training.objective import LossTerm, density_penalty, vocabulary_densities
 from stratype.training.plan import TrainingPlan
 from stratype.training.trainer import Trainer
+from stratype.training.vectors import TrainableVectors
 
 _PROBE_SIZE = 8
-_SAMPLES_A_PROBE = 80
+_SAMPLES_BETWEEN_PROBES = 80
 
 logger = logging.getLogger(__name__)
 
@@ -31,105 +37,111 @@ class Progress:
     step: int
     steps: int
     probe_loss: float
-    """The latest loss on a fixed batch. The loss of the step itself is mostly noise."""
+    """The latest validation loss, on a fixed batch. The loss of the step itself is mostly noise."""
     concept: Concept
     """What has been learned so far."""
+    losses: Mapping[str, float] = field(default_factory=dict)
+    """The step's loss by term: `reconstruction`, each added term, and `density`. It is empty before the first step."""
 
 
 def train(
-    model: TrainingBackbone,
+    backbone: TrainingBackbone,
     plan: TrainingPlan,
-    losses: Sequence[LossTerm],
-    path: Path | None,
-    on_progress: Callable[[Progress], object],
+    losses: Sequence[LossTerm] = (),
+    checkpoint: Path | None = None,
+    on_progress: Callable[[Progress], object] = lambda _: None,
     *,
     resume: bool = True,
 ) -> Concept:
-    """Keep the run in the checkpoint at `path`. Without `resume`, one that is there gives way to the first new one."""
-    settings = plan.settings
-    identity = model.spec.identity
-    trainer = make_trainer(model, plan, losses)
-    run = loaded_run(plan, losses, identity, model) if path else Run({})
-    last_good = Checkpoint(run, trainer.state(), plan.steps)
-    if path:
-        prepare_file(path, overwrite=True)
-    if path and resume and path.exists():
-        last_good = _resume(trainer, path, last_good)
-    holds_other_run = bool(path and not resume and path.exists())
+    """Learn a concept, and keep the run in the file `checkpoint`. Without `resume`, a run that is there is replaced.
 
-    dataset = Dataset(model, plan.files, plan.captions, plan.size, settings.seed)
-    draw = dataset.random_batch if plan.as_in_paper else dataset.balanced_batch
+    `on_progress` is called before the first step and after each. In a launch, every process calls it, each alone.
+    """
+    backbone.check_trainable()
+    saved = on_main(lambda: _open_checkpoint(checkpoint, resume))
+    if saved:
+        plan = plan.resuming(saved.identity.facts)
+    trainer = make_trainer(backbone, plan, losses)
+
+    is_compared = checkpoint is not None or num_processes() > 1
+    identity = identify_run(plan, losses, backbone) if is_compared else RunIdentity({})
+    start = TrainingCheckpoint(identity, trainer.state(), plan.steps)
+    _check_processes_agree(start)
+    if checkpoint and saved:
+        start = _resume(trainer, checkpoint, saved, start)
+
+    dataset = Dataset(backbone, plan.files, plan.captions, plan.size, plan.config.seed)
+    draw_batch = dataset.random_batch if plan.as_in_paper else dataset.balanced_batch
     probe = dataset.probe(_PROBE_SIZE)
-    probe_every = math.ceil(_SAMPLES_A_PROBE / plan.batch_size)
-    crew = Crew(trainer, make_trainer, model, plan, losses)
-    loss = trainer.measure(probe)
-    if path and not path.exists():
-        last_good.write(path)
-    saved_steps = trainer.steps
-    try:
-        on_progress(Progress(trainer.steps, plan.steps, loss, _concept(trainer, plan, identity)))
+    probe_every = math.ceil(_SAMPLES_BETWEEN_PROBES / plan.batch_size)
+    probe_loss = trainer.measure(probe)
+
+    def report(step_losses: Mapping[str, float]) -> None:
+        progress = Progress(trainer.steps, plan.steps, probe_loss, trainer.result(), step_losses)
+        on_each(lambda: on_progress(progress))
+
+    with CheckpointKeeper(checkpoint if process_index() == 0 else None, start, resume=resume) as keeper:
+        report({})
         while trainer.steps < plan.steps:
-            trainer.step(draw(trainer.steps, plan.batch_size), crew)
-            last_good = replace(last_good, state=trainer.state())
-            finished = trainer.steps == plan.steps
-            if path and (trainer.steps % settings.checkpoint_every == 0 or finished):
-                holds_other_run = False
-                last_good.write(path)
-                saved_steps = trainer.steps
-            if trainer.steps % probe_every == 0 or finished:
-                loss = trainer.measure(probe)
-            on_progress(Progress(trainer.steps, plan.steps, loss, _concept(trainer, plan, identity)))
-    finally:
-        # Not the trainer's own state: an interruption can land in the middle of an update.
-        if path and not holds_other_run and last_good.steps > saved_steps:
-            last_good.write(path)
-    return _concept(trainer, plan, identity)
+            step_losses = trainer.step(draw_batch(trainer.steps, plan.batch_size))
+            keeper.remember(trainer.state())
+            is_last = trainer.steps == plan.steps
+            if trainer.steps % plan.config.checkpoint_every == 0 or is_last:
+                keeper.write()
+            if trainer.steps % probe_every == 0 or is_last:
+                probe_loss = trainer.measure(probe)
+            report(step_losses)
+    return trainer.result()
 
 
-def _resume(trainer: Trainer, path: Path, start: Checkpoint) -> Checkpoint:
-    """Restore the trainer from `path`, if that holds the run that begins at `start`."""
-    saved = read_to_resume(path, start.run)
-    for key, tensor in start.state.items():
-        if key.startswith(("vectors.", "learned.")) and (
-            key not in saved.state or saved.state[key].shape != tensor.shape
-        ):
-            raise StratypeError(f"{path} belongs to another run: its vectors do not fit this model.")
+def make_trainer(backbone: TrainingBackbone, plan: TrainingPlan, losses: Sequence[LossTerm] = ()) -> Trainer[Concept]:
+    trainable = TrainableVectors(backbone, plan)
+    if plan.density_weight:
+        losses = [*losses, density_penalty(vocabulary_densities(backbone), plan.density_weight)]
+    pass_size = plan.config.pass_size or backbone.samples_that_fit(plan.size)
+    return Trainer(backbone, trainable, plan.learning_rate, losses, pass_size=pass_size, averaged=not plan.as_in_paper)
+
+
+def _open_checkpoint(path: Path | None, resume: bool) -> TrainingCheckpoint | None:
+    """Prove that `path` can be written, and return the run to resume, if there is one."""
+    if path is None:
+        return None
+    prepare_file(path, overwrite=True)
+    return TrainingCheckpoint.read(path) if resume and path.exists() else None
+
+
+def _check_processes_agree(start: TrainingCheckpoint) -> None:
+    """Each machine of a launch has a copy of the photos and the model, and the copies must match."""
+    if num_processes() == 1:
+        return
+    identity = replace(
+        start.identity, facts={**start.identity.facts, "number of steps": start.goal, "dtype": start.identity.precision}
+    )
+    differences = identity.differences_from(broadcast(identity))
+    if differences:
+        raise StratypeError(
+            f"Process {process_index()} was given another run than the main process: {'; '.join(differences)}. "
+            "Give every machine the same command, photos and model."
+        )
+
+
+def _resume(
+    trainer: Trainer[Concept], path: Path, saved: TrainingCheckpoint, start: TrainingCheckpoint
+) -> TrainingCheckpoint:
+    """Restore the trainer from `saved`, if that is a later point of the run that begins at `start`."""
+    check_same_run(path, saved, start.identity)
+    if not trainer.fits(saved.state):
+        raise StratypeError(f"{path} belongs to another run: its vectors do not fit this model.")
     trainer.restore(saved.state)
     logger.info("Resuming after step %d.", trainer.steps)
 
-    unknown = unchecked(saved, start.run)
+    unknown = unchecked(saved, start.identity)
     if unknown:
         logger.warning("%s is taken on trust for what it does not record: %s.", path, ", ".join(unknown))
-    if saved.run.precision not in (None, start.run.precision):
+    if saved.identity.precision not in (None, start.identity.precision):
         logger.warning(
             "The run was in %s and goes on in %s, so its vectors will differ a little from an unbroken run's.",
-            saved.run.precision,
-            start.run.precision,
+            saved.identity.precision,
+            start.identity.precision,
         )
-    return replace(saved, run=start.run, goal=max(saved.goal, start.goal))
-
-
-def make_trainer(model: TrainingBackbone, plan: TrainingPlan, losses: Sequence[LossTerm] = ()) -> Trainer:
-    settings = plan.settings
-    model.check_trainable()
-    if (pieces := len(model.embed_words(plan.like)[0])) not in (1, settings.vectors):
-        logger.warning("This model reads %r as %d tokens, so learning starts from their mean.", plan.like, pieces)
-    rows = len(model.spec.layers.names) if settings.method == "xti" else 1
-    start = [words.expand(rows, -1, -1) for words in word_vectors(model, plan.like, settings.vectors)]
-    if plan.density_weight:
-        losses = [*losses, density_penalty(vocabulary_densities(model), plan.density_weight)]
-    pass_size = settings.pass_size or model.samples_that_fit(plan.size)
-    return Trainer(model, plan.name, start, plan.rate, losses, pass_size=pass_size, averaged=not plan.as_in_paper)
-
-
-def _concept(trainer: Trainer, plan: TrainingPlan, identity: Identity | None) -> Concept:
-    settings = plan.record | {"steps": trainer.steps}
-    if identity:
-        settings |= {"model": identity.model.name, "model_hash": identity.model.hash}
-    return Concept(
-        name=plan.name,
-        vectors=tuple(vectors.to("cpu", copy=True) for vectors in trainer.learned),
-        layers=trainer.model.spec.layers.names if plan.settings.method == "xti" else (),
-        family=trainer.model.spec.family.name,
-        settings=settings,
-    )
+    return replace(saved, identity=start.identity, goal=max(saved.goal, start.goal))

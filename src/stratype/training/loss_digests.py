@@ -13,12 +13,6 @@ from typing import Any
 from stratype.training.objective import LossTerm
 
 
-def name_of(term: LossTerm) -> str:
-    if isinstance(term, functools.partial):
-        return name_of(term.func)
-    return str(getattr(term, "__qualname__", type(term).__qualname__))
-
-
 def digest_of(terms: Sequence[LossTerm]) -> str:
     """A hash of the terms' bytecode, and of the numbers and strings that it reads. It holds for one Python version.
 

@@ -7,15 +7,17 @@ from contextlib import contextmanager
 
 import torch
 
-from stratype.errors import StratypeError, explain
+from stratype.errors import StratypeError, explain, option
 
 logger = logging.getLogger(__name__)
 
 
-def check_resident(offloaded: bool) -> None:
+def check_not_offloaded(offload: bool) -> None:
     """Offloading moves weights away between the forward pass and the backward one."""
-    if offloaded:
-        raise StratypeError("Learning cannot use an offloaded model. Leave out --offload: batches are split to fit.")
+    if offload:
+        raise StratypeError(
+            f"Learning cannot use an offloaded model. Leave out {option('offload')}: batches are split to fit."
+        )
 
 
 def release_memory(device: torch.device) -> None:

@@ -1,18 +1,26 @@
 """All that one run is to learn, checked as far as it can be before a model's weights are loaded."""
 
+import copy
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
-from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Self
 
 from stratype.concepts.names import check_name, normalise_name
 from stratype.core.profile import Profile
-from stratype.errors import StratypeError
+from stratype.core.spec import ModelSpec
+from stratype.distributed import num_processes
+from stratype.errors import StratypeError, option
+from stratype.pixels import PictureSource
 from stratype.training.captions import captions_for
 from stratype.training.photos import find_photos
 from stratype.training.settings import BATCH_SIZE, PAPER_BATCH_SIZE, PAPER_DENSITY_WEIGHT, PAPER_STEPS, TrainingConfig
+
+_LEARNING_RATE = 0.005
+_ONE_PHOTO_LEARNING_RATE = 0.001
+_TI_STEP_FACTOR = 10
 
 _NOT_A_WORD = re.compile(
     r"[<>/\\]"  # A concept as prompts write it, or a path.
@@ -23,37 +31,66 @@ _NOT_A_WORD = re.compile(
 
 
 class TrainingPlan:
-    """What `settings` leaves open comes from the model's profile, else from sections 4.2.1, 4.3 and 7.1 of P+."""
+    """What `config` leaves open comes from the model's profile, else from sections 4.2.1, 4.3 and 7.1 of P+."""
 
     def __init__(
-        self, photos: Sequence[Path], name: str, like: str, settings: TrainingConfig, profile: Profile, model_size: int
+        self,
+        photos: PictureSource | Iterable[PictureSource],
+        name: str,
+        like: str,
+        config: TrainingConfig,
+        spec: ModelSpec,
+        _size: int | None = None,
     ) -> None:
+        if _size is not None:
+            spec = SimpleNamespace(profile=spec, size=_size)  # type: ignore
         name = normalise_name(name)
         check_name(name)
         _check_starting_word(like)
         self.name = name
         self.like = like
-        self.settings = settings
+        self.config = config
         self.files = find_photos(photos)
-        self.captions = captions_for(self.files, name, settings.kind, profile)
+        self.captions = captions_for(self.files, name, config.kind, spec.profile)
 
-        self.as_in_paper = settings.preset == "paper"
-        defaults = Profile() if self.as_in_paper else profile
-        self.steps = settings.steps or (defaults.learning_steps or PAPER_STEPS) * (10 if settings.method == "ti" else 1)
-        self.batch_size = settings.batch_size or (PAPER_BATCH_SIZE if self.as_in_paper else BATCH_SIZE)
-        self.rate = settings.learning_rate or defaults.learning_rate or (0.001 if len(self.files) == 1 else 0.005)
-        self.size = settings.size or model_size
-        pull = PAPER_DENSITY_WEIGHT if settings.for_mixing else 0.0
-        self.density_weight = pull if settings.density_weight is None else settings.density_weight
+        self.as_in_paper = config.preset == "paper"
+        profile = Profile() if self.as_in_paper else spec.profile
+        default_steps = profile.learning_steps or PAPER_STEPS
+        if config.method == "ti":
+            default_steps *= _TI_STEP_FACTOR
+        paper_learning_rate = _ONE_PHOTO_LEARNING_RATE if len(self.files) == 1 else _LEARNING_RATE
+        default_batch_size = PAPER_BATCH_SIZE if self.as_in_paper else max(BATCH_SIZE, num_processes())
+        default_density_weight = PAPER_DENSITY_WEIGHT if config.for_mixing else 0.0
+
+        self.steps = config.steps or default_steps
+        self.batch_size = config.batch_size or default_batch_size
+        self.learning_rate = config.learning_rate or profile.learning_rate or paper_learning_rate
+        self.size = config.size or spec.size
+        self.density_weight = default_density_weight if config.density_weight is None else config.density_weight
+
+    def resuming(self, record: Mapping[str, object]) -> Self:
+        """The default batch depends on the number of processes, so a resumed run keeps the one that it recorded."""
+        recorded = record.get("batch_size")
+        if self.config.batch_size or not isinstance(recorded, int) or recorded < 1:
+            return self
+        plan = copy.copy(self)
+        plan.batch_size = recorded
+        return plan
 
     @property
-    def record(self) -> dict[str, Any]:
-        """Every choice that decides where a given number of steps leads."""
-        record = asdict(self.settings)
+    def record(self) -> dict[str, object]:
+        """Every choice that decides where a given number of steps leads, as JSON values."""
+        record = asdict(self.config)
         for key in ("steps", "pass_size", "checkpoint_every"):
             del record[key]
-        record |= {"batch_size": self.batch_size, "learning_rate": self.rate, "density_weight": self.density_weight}
-        return record | {"size": self.size, "like": self.like, "photos": len(self.files)}
+        return record | {
+            "batch_size": self.batch_size,
+            "learning_rate": self.learning_rate,
+            "density_weight": self.density_weight,
+            "size": self.size,
+            "like": self.like,
+            "photos": len(self.files),
+        }
 
     @property
     def digest(self) -> str:
@@ -66,9 +103,9 @@ class TrainingPlan:
 
 def _check_starting_word(like: str) -> None:
     if not like.strip():
-        raise StratypeError("Give a word to start from, such as --like toy.")
+        raise StratypeError(f"Give a word to start from, such as {option('like', 'toy')}.")
     if _NOT_A_WORD.search(like):
         raise StratypeError(
-            f"--like takes an ordinary word, such as toy, and {like!r} names a concept or a file. "
-            "Starting from a concept (--from) is not offered yet."
+            f"{option('like')} takes an ordinary word, such as toy, and {like!r} names a concept or a file. "
+            "Starting from a concept is not offered yet."
         )

@@ -16,15 +16,20 @@ class TrainingConfig(Settings):
     method: Literal["xti", "ti"] = setting("xti", "xti learns vectors for each layer; ti learns the same for all.")
     kind: Literal["subject", "style"] = setting("subject", "What the photos share, which chooses the captions.")
     preset: Literal["paper"] | None = setting(None, "paper trains exactly as P+ does, whatever the model brings.")
-    vectors: int = setting(1, "Vectors a layer. More hold more detail, and yield less to a prompt.", low=1, high=75)
+    vectors: int = setting(1, "Vectors for each layer. More hold more detail, but follow prompts less.", low=1, high=75)
     for_mixing: bool = setting(False, "Keep the vectors near real words, which the paper advises for style mixing.")
     density_weight: float | None = setting(
-        None, f"That pull's weight, lambda. The default is {PAPER_DENSITY_WEIGHT} for mixing, else 0.", low=0, high=1000
+        None, f"Weight of that regulariser. The default is {PAPER_DENSITY_WEIGHT} for mixing, else 0.", low=0, high=1000
     )
     steps: int | None = setting(
         None, "The default is the model's own, else 500; ten times that for ti.", low=1, high=1_000_000
     )
-    batch_size: int | None = setting(None, "Noised photos a step. The default is 2, or 8 for paper.", low=1, high=1024)
+    batch_size: int | None = setting(
+        None,
+        "Samples a step. The default is 2, or one for each process if that is more; 8 for paper.",
+        low=1,
+        high=1024,
+    )
     learning_rate: float | None = setting(
         None, "The default is the model's own, else 0.005, or 0.001 for one photo.", low=1e-8, high=10
     )

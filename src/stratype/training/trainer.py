@@ -1,93 +1,204 @@
-"""The one trainer: XTI and plain TI, for every model family."""
+"""The one trainer, for any `Trainable` on any backbone, in one process or several."""
 
 import logging
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
 
 from stratype.core.backbone import TrainingBackbone
-from stratype.core.conditioning import EncodedPrompts
+from stratype.core.conditioning import ConceptVectors, EncodedPrompts
 from stratype.core.prompts import Prompt
-from stratype.crew import Crew
-from stratype.errors import StratypeError, is_out_of_memory
+from stratype.core.trainable import State, Trainable
+from stratype.distributed import all_reduce, num_processes, process_index
+from stratype.errors import StratypeError, is_out_of_memory, option
 from stratype.training.batches import Batch
 from stratype.training.memory import release_memory
-from stratype.training.objective import Attempt, LossTerm, denoise, reconstruction
+from stratype.training.objective import LossTerm, by_name, evaluate_terms, forward_pass, reconstruction
 
 logger = logging.getLogger(__name__)
 
-State = Mapping[str, Tensor]
 Result = TypeVar("Result")
 
-_RECENCY = 3
-"""In the average, step n of a run weighs about n to this power (Shamir and Zhang 2013)."""
+_AVERAGING_POWER = 3
+"""In the running average, step n weighs about n to this power (polynomial-decay averaging, Shamir and Zhang 2013)."""
 
 
-class Trainer:
-    """Adam on a concept's vectors and nothing else. The model is hooked only while a step runs.
+class Trainer(Generic[Result]):
+    """Adam on a trainable's parameters. The model is held only while a step runs.
 
-    `pass_size` samples go through the U-Net at once; 0 means one, with gradient checkpointing. It shrinks when
-    memory runs out.
+    `pass_size` is the micro-batch: how many samples go through the denoiser at once. 0 means one, with gradient
+    checkpointing. It shrinks when memory runs out.
 
-    What is `learned` is the latest `vectors`, or with `averaged` their running average. That steadies small batches as
-    a falling rate would, and need not know when the run will end. It also replaces momentum, which lags and overshoots.
+    What is `learned` is the latest parameters, or with `averaged` their running average. That steadies small batches as
+    a decaying learning rate would, without knowing when the run will end. It also takes the place of momentum.
     """
 
     def __init__(
         self,
-        model: TrainingBackbone,
-        name: str,
-        start: Sequence[Tensor],
-        rate: float,
-        terms: Sequence[LossTerm],
+        backbone: TrainingBackbone,
+        trainable: Trainable[Result],
+        learning_rate: float,
+        added_terms: Sequence[LossTerm],
         *,
         pass_size: int,
         averaged: bool,
     ) -> None:
-        self.model = model
-        self.name = name
-        self.terms = (reconstruction, *terms)
+        self.backbone = backbone
+        self.trainable = trainable
+        self.terms = by_name([reconstruction, *added_terms])
         self.pass_size = pass_size
-        self.vectors = tuple(vectors.clone().requires_grad_() for vectors in start)
-        self.learned = tuple(vectors.clone() for vectors in start)
         self.averaged = averaged
-        self.optimiser = torch.optim.Adam(self.vectors, rate, betas=(0.0 if averaged else 0.9, 0.999))
-        self.scaler = torch.amp.GradScaler(model.device.type, enabled=model.dtype == torch.float16)
+        self.parameters = tuple(trainable.parameters)
+        self.learned = tuple(parameter.detach().clone() for parameter in self.parameters)
+        momentum = 0.0 if averaged else 0.9
+        self.optimiser = torch.optim.Adam(self.parameters, learning_rate, betas=(momentum, 0.999))
+        self.scaler = torch.amp.GradScaler(backbone.device.type, enabled=backbone.dtype == torch.float16)
         self.steps = 0
 
-    def step(self, batch: Batch, crew: Crew["Trainer"] | None = None) -> None:
+    # One step
+
+    def step(self, batch: Batch) -> dict[str, float]:
+        """Learn from a batch, and return its loss by term. Every process of a launch is given the whole batch."""
         while True:
-            loss = self._accumulate_across(crew, batch) if crew and crew.size > 1 else self.accumulate(batch)
-            gradients = [vectors.grad.flatten() for vectors in self.vectors if vectors.grad is not None]
-            results = torch.cat([loss[None], *gradients])
-            if results.isfinite().all():  # Until here, the host has not waited for the device.
+            losses = self.accumulate(batch)
+            summary = self._sum_over_processes(losses)
+            *loss_values, is_finite = summary.tolist()  # Until here, the host has not waited for the device.
+            if is_finite:
                 break
-            if not loss.isfinite() or self.scaler.get_scale() <= 1:
-                raise StratypeError(
-                    f"The loss or its gradient is not finite at step {self.steps + 1}. "
-                    "Try --dtype bfloat16 or float32, or start again with a lower --learning-rate."
-                )
-            self.scaler.update(self.scaler.get_scale() / 2)  # The scale overflowed fp16. The step is not skipped.
+            self._lower_loss_scale(summary[:-1])
+
         self.scaler.step(self.optimiser)
         self.scaler.update()
         self.steps += 1
-        for learned, vectors in zip(self.learned, self.vectors, strict=True):
-            learned.lerp_(vectors.detach(), (_RECENCY + 1) / (_RECENCY + self.steps) if self.averaged else 1)
+        self._update_average()
+        return dict(zip(self.terms, loss_values, strict=True))
 
     def accumulate(self, batch: Batch) -> Tensor:
-        """Leave the batch's gradient on the vectors, and return its loss."""
+        """Leave on the parameters this process's part of the batch's gradient, and return its part of each loss."""
         return self._within_memory(self._accumulate, batch)
+
+    def _accumulate(self, batch: Batch) -> Tensor:
+        """The backward pass has two stages: each pass to the captions' embeddings, then their sum to the parameters."""
+        self.optimiser.zero_grad()
+        shard = batch.shard(process_index(), num_processes())
+        losses = batch.latents.new_zeros(len(self.terms))
+        # The text encoders' graph takes about a gigabyte a caption on SDXL, so it is kept only where there is room.
+        keep_graph = self.pass_size > 1 and len(set(batch.captions)) == 1
+
+        with self._attached(self.parameters) as vectors, torch.enable_grad():
+            with torch.set_grad_enabled(keep_graph):
+                encoded = self.backbone.encode_prompts(batch.captions, vectors)  # All, so that shards are padded alike.
+            detached = encoded.detach()
+            for tensor in detached.tensors:
+                tensor.requires_grad_()
+
+            for micro_batch in shard.split(self.pass_size or 1):
+                attempt = forward_pass(self.backbone, micro_batch, detached, vectors, self.steps)
+                pass_losses = evaluate_terms(self.terms, attempt) * len(micro_batch) / len(batch)
+                torch.autograd.backward(self.scaler.scale(pass_losses.sum()))
+                losses += pass_losses.detach()
+
+            for caption in dict.fromkeys(shard.captions):
+                with_graph = encoded if keep_graph else self.backbone.encode_prompts([caption], vectors)
+                _backward_through_encoders(caption, with_graph, detached)
+        return losses
+
+    def _sum_over_processes(self, losses: Tensor) -> Tensor:
+        """Sum the gradients in place. Return the summed losses, then 1 if all is finite and otherwise 0."""
+        gradients = []
+        for parameter in self.parameters:
+            if parameter.grad is None:  # This process had no samples.
+                parameter.grad = self.scaler.scale(torch.zeros_like(parameter))  # The scaler must see every step.
+            gradients.append(parameter.grad)
+
+        total = all_reduce(torch.cat([losses, *(gradient.flatten() for gradient in gradients)]))
+        losses, *summed_gradients = total.split([len(losses), *(gradient.numel() for gradient in gradients)])
+        for gradient, summed in zip(gradients, summed_gradients, strict=True):
+            gradient.copy_(summed.view_as(gradient))
+        return torch.cat([losses, total.isfinite().all().float()[None]])
+
+    def _lower_loss_scale(self, losses: Tensor) -> None:
+        """If the scaled gradient overflowed fp16, the step is repeated at half the scale, rather than skipped."""
+        if not losses.isfinite().all() or self.scaler.get_scale() <= 1:
+            raise StratypeError(
+                f"The loss or its gradient is not finite at step {self.steps + 1}. Load the model with "
+                f"{option('dtype', 'bfloat16')} or float32, or start again with a lower {option('learning_rate')}."
+            )
+        self.scaler.update(self.scaler.get_scale() / 2)
+
+    def _update_average(self) -> None:
+        newest_share = (_AVERAGING_POWER + 1) / (_AVERAGING_POWER + self.steps) if self.averaged else 1
+        for learned, parameter in zip(self.learned, self.parameters, strict=True):
+            learned.lerp_(parameter.detach(), newest_share)
+
+    # What has been learned
+
+    def result(self) -> Result:
+        return self.trainable.result(self.learned, self.steps)
 
     def measure(self, batch: Batch) -> float:
         """The reconstruction loss of a batch, with what has been learned."""
-        return self._within_memory(self._measure, batch)
+        return all_reduce(self._within_memory(self._measure, batch)).item()
 
-    def _within_memory(self, work: Callable[[Batch], Result], batch: Batch) -> Result:
-        """Each time that memory runs out, start the batch again in passes of half the size."""
+    @torch.no_grad()
+    def _measure(self, batch: Batch) -> Tensor:
+        shard = batch.shard(process_index(), num_processes())
+        loss = batch.latents.new_zeros(1)
+        with self._attached(self.learned) as vectors:
+            encoded = self.backbone.encode_prompts(batch.captions, vectors)
+            for micro_batch in shard.split(self.pass_size or 1):
+                attempt = forward_pass(self.backbone, micro_batch, encoded, vectors, self.steps)
+                loss += reconstruction(attempt) * len(micro_batch) / len(batch)
+        return loss
+
+    def state(self) -> State:
+        """A copy of all that the next step depends on."""
+        state = {"steps": torch.tensor(self.steps), **self.trainable.state()}
+        for key, value in self.scaler.state_dict().items():
+            state[f"scaler.{key}"] = torch.tensor(value)
+        for index, parameter in enumerate(self.parameters):
+            state[f"learned.{index}"] = self.learned[index].clone()
+            for key, value in self.optimiser.state[parameter].items():
+                state[f"adam.{index}.{key}"] = value.clone()
+        return state
+
+    def fits(self, state: State) -> bool:
+        """Whether `state` has tensors of the shapes that this trainer learns."""
+        expected = dict(self.trainable.state())
+        for index, learned in enumerate(self.learned):
+            expected[f"learned.{index}"] = learned
+        return all(key in state and state[key].shape == tensor.shape for key, tensor in expected.items())
+
+    def restore(self, state: State) -> None:
+        self.steps = int(state["steps"])
+        self.trainable.restore(state)
+        scaler_state = _section(state, "scaler.")
+        if scaler_state:
+            self.scaler.load_state_dict({key: value.item() for key, value in scaler_state.items()})
+
+        adam_state = {}
+        for index, learned in enumerate(self.learned):
+            learned.copy_(state[f"learned.{index}"])
+            moments = _section(state, f"adam.{index}.")
+            if moments:
+                adam_state[index] = moments
+        self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": adam_state})
+
+    # The model and its memory
+
+    @contextmanager
+    def _attached(self, values: Sequence[Tensor]) -> Iterator[ConceptVectors]:
+        with (
+            self.backbone.frozen(gradient_checkpointing=self.pass_size == 0),
+            self.trainable.attached(self.backbone, values) as vectors,
+        ):
+            yield vectors
+
+    def _within_memory(self, work: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
+        """Each time that memory runs out, start the batch again in smaller passes. No other process need know."""
         while True:
             try:
                 return work(batch)
@@ -97,106 +208,39 @@ class Trainer:
                 if self.pass_size == 0:
                     error.add_note(
                         "Not even one sample fits, with gradient checkpointing. "
-                        "Close other programs that use the device, or learn at a smaller --size."
+                        f"Close other programs that use the device, or learn at a smaller {option('size')}."
                     )
                     raise
-            release_memory(self.model.device)
-            if self.pass_size > 1:
-                self.pass_size = max(1, min(self.pass_size, len(batch)) // 2)
-                logger.warning(
-                    "Out of memory, so learning goes on in passes of %d, to the same result.", self.pass_size
-                )
-            else:
-                self.pass_size = 0
-                logger.warning("Out of memory, so learning goes on with gradient checkpointing, to the same result.")
+            release_memory(self.backbone.device)
+            self._shrink_passes(len(batch.shard(process_index(), num_processes())))
 
-    def _accumulate(self, batch: Batch) -> Tensor:
-        """Each pass adds to the gradient of the captions' encoding.
+    def _shrink_passes(self, sample_count: int) -> None:
+        if self.pass_size > 1:
+            self.pass_size = max(1, min(self.pass_size, sample_count) // 2)
+            logger.warning("Out of memory, so learning goes on in passes of %d, to the same result.", self.pass_size)
+        else:
+            self.pass_size = 0
+            logger.warning("Out of memory, so learning goes on with gradient checkpointing, to the same result.")
 
-        The sum then goes back through the text encoders a caption at a time. Their graph takes about a gigabyte for
-        each caption on SDXL, so it is kept through the passes only for a lone caption, where there is room for several
-        samples. Otherwise it is built again.
-        """
-        self.optimiser.zero_grad()
-        loss = batch.latents.new_zeros(())
-        kept = self.pass_size > 1 and len(set(batch.captions)) == 1
-        with self._hooked(), torch.enable_grad():
-            with torch.set_grad_enabled(kept):
-                whole = self._encode(batch.captions)
-            encoded = whole.detach()
-            leaves = [tensor.requires_grad_() for tensor in encoded.tensors]
-            for part in batch.split(self.pass_size or 1):
-                attempt = Attempt(self.steps, self.vectors, part, *denoise(self.model, part, encoded))
-                share = torch.stack([term(attempt) for term in self.terms]).sum() * len(part) / len(batch)
-                torch.autograd.backward(self.scaler.scale(share))
-                loss += share.detach()
-            gradients = [leaf.grad for leaf in leaves if leaf.grad is not None]
-            for caption, by_layer in encoded.rows.items():
-                outputs = (whole if kept else self._encode([caption])).tensors
-                first_row = min(by_layer.values())
-                caption_gradients = []
-                for output, batch_gradient in zip(outputs, gradients, strict=True):
-                    rows = slice(first_row, first_row + len(output))
-                    tokens = slice(output.shape[1])  # Any later chunks only padded it to the length of the others.
-                    caption_gradients.append(batch_gradient[rows, tokens])
-                torch.autograd.backward(outputs, caption_gradients)
-        return loss
 
-    def _encode(self, captions: Sequence[Prompt]) -> EncodedPrompts:
-        return self.model.encode_prompts(captions, {self.name: self.vectors})
+def _backward_through_encoders(caption: Prompt, with_graph: EncodedPrompts, detached: EncodedPrompts) -> None:
+    """Send one caption's part of the gradient on `detached` back through `with_graph`, which encodes it alone."""
+    first_row = min(detached.rows[caption].values())
+    outputs = []
+    gradients = []
+    for output, batch_tensor in zip(with_graph.tensors, detached.tensors, strict=True):
+        if output.requires_grad and batch_tensor.grad is not None:
+            rows = slice(first_row, first_row + len(output))
+            tokens = slice(output.shape[1])  # Any later tokens only padded it to the length of the other captions.
+            outputs.append(output)
+            gradients.append(batch_tensor.grad[rows, tokens])
+    torch.autograd.backward(outputs, gradients)
 
-    def _accumulate_across(self, crew: Crew["Trainer"], batch: Batch) -> Tensor:
-        """As `accumulate`, with a part of the batch for each process."""
-        state = {key: tensor.cpu() for key, tensor in self.state().items()}
-        parts = batch.to("cpu").split(math.ceil(len(batch) / crew.size))
-        results = crew.map(Trainer._gradients, [(state, part) for part in parts])
-        shares = []
-        for result, part in zip(results, parts, strict=True):
-            shares.append([tensor * len(part) / len(batch) for tensor in result])
-        loss, *gradients = (torch.stack(column).sum(0) for column in zip(*shares, strict=True))
-        for vectors, gradient in zip(self.vectors, gradients, strict=True):
-            vectors.grad = gradient.to(vectors.device)
-        return loss.to(self.model.device)
 
-    def _gradients(self, share: tuple[State, Batch]) -> list[Tensor]:
-        """A batch's loss at a state, then its gradient for each text encoder's vectors."""
-        self.restore(share[0])
-        loss = self.accumulate(share[1].to(self.model.device))
-        return [loss.cpu(), *(vectors.grad.cpu() for vectors in self.vectors if vectors.grad is not None)]
-
-    @torch.no_grad()
-    def _measure(self, batch: Batch) -> float:
-        with self._hooked():
-            encoded = self.model.encode_prompts(batch.captions, {self.name: self.learned})
-            parts = batch.split(self.pass_size or 1)
-            attempts = (Attempt(self.steps, self.learned, part, *denoise(self.model, part, encoded)) for part in parts)
-            return sum(reconstruction(attempt).item() * len(attempt.batch) for attempt in attempts) / len(batch)
-
-    def state(self) -> State:
-        """A copy of all that the next step depends on."""
-        state = {"steps": torch.tensor(self.steps)}
-        state |= {f"scaler.{key}": torch.tensor(value) for key, value in self.scaler.state_dict().items()}
-        for index, vectors in enumerate(self.vectors):
-            state |= {f"vectors.{index}": vectors.detach().clone(), f"learned.{index}": self.learned[index].clone()}
-            state |= {f"adam.{index}.{key}": value.clone() for key, value in self.optimiser.state[vectors].items()}
-        return state
-
-    def restore(self, state: State) -> None:
-        def section(prefix: str) -> dict[str, Tensor]:
-            """Copies, since Adam would update the caller's tensors in place."""
-            return {key.removeprefix(prefix): value.clone() for key, value in state.items() if key.startswith(prefix)}
-
-        self.steps = int(state["steps"])
-        if scaler := section("scaler."):
-            self.scaler.load_state_dict({key: value.item() for key, value in scaler.items()})
-        for index, vectors in enumerate(self.vectors):
-            vectors.detach().copy_(state[f"vectors.{index}"])
-            self.learned[index].copy_(state[f"learned.{index}"])
-        moments = {index: section(f"adam.{index}.") for index in range(len(self.vectors))}
-        moments = {index: values for index, values in moments.items() if values}
-        self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": moments})
-
-    @contextmanager
-    def _hooked(self) -> Iterator[None]:
-        with self.model.frozen(gradient_checkpointing=not self.pass_size):
-            yield
+def _section(state: State, prefix: str) -> dict[str, Tensor]:
+    """Copies, since Adam would update the caller's tensors in place."""
+    section = {}
+    for key, value in state.items():
+        if key.startswith(prefix):
+            section[key.removeprefix(prefix)] = value.clone()
+    return section

@@ -1,0 +1,58 @@
+"""A concept's vectors as a `Trainable`: one set for each layer in XTI, or one for all layers in plain TI."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+from torch import Tensor
+
+from stratype.concepts.concept import Concept
+from stratype.concepts.embedding import word_vectors
+from stratype.core.backbone import TrainingBackbone
+from stratype.core.conditioning import ConceptVectors
+from stratype.core.trainable import State
+from stratype.training.plan import TrainingPlan
+
+logger = logging.getLogger(__name__)
+
+
+class TrainableVectors:
+    """`parameters` has `[layers, vectors per layer, width]` for each text encoder. All start at the plan's word."""
+
+    def __init__(self, backbone: TrainingBackbone, plan: TrainingPlan) -> None:
+        self._plan = plan
+        self._spec = backbone.spec
+        self._layers = backbone.spec.layers.names if plan.config.method == "xti" else ()
+
+        token_count = len(backbone.embed_words(plan.like)[0])
+        if token_count not in (1, plan.config.vectors):
+            logger.warning(
+                "This model reads %r as %d tokens, so learning starts from their mean.", plan.like, token_count
+            )
+        rows = len(self._layers) or 1
+        starts = word_vectors(backbone, plan.like, plan.config.vectors)
+        self.parameters = tuple(start.repeat(rows, 1, 1).requires_grad_() for start in starts)
+
+    def attached(self, backbone: TrainingBackbone, values: Sequence[Tensor]) -> AbstractContextManager[ConceptVectors]:
+        """Vectors travel with the captions, so the backbone needs no change."""
+        return nullcontext({self._plan.name: values})
+
+    def state(self) -> State:
+        return {f"vectors.{index}": vectors.detach().clone() for index, vectors in enumerate(self.parameters)}
+
+    def restore(self, state: State) -> None:
+        for index, vectors in enumerate(self.parameters):
+            vectors.detach().copy_(state[f"vectors.{index}"])
+
+    def result(self, values: Sequence[Tensor], steps: int) -> Concept:
+        settings = self._plan.record | {"steps": steps}
+        identity = self._spec.identity
+        if identity:
+            settings |= {"model": identity.model.name, "model_hash": identity.model.hash}
+        return Concept(
+            name=self._plan.name,
+            vectors=tuple(vectors.detach().to("cpu", copy=True) for vectors in values),
+            layers=self._layers,
+            family=self._spec.family.name,
+            settings=settings,
+        )
