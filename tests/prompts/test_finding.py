@@ -243,6 +243,12 @@ def test_each_prompt_that_the_release_got_wrong_gives_its_texts(line):
     assert [found.text for found in find_texts(prompt)] in [json.loads(answer) for answer in answers.split(" or ")]
 
 
+def test_at_most_one_held_out_prompt_in_fifty_triggers():
+    triggers = false_triggers("held-out")
+    assert len(triggers) == 200
+    assert sum(triggers) <= 4
+
+
 def test_no_tuning_prompt_with_quotes_and_no_lettering_triggers():
     assert false_triggers("tuning") == [False] * 420
 
