@@ -10,12 +10,15 @@ import functools
 import os
 import reprlib
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import ConfigDict, TypeAdapter
+from pydantic import ConfigDict, Field, TypeAdapter
 from pydantic_core import ErrorDetails, PydanticCustomError, SchemaValidator, ValidationError, core_schema
 
 from stratype.errors import StratypeError
+
+_NOT_BLANK = r"\S"
+NotBlank = Annotated[str, Field(pattern=_NOT_BLANK)]
 
 _Schema = Any
 """A node of a pydantic core schema, which is a dictionary whose keys depend on its `type`."""
@@ -163,6 +166,8 @@ def _wanted(schema: _Schema) -> str:
 def _limits(schema: _Schema) -> str:
     if "ge" in schema and "le" in schema:
         return f" from {schema['ge']} to {schema['le']}"
+    if schema.get("pattern") == _NOT_BLANK:
+        return " that is not blank"
     if schema.get("min_length") == 1:
         return " that is not empty"
     phrases = {"ge": "of at least", "gt": "above", "le": "of at most", "lt": "below", "pattern": "that matches"}

@@ -17,7 +17,7 @@ from stratype.studies.harness import EvalHarness
 from stratype.studies.settings import PAPER_MODEL, EvalConfig
 
 
-class RehearsalBench(EvalHarness):
+class RehearsalHarness(EvalHarness):
     """Keeps the paper's sampler, and cuts its steps."""
 
     @property
@@ -46,7 +46,7 @@ def real(request):
 
 
 @pytest.fixture(scope="session")
-def bench(real, tmp_path_factory):
+def harness(real, tmp_path_factory):
     cache = tmp_path_factory.mktemp("cache")  # Never a lasting cache, which would hide a change in the code.
     if not real:
         settings = EvalConfig(
@@ -54,18 +54,18 @@ def bench(real, tmp_path_factory):
             text_judge=str(MINI_FOLDER / "text_judge"),
             subject_judge=str(MINI_FOLDER / "subject_judge"),
         )
-        return RehearsalBench(LoadConfig(model="mini"), settings, cache)
+        return RehearsalHarness(LoadConfig(model="mini"), settings, cache)
     loading = LoadConfig(model=os.environ.get("STRATYPE_MODEL", PAPER_MODEL))
     with needed():
         made = EvalHarness(loading, EvalConfig(preset="paper"), cache)
-        made.model()
+        made.backbone()
     return made
 
 
 @pytest.fixture
-def judges(bench):
+def judges(harness):
     with needed():
-        return bench.judge("text"), bench.judge("subject")
+        return harness.judge("text"), harness.judge("subject")
 
 
 @pytest.fixture

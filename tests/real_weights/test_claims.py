@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from stratype.studies.attention import Attention
-from stratype.studies.corpus import find_subjects
-from stratype.studies.protocol import Protocol
-from stratype.studies.subjects import Subjects
-from stratype.studies.text import Text
+from stratype.studies.attention import AttentionStudy
+from stratype.studies.harness import open_pictures
+from stratype.studies.protocol import EvalProtocol
+from stratype.studies.subject_photos import find_subjects
+from stratype.studies.subjects import SubjectsStudy
+from stratype.studies.text import TextStudy
 
-PAPER = Protocol()
+PAPER = EvalProtocol()
 CAPTIONS = ["a red lizard", "a green lizard", "a red cube", "a green cube"]
 
 
@@ -19,12 +20,13 @@ CAPTIONS = ["a red lizard", "a green lizard", "a red cube", "a green cube"]
     ("inner", "outer", "mixed"),
     [("green lizard", "red cube", "a red lizard"), ("red cube", "green lizard", "a green cube")],
 )
-def test_the_inner_layers_give_the_object_and_the_outer_its_colour(real, bench, judges, inner, outer, mixed):
+def test_the_inner_layers_give_the_object_and_the_outer_its_colour(real, harness, judges, inner, outer, mixed):
     """P+ figure 3, with the layers that its section 8.1 names."""
     clip, _ = judges
     count = 16 if real else 2
-    [pictures] = bench.draw([outer], count, layers={"IN08-OUT03": [inner]})
-    similarities = clip.pictures(list(pictures.values())) @ clip.texts(CAPTIONS).T
+    [files] = harness.draw([outer], count, layers={"IN08-OUT03": [inner]})
+    pictures = open_pictures(files)
+    similarities = clip.pictures(pictures) @ clip.texts(CAPTIONS).T
     share = (similarities.argmax(1) == CAPTIONS.index(mixed)).float().mean()
 
     assert similarities.shape == (len(pictures), len(CAPTIONS))
@@ -34,13 +36,13 @@ def test_the_inner_layers_give_the_object_and_the_outer_its_colour(real, bench, 
         assert share > 0.5
 
 
-def test_the_coarse_layers_favour_the_object(real, bench):
-    bench.protocol = replace(
-        PAPER.counted(1),
+def test_the_coarse_layers_favour_the_object(real, harness):
+    harness.protocol = replace(
+        PAPER.with_count(1),
         attention_objects=PAPER.attention_objects[:: 6 if real else 25],
         attention_appearances=PAPER.attention_appearances[: None if real else 1],
     )
-    ratio = Attention(bench).measure().results["coarse_over_fine"]
+    ratio = AttentionStudy(harness).measure().results["coarse_over_fine"]
     low, high = ratio.interval
 
     assert 0 < low < ratio.mean < high < math.inf
@@ -49,14 +51,16 @@ def test_the_coarse_layers_favour_the_object(real, bench):
 
 
 @pytest.mark.usefixtures("judges")
-def test_xti_is_more_like_its_subject_than_ti_at_equal_steps(real, bench, subjects_folder):
+def test_xti_is_more_like_its_subject_than_ti_at_equal_steps(real, harness, subjects_folder):
     if real:
-        bench.protocol = PAPER.counted(2)
+        harness.protocol = PAPER.with_count(2)
     else:  # mini's text judge refuses a prompt in which it knows no word.
         prompts = ["A photo of {} on a beach"]
-        bench.protocol = replace(PAPER.counted(1), learning_steps=1, learning_batch_size=2, subjects_prompts=prompts)
-    subjects = find_subjects(bench, subjects_folder)[: 3 if real else 2]
-    results = Subjects(bench, subjects, ["ti", "xti"]).measure().results
+        harness.protocol = replace(
+            PAPER.with_count(1), learning_steps=1, learning_batch_size=2, subjects_prompts=prompts
+        )
+    subjects = find_subjects(harness, subjects_folder)[: 3 if real else 2]
+    results = SubjectsStudy(harness, subjects, ["ti", "xti"]).measure().results
     lead = results["xti_minus"]["ti"]["subject_similarity"]
 
     assert lead.groups >= len(subjects)
@@ -70,11 +74,11 @@ def test_xti_is_more_like_its_subject_than_ti_at_equal_steps(real, bench, subjec
 @pytest.mark.parametrize(
     ("prompts", "count"), [(PAPER.text_prompts[:26], 2), (PAPER.text_prompts[26:], 16)], ids=["A to Z", "STOP"]
 )
-def test_lettering_spells_better_than_the_base_model(real, bench, prompts, count, method):
-    bench.protocol = PAPER.counted(count if real else 1)
-    study = Text(bench, prompts, [method])  # This refuses any prompt in which it finds no text.
+def test_lettering_spells_better_than_the_base_model(real, harness, prompts, count, method):
+    harness.protocol = PAPER.with_count(count if real else 1)
+    study = TextStudy(harness, prompts, [method])  # This refuses any prompt in which it finds no text.
     if not real:
-        study = Text(bench, prompts[:1], [method])
+        study = TextStudy(harness, prompts[:1], [method])
     lead = study.measure().results["minus_base"][method]["exact"]
 
     assert lead.groups > 0

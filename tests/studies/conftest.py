@@ -23,7 +23,7 @@ def protocol(tmp_path):
 
 
 @pytest.fixture
-def bench(tmp_path):
+def make_harness(tmp_path):
     def make(model="mini", **settings):
         return EvalHarness(LoadConfig(model=str(model), device="cpu"), EvalConfig(**settings), tmp_path / "cache")
 

@@ -13,9 +13,10 @@ from stratype import Concept, load_concept, save_concept
 from stratype.backends.unet.backbone import UNetBackbone
 from stratype.concepts.embedding import word_vectors
 from stratype.studies.attributes import recommend
-from stratype.studies.corpus import Subject, find_subjects
-from stratype.studies.mixing import Mixing
-from stratype.studies.subjects import Subjects
+from stratype.studies.mixing import MixingStudy
+from stratype.studies.subject_photos import Subject, find_subjects
+from stratype.studies.subjects import SubjectsStudy
+from stratype.studies.text import TextStudy
 from tests import architectures
 from tests.probes import SD_NAMES, random_concept, write_photos
 
@@ -27,7 +28,7 @@ ATTENTION = {
 
 
 def concept_of(pipe, word, name):
-    return Concept(name, tuple(own[None] for own in word_vectors(UNetBackbone(pipe), word, 1)))
+    return Concept(name, tuple(vectors[None] for vectors in word_vectors(UNetBackbone(pipe), word, 1)))
 
 
 def test_results_record_how_they_were_made_and_no_path(study, tmp_path):
@@ -51,7 +52,7 @@ def test_attributes_follow_the_second_prompt_and_mix_takes_the_recommendation(st
     record = study("analyze attributes", attributes_pairs=2)
     subsets, best = record["results"]["subsets"], record["results"]["shape_layers"]
     shares = {
-        name: [own[key]["follows_second"]["mean"] for key in ("object", "colour")] for name, own in subsets.items()
+        name: [row[key]["follows_second"]["mean"] for key in ("object", "colour")] for name, row in subsets.items()
     }
     assert [shares[name] for name in ("none", best, "all")] == [[0, 0], [1, 0], [1, 1]]
     assert f"--shape-layers {best}" in record["printed"]
@@ -60,7 +61,7 @@ def test_attributes_follow_the_second_prompt_and_mix_takes_the_recommendation(st
 
 def test_the_recommendation_is_the_fewest_layers_that_split_best_or_nothing():
     def shares(**subsets):
-        return {name: dict(zip(("object", "colour"), own, strict=True)) for name, own in subsets.items()}
+        return {name: dict(zip(("object", "colour"), pair, strict=True)) for name, pair in subsets.items()}
 
     assert recommend(shares(a=(0.6, 0), b=(1, 0.1), c=(1, 0.1), d=(1, 0.9), all=(1, 0))) == "b"
     assert recommend(shares(none=(0, 0), a=(0.4, 0), b=(0.9, 0.9), all=(1, 1))) is None
@@ -71,7 +72,7 @@ def test_density_finds_a_real_word_and_ranks_it_above_a_stray_vector(study, mini
     save_concept(star, "word.safetensors")
     save_concept(Concept("stray", (5 * star.vectors[0].expand(16, -1, -1),), tuple(SD_NAMES)), "stray.safetensors")
     word, *stray = study("analyze density word.safetensors stray.safetensors")["results"]["vectors"]
-    assert (word["nearest"][0], [own["layer"] for own in stray]) == ("star", SD_NAMES)
+    assert (word["nearest"][0], [vector["layer"] for vector in stray]) == ("star", SD_NAMES)
     assert stray[0]["norm"] == pytest.approx(5 * word["norm"])
     assert stray[0]["log_density"] < word["log_density"]
 
@@ -101,11 +102,11 @@ def test_each_row_learns_as_the_paper_says_and_density_reuses_its_concepts(study
     assert files == {path: path.stat().st_mtime_ns for path in Path("out/cache/concepts").iterdir()}
 
 
-def test_the_reference_row_compares_no_photo_with_itself(bench, tmp_path):
-    own = bench()
-    [subject] = find_subjects(own, write_photos(tmp_path / "toy", 2))
-    study = Subjects(own, [subject], ["reference"])
-    first, second = study.dino.pictures(subject.pictures(96))
+def test_the_reference_row_compares_no_photo_with_itself(make_harness, tmp_path):
+    harness = make_harness()
+    [subject] = find_subjects(harness, write_photos(tmp_path / "toy", 2))
+    study = SubjectsStudy(harness, [subject], ["reference"])
+    first, second = study.subject_judge.pictures(subject.pictures(96))
     measured = study.measure().results["rows"]["reference"]["subject_similarity"]
     assert measured.mean == pytest.approx(float(first @ second), abs=1e-5)
 
@@ -115,24 +116,24 @@ def test_a_users_concept_and_a_tuned_model_are_rows(study, mini, hasty):
     write_photos(Path("toy"))
     save_concept(concept_of(mini, "star", "other"), "toy.safetensors")
     record = study(f"evaluate subjects toy --row description --concept {{}}.safetensors --tuned {hasty}=star")
-    description, concept, tuned = (own["subject_similarity"]["mean"] for own in record["results"]["rows"].values())
+    description, concept, tuned = (row["subject_similarity"]["mean"] for row in record["results"]["rows"].values())
     assert concept == pytest.approx(tuned, abs=1e-3)
     assert concept != pytest.approx(description, abs=1e-2)
     assert str(hasty.parent) not in json.dumps(record)
 
 
-def test_mixing_scores_a_true_mix_and_not_the_unmixed_shape(bench, protocol, mini, tmp_path, monkeypatch):
+def test_mixing_scores_a_true_mix_and_not_the_unmixed_shape(make_harness, protocol, mini, tmp_path, monkeypatch):
     """Concepts made of known words stand in for learned ones, which take minutes to become any good."""
-    own, subjects = bench(protocol=protocol()), tmp_path / "subjects"
+    harness, subjects = make_harness(protocol=protocol()), tmp_path / "subjects"
     for words in ("red star", "blue car"):
         (folder := subjects / words).mkdir(parents=True)
-        own.draw([f"a {words} on a table"], 1)[0][0].save(folder / "0.png")
+        shutil.copy(harness.draw([f"a {words} on a table"], 1)[0][0], folder / "0.png")
 
     def learned(subject, *_):
         return Concept(subject.name, (word_vectors(UNetBackbone(mini), subject.name.replace("_", " "), 2)[0][None],))
 
     monkeypatch.setattr(Subject, "learned", learned)
-    rows = Mixing(own, find_subjects(own, subjects)).measure().results["rows"]
+    rows = MixingStudy(harness, find_subjects(harness, subjects)).measure().results["rows"]
     assert [[rows[row][key].mean for key in ("shape", "look", "both")] for row in ("unmixed", "xti")] == [
         [1, 0, 0],
         [1, 1, 1],
@@ -142,7 +143,7 @@ def test_mixing_scores_a_true_mix_and_not_the_unmixed_shape(bench, protocol, min
 def test_lettering_reads_better_than_the_base_model_on_a_users_prompts(study):
     Path("prompts.txt").write_text('a white sign that says "7" in a meadow\n')
     results = study("evaluate text --model mini --prompts prompts.txt --text-method prior --count 2")["results"]
-    base, prior = ({key: own["mean"] for key, own in row.items()} for row in results["rows"].values())
+    base, prior = ({key: estimate["mean"] for key, estimate in row.items()} for row in results["rows"].values())
     assert (base["exact"], base["edit_distance"], prior["exact"], prior["edit_distance"]) == (0, 1, 1, 0)
     assert results["read"]["prior"] == [["7", "7"]]
     assert 0.5 < prior["pixels_kept"] < 1
@@ -155,6 +156,7 @@ def test_sdxl_is_studied_over_its_own_layers(study, hasty):
     judge = f"--text-judge {hasty}/text_judge"
     shutil.copy(hasty / "studies.json", "xl")
     record = study(f"analyze attributes --model xl {judge}", attributes_pairs=1)
+    assert "IN07-OUT08" not in record["settings"]["subsets"]
     assert "POOLED" in record["settings"]["subsets"]["all"]
     assert len(study("analyze attention --model xl --overwrite", **ATTENTION)["results"]["layers"]) == 11
 
@@ -172,18 +174,23 @@ def test_sdxl_is_studied_over_its_own_layers(study, hasty):
         ("evaluate subjects toy --tuned-lora wide.safetensors=sks", "LoRA"),
         ("evaluate mixing toy", "two subjects"),
         ("evaluate mixing --shape-layers IN99", "no layer 'IN99'"),
-        ("evaluate text --prompts prompts.txt", "asks for no text"),
-        ("evaluate text --text-method magic", "no method 'magic'"),
+        ("evaluate text --prompts prompts.txt", "asks for no text. Say that the words are written"),
+        ("evaluate text --text-method magic", "--text-method must be prior,"),
         ("evaluate text --text-method edges", "--controlnet"),
         ("analyze attributes --text-judge toy", "has no config.json"),
     ],
 )
 def test_a_mistake_is_one_message_before_any_work(stratype, hasty, sd15, command, complaint):
     write_photos(Path("toy"))
-    Path("prompts.txt").write_text("a cat\n")
+    Path("prompts.txt").write_text('a cat, "soft light"\n')
     save_concept(random_concept(sd15), "wide.safetensors")
     if "bare" in command:
         shutil.copytree(hasty, "bare", symlinks=True, ignore=shutil.ignore_patterns("subjects"))
     run = stratype(command)
     assert complaint in run.code
     assert not Path("outputs").exists()
+
+
+def test_the_text_study_counts_a_text_as_often_as_it_is_lettered(make_harness):
+    study = TextStudy(make_harness(), ['a sign that says "GO" "GO"', 'a sign that says "GO"'], ["prior"])
+    assert study.texts == [["GO", "GO"], ["GO"]]

@@ -8,8 +8,8 @@ from safetensors.torch import load_file, save_file
 from torch.nn.functional import normalize
 
 from stratype import StratypeError, generate
-from stratype.studies.corpus import find_subjects
 from stratype.studies.judges import Judge
+from stratype.studies.subject_photos import find_subjects
 from tests.architectures import tokenizer
 
 CPU = torch.device("cpu")
@@ -88,21 +88,26 @@ def test_a_judge_of_the_wrong_kind_or_with_weights_missing_is_refused(clip):
     _, folder = clip
     with pytest.raises(StratypeError, match="vit or dinov2 model"):
         Judge(str(folder), "subject", CPU)
-    weights = {key: own.clone() for key, own in load_file(folder / "model.safetensors").items() if "text_p" not in key}
+    weights = {
+        key: value.clone() for key, value in load_file(folder / "model.safetensors").items() if "text_p" not in key
+    }
     save_file(weights, folder / "model.safetensors")
     with pytest.raises(StratypeError, match="has no text_projection"):
         Judge(str(folder), "text", CPU)
 
 
-def test_minis_text_judge_matches_its_pictures_to_their_prompts(bench, mini):
+def test_minis_text_judge_matches_its_pictures_to_their_prompts(make_harness, mini):
     prompts = ["a red star in space", "a red heart in space", "a blue star in space", "a red star in the snow"]
-    judge, pictures = bench().judge("text"), [own.image for own in generate(mini, prompts, seed=0, steps=8)]
+    judge, pictures = (
+        make_harness().judge("text"),
+        [picture.image for picture in generate(mini, prompts, seed=0, steps=8)],
+    )
     assert (judge.pictures(pictures) @ judge.texts(prompts).T).argmax(1).tolist() == [0, 1, 2, 3]
 
 
-def test_minis_subject_judge_sorts_its_subjects_photos_even_in_grey(bench):
-    own = bench()
-    judge, subjects = own.judge("subject"), find_subjects(own, None)
+def test_minis_subject_judge_sorts_its_subjects_photos_even_in_grey(make_harness):
+    harness = make_harness()
+    judge, subjects = harness.judge("subject"), find_subjects(harness, None)
     photos = [(subject.name, photo.convert("L")) for subject in subjects for photo in subject.pictures(96)]
     seen = judge.pictures([photo for _, photo in photos])
     nearest = (seen @ seen.T).fill_diagonal_(-1).argmax(1)

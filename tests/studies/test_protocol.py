@@ -3,25 +3,26 @@ import json
 import pytest
 
 from stratype import StratypeError
-from stratype.studies.protocol import Protocol, fill
+from stratype.studies.protocol import EvalProtocol, fill_slots
 
 
 def test_the_defaults_have_the_sizes_that_the_paper_states():
-    paper = Protocol()
+    paper = EvalProtocol()
     assert len(paper.attention_objects) * len(paper.attention_appearances) * len(paper.attention_prompts) == 2000
     assert [len(words) for words in paper.attributes_words.values()] == [13, 11, 7]
     assert len(paper.descriptions) * len(paper.subjects_prompts) * paper.subjects_count == 6720
 
 
-def test_a_file_replaces_what_it_names_and_leaves_the_rest(bench, protocol):
-    own, changed = bench().protocol, bench(protocol=protocol(attributes_pairs=3), count=7).protocol
+def test_a_file_replaces_what_it_names_and_leaves_the_rest(make_harness, protocol):
+    bundled = make_harness().protocol
+    changed = make_harness(protocol=protocol(attributes_pairs=3), count=7).protocol
     assert (changed.attributes_pairs, changed.text_count) == (3, 7)
-    assert changed.attributes_words == own.attributes_words != Protocol().attributes_words
+    assert changed.attributes_words == bundled.attributes_words != EvalProtocol().attributes_words
 
 
-def test_the_papers_preset_ignores_what_the_model_carries(bench):
-    paper = bench(preset="paper")
-    assert (paper.protocol, paper.carried("text_judge")) == (Protocol(learning_batch_size=8), None)
+def test_the_papers_preset_ignores_what_the_model_bundles(make_harness):
+    paper = make_harness(preset="paper")
+    assert (paper.protocol, paper.bundled("text_judge")) == (EvalProtocol(learning_batch_size=8), None)
     assert (paper.sampling.scheduler, paper.sampling.steps, paper.sampling.guidance) == ("pndm", 50, 7.5)
 
 
@@ -33,9 +34,11 @@ def test_the_papers_preset_ignores_what_the_model_carries(bench):
         ({"pairs": 3}, "no key 'pairs'"),
         ({"attributes_pairs": 0}, "whole number"),
         ({"attributes_pairs": True}, "whole number"),
-        ({"text_prompts": "the letter A"}, "list of texts"),
-        ({"text_prompts": []}, "list of texts"),
-        ({"starts": {"mug": 3}}, "a text for each key"),
+        ({"text_prompts": "the letter A"}, "text_prompts must be a list"),
+        ({"text_prompts": []}, "a list of 1 or more"),
+        ({"text_prompts": [" "]}, "a text that is not blank"),
+        ({"mixing_look_kind": "look"}, "subject or style"),
+        ({"starts": {"mug": 3}}, "starts.mug must be a text"),
         ({"subjects_prompts": ["a cat"]}, "needs {}"),
         ({"attributes_words": {"object": ["a", "a"], "colour": ["b", "c"]}}, "two words"),
         ({"attributes_words": {"object": ["a", "b"], "size": ["b", "c"]}}, "needs {size}"),
@@ -44,8 +47,8 @@ def test_the_papers_preset_ignores_what_the_model_carries(bench):
 def test_a_wrong_file_is_refused_with_the_reason(tmp_path, values, complaint):
     (path := tmp_path / "mine.json").write_text(json.dumps(values))
     with pytest.raises(StratypeError, match=f"mine.json is not a protocol.*{complaint}"):
-        Protocol().updated(path)
+        EvalProtocol().updated(path)
 
 
 def test_a_template_is_only_text():
-    assert fill("{object} {object.__class__} {0}", object="cat") == "cat {object.__class__} {0}"
+    assert fill_slots("{object} {object.__class__} {0}", {"object": "cat"}) == "cat {object.__class__} {0}"

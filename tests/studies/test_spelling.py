@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageFont
 
 from stratype.glyphs.shaping import BUNDLED_FONT
-from stratype.studies.spelling import edit_distance, nearest, readings
+from stratype.studies.spelling import edit_distance, match_texts, nearest, readings
 
 WORDS = st.text("abc", max_size=6)
 
@@ -38,3 +38,10 @@ def test_a_lone_character_is_read(side):
     picture = Image.new("RGB", (side, side), "white")
     ImageDraw.Draw(picture).text((side / 2, side / 2), "K", "red", ImageFont.truetype(BUNDLED_FONT, 0.8 * side), "mm")
     assert nearest("K", readings(picture))[0] == 0
+
+
+@pytest.mark.parametrize(("written", "distances"), [("OPEN", [0, 1]), ("OPEN\nOPEN", [0, 0]), ("OPEN OPEN", [0, 0])])
+def test_a_text_that_is_lettered_twice_must_be_read_twice(written, distances):
+    picture = Image.new("RGB", (320, 160), "white")
+    ImageDraw.Draw(picture).text((160, 80), written, "black", ImageFont.truetype(BUNDLED_FONT, 40), "mm", spacing=20)
+    assert [match.distance for match in match_texts(["OPEN", "OPEN"], picture)] == distances

@@ -1,14 +1,16 @@
 """`stratype analyze`, and the running of any study."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from stratype.cli.arguments import read_concept
 from stratype.cli.options import OUTPUTS, Command, typed, with_settings
+from stratype.distributed import is_main_process
 from stratype.loading.settings import LoadConfig
 from stratype.studies.settings import PAPER_MODEL, EvalConfig
 
@@ -16,25 +18,27 @@ if TYPE_CHECKING:
     from stratype.studies.harness import EvalHarness
     from stratype.studies.report import Study
 
+MakeStudy = Callable[["EvalHarness"], "Study[Any]"]
+
 analyze = typer.Typer(no_args_is_help=True, help="Look inside a model and its concepts, as the P+ paper does.")
 
 
 @analyze.command(cls=Command)
 @with_settings
-def attention(context: typer.Context, *, studying: EvalConfig, loading: LoadConfig) -> None:
+def attention(context: typer.Context, *, settings: EvalConfig, loading: LoadConfig) -> None:
     """Compare the attention on a prompt's object and appearance, by layer (figure 5)."""
-    from stratype.studies.attention import Attention
+    from stratype.studies.attention import AttentionStudy
 
-    conduct(context, studying, loading, Attention)
+    run_and_print(context, settings, loading, AttentionStudy)
 
 
 @analyze.command(cls=Command)
 @with_settings
-def attributes(context: typer.Context, *, studying: EvalConfig, loading: LoadConfig) -> None:
+def attributes(context: typer.Context, *, settings: EvalConfig, loading: LoadConfig) -> None:
     """Find the layers that carry shape, colour and style (figures 6 and 7)."""
-    from stratype.studies.attributes import Attributes
+    from stratype.studies.attributes import AttributesStudy
 
-    conduct(context, studying, loading, Attributes)
+    run_and_print(context, settings, loading, AttributesStudy)
 
 
 @analyze.command(cls=Command)
@@ -49,32 +53,46 @@ def density(
         Path | None,
         typer.Option(metavar="DIR", help="Subjects to learn and place. Without files, the default is the model's own."),
     ] = None,
-    studying: EvalConfig,
+    settings: EvalConfig,
     loading: LoadConfig,
 ) -> None:
     """Place learned vectors among the vocabulary (figure 11)."""
-    from stratype.studies.corpus import find_subjects
-    from stratype.studies.density import Density
+    from stratype.studies.density import DensityStudy
+    from stratype.studies.subject_photos import find_subjects
 
-    def study(bench: "EvalHarness") -> "Study":
+    def make_study(harness: "EvalHarness") -> DensityStudy:
         concepts = [read_concept(file) for file in files or ()]
-        return Density(bench, concepts, find_subjects(bench, subjects) if subjects or not files else [])
+        subjects_to_learn = find_subjects(harness, subjects) if subjects or not files else []
+        return DensityStudy(harness, concepts, subjects_to_learn)
 
-    conduct(context, studying, loading, study)
+    run_and_print(context, settings, loading, make_study)
 
 
-def conduct(
-    context: typer.Context, settings: EvalConfig, loading: LoadConfig, study: Callable[["EvalHarness"], "Study"]
-) -> None:
-    """Print the study's table, then its files. A `--model` that was typed outranks the preset's."""
+def run_and_print(context: typer.Context, settings: EvalConfig, loading: LoadConfig, make_study: MakeStudy) -> None:
+    """Run a study, and print its table and then its files. A `--model` that was typed outranks the preset's."""
     from stratype.studies.harness import EvalHarness
-    from stratype.studies.report import run
+    from stratype.studies.report import run_study
 
     if settings.preset and "model" not in typed(context, "loading", loading):
         loading = replace(loading, model=PAPER_MODEL)
     out = settings.out or OUTPUTS / str(context.info_name)
-    findings, files = run(study(EvalHarness(loading, settings, settings.cache or out / "cache")), out)
-    table = [[f"{own:.3f}" if isinstance(own, float) else str(own) for own in row] for row in findings.summary]
-    widths = [max(len(row[at]) for row in table if at < len(row)) for at in range(max(map(len, table)))]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-    typer.echo("\n".join(filter(None, [*lines, findings.advice, *map(str, files)])))
+    harness = EvalHarness(loading, settings, settings.cache or out / "cache")
+    measured, files = run_study(make_study(harness), out)
+    if not is_main_process():
+        return
+    _print_table(measured.summary)
+    if measured.advice:
+        typer.echo(measured.advice)
+    for file in files:
+        typer.echo(file)
+
+
+def _print_table(rows: Sequence[Sequence[object]]) -> None:
+    """The rows may differ in length."""
+    table = []
+    for row in rows:
+        table.append([f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row])
+    widths = [max(map(len, column)) for column in zip_longest(*table, fillvalue="")]
+    for cells in table:
+        padded = [cell.ljust(width) for cell, width in zip(cells, widths, strict=False)]
+        typer.echo("  ".join(padded).rstrip())

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stratype.cli.analyze import conduct
+from stratype.cli.analyze import run_and_print
 from stratype.cli.options import Command, with_settings
 from stratype.errors import StratypeError
 from stratype.lettering.settings import Method
@@ -17,10 +17,8 @@ from stratype.settings import choices
 from stratype.studies.settings import ROWS, EvalConfig
 
 if TYPE_CHECKING:
-    from stratype.concepts.concept import Concept
     from stratype.studies.harness import EvalHarness
-    from stratype.studies.report import Study
-    from stratype.studies.subjects import Tuned
+    from stratype.studies.subjects import CustomRow
 
 evaluate = typer.Typer(no_args_is_help=True, help="Score concepts, mixes and lettering.")
 
@@ -31,6 +29,8 @@ SubjectsFolder = Annotated[
     ),
 ]
 Repeated = list[str] | None
+
+_QUICK_PROMPTS = 2
 
 
 @evaluate.command(cls=Command)
@@ -52,27 +52,30 @@ def subjects(
     tuned_lora: Annotated[
         Repeated, typer.Option(metavar="FILE=TRIGGER", help="Add a row of LoRAs on --model, with {} likewise.")
     ] = None,
-    studying: EvalConfig,
+    settings: EvalConfig,
     loading: LoadConfig,
 ) -> None:
     """Score how well concepts keep their subject and obey prompts (figure 8)."""
-    if unknown := [name for name in row or () if name not in ROWS]:
-        raise StratypeError(f"There is no row {unknown[0]!r}. Choose from {', '.join(ROWS)}.")
+    for name in row or ():
+        if name not in ROWS:
+            raise StratypeError(f"There is no row {name!r}. Choose from {', '.join(ROWS)}.")
 
-    from stratype.studies.corpus import find_subjects
-    from stratype.studies.subjects import Subjects
+    from stratype.studies.subject_photos import find_subjects
+    from stratype.studies.subjects import SubjectsStudy
 
-    def study(bench: "EvalHarness") -> "Study":
-        found = find_subjects(bench, folder)
-        own: dict[str, dict[str, Concept | Tuned]] = {}
+    def make_study(harness: "EvalHarness") -> SubjectsStudy:
+        found = find_subjects(harness, folder)
+        names = [subject.name for subject in found]
+        custom_rows: dict[str, CustomRow] = {}
         for kind, arguments in (("concept", concept), ("tuned", tuned), ("lora", tuned_lora)):
             for argument in arguments or ():
                 label = f"{kind} {Path(argument.partition('=')[0]).name}"
-                label += f" ({len(own) + 1})" * (label in own)
-                own[label] = _row(kind, argument, [subject.name for subject in found], bench.loading)
-        return Subjects(bench, found, row or ROWS[:-1], own)
+                if label in custom_rows:
+                    label += f" ({len(custom_rows) + 1})"
+                custom_rows[label] = _custom_row(kind, argument, names, harness.loading)
+        return SubjectsStudy(harness, found, row or ROWS[:-1], custom_rows)
 
-    conduct(context, studying, loading, study)
+    run_and_print(context, settings, loading, make_study)
 
 
 @evaluate.command(cls=Command)
@@ -82,14 +85,17 @@ def mixing(
     folder: SubjectsFolder = None,
     *,
     shape_layers: Annotated[str, typer.Option(metavar="SELECTOR", help="The layers that read the shape.")] = "shape",
-    studying: EvalConfig,
+    settings: EvalConfig,
     loading: LoadConfig,
 ) -> None:
     """Count the mixes with one concept's shape and the other's look (figure 14)."""
-    from stratype.studies.corpus import find_subjects
-    from stratype.studies.mixing import Mixing
+    from stratype.studies.mixing import MixingStudy
+    from stratype.studies.subject_photos import find_subjects
 
-    conduct(context, studying, loading, lambda bench: Mixing(bench, find_subjects(bench, folder), shape_layers))
+    def make_study(harness: "EvalHarness") -> MixingStudy:
+        return MixingStudy(harness, find_subjects(harness, folder), shape_layers)
+
+    run_and_print(context, settings, loading, make_study)
 
 
 @evaluate.command(cls=Command)
@@ -103,35 +109,43 @@ def text(
         typer.Option(metavar="NAME", help=f"One of {', '.join(choices(Method))}; repeatable. The default is all."),
     ] = None,
     controlnet: Annotated[str | None, typer.Option(metavar="NAME", help="The ControlNet of the edges method.")] = None,
-    studying: EvalConfig,
+    settings: EvalConfig,
     loading: LoadConfig,
 ) -> None:
     """Score each lettering method's spelling, scene and variety against the base model."""
-    own = read_prompts(prompts)[: 2 if studying.quick else None] if prompts else None
+    listed_prompts = read_prompts(prompts) if prompts else []
+    if settings.quick:
+        listed_prompts = listed_prompts[:_QUICK_PROMPTS]
 
-    from stratype.studies.text import Text
+    from stratype.studies.text import TextStudy
 
-    def study(bench: "EvalHarness") -> "Study":
-        return Text(bench, own or bench.protocol.text_prompts, text_method or (), controlnet)
+    def make_study(harness: "EvalHarness") -> TextStudy:
+        return TextStudy(harness, listed_prompts or harness.protocol.text_prompts, text_method or (), controlnet)
 
-    conduct(context, studying, loading, study)
+    run_and_print(context, settings, loading, make_study)
 
 
-def _row(kind: str, argument: str, names: Sequence[str], base: LoadConfig) -> dict[str, "Concept | Tuned"]:
+def _custom_row(kind: str, argument: str, names: Sequence[str], base: LoadConfig) -> "CustomRow":
+    """The row that one `--concept`, `--tuned` or `--tuned-lora` stands for. `names` are the subjects'."""
     from stratype.concepts.files import load_concept
-    from stratype.studies.subjects import Tuned
+    from stratype.studies.subjects import TunedModel
 
     if len(names) > 1 and "{}" not in argument:
         raise StratypeError(f"There are {len(names)} subjects. Put {{}} in {argument!r}, where each one's name goes.")
     if kind == "concept":
         return {name: load_concept(argument.replace("{}", name), name) for name in names}
+
     source, _, trigger = argument.partition("=")
     if not trigger.strip():
         raise StratypeError(f'Add the words that call the subject up, as in "{source}=a sks toy".')
-    row: dict[str, Concept | Tuned] = {}
+    row = {}
     for name in names:
         path = source.replace("{}", name)
-        model = LoadConfig(model=path, device=base.device, dtype=base.dtype, compile=base.compile, offload=base.offload)
-        loading = replace(base, loras=(*base.loras, path)) if kind == "lora" else model
-        row[name] = Tuned(loading, trigger.replace("{}", name.replace("_", " ")))
+        if kind == "lora":
+            loading = replace(base, loras=(*base.loras, path))
+        else:
+            loading = LoadConfig(
+                model=path, device=base.device, dtype=base.dtype, compile=base.compile, offload=base.offload
+            )
+        row[name] = TunedModel(loading, trigger.replace("{}", name.replace("_", " ")))
     return row

@@ -1,1 +1,1 @@
-"""The papers' analyses and evaluations. Start at `bench.py`, which they share, then read any one study."""
+"""The papers' analyses and evaluations. Start at `harness.py` and `report.py`, which all of them share."""

@@ -2,35 +2,51 @@
 
 import io
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
+from numpy.typing import NDArray
 from torch import Tensor
 from tqdm import tqdm
 
-from stratype.backends.clip.tokens import token_ids
 from stratype.backends.protocols import PipelineBackbone
 from stratype.core.attention import attention_maps
+from stratype.core.prompts import EMPTY_PROMPT
 from stratype.core.step import Step, StepHook
+from stratype.distributed import map_across, num_processes
 from stratype.errors import StratypeError
 from stratype.generation.resolve import CheckedRequest
 from stratype.generation.run import Generation
-from stratype.studies.estimates import Scores, factor_of, gain, grouped, mean_of
-from stratype.studies.harness import EvalHarness
-from stratype.studies.plots import BLUE, ORANGE, means, whiskers
-from stratype.studies.protocol import fill
-from stratype.studies.report import Findings, Study
+from stratype.prompts.syntax import parse_plain
+from stratype.studies.estimates import GroupMeans, geometric_mean, group_means, mean_of, paired_difference
+from stratype.studies.harness import EvalHarness, FilesBySeed
+from stratype.studies.plots import BLUE, ORANGE, error_bars, means
+from stratype.studies.protocol import fill_slots
+from stratype.studies.report import Study, StudyResults
 
 
-class Attention(Study):
-    name, title = "attention", "Attention on the object against the appearance (P+ figure 5)"
+class Case(NamedTuple):
+    prompt: str
+    positions: Mapping[str, list[int]]
+    """Where the `object` and the `appearance` lie among the prompt's tokens."""
 
-    def __init__(self, bench: EvalHarness) -> None:
-        self.bench, protocol = bench, bench.protocol
+
+Recordings = dict[str, list[tuple[Case, FilesBySeed]]]
+"""For each object, its prompts with the attention that was recorded for them."""
+
+
+class AttentionStudy(Study[Recordings]):
+    name = "attention"
+    title = "Attention on the object against the appearance (P+ figure 5)"
+
+    def __init__(self, harness: EvalHarness) -> None:
+        self.harness = harness
+        protocol = harness.protocol
         self.inputs = {
             "objects": protocol.attention_objects,
             "appearances": protocol.attention_appearances,
@@ -38,46 +54,58 @@ class Attention(Study):
             "count": protocol.attention_count,
         }
 
-    def measure(self) -> Findings:
-        bench, protocol, layers = self.bench, self.bench.protocol, self.bench.spec.layers
-        tokenizer, ratios = bench.model().pipe.tokenizer, []
-        cases = {
-            noun: [
-                (template, {"object": noun, "appearance": appearance})
-                for appearance, template in product(protocol.attention_appearances, protocol.attention_prompts)
-            ]
-            for noun in protocol.attention_objects
+    def sample(self) -> Recordings:
+        protocol = self.harness.protocol
+        cases_by_object = {noun: self._cases(noun) for noun in protocol.attention_objects}
+        recordings = {}
+        for noun, cases in tqdm(cases_by_object.items(), "Objects"):
+            prompts = [case.prompt for case in cases]
+            files = self.harness.draw(
+                prompts, protocol.attention_count, make_files=_attention_files, folder="attention", suffix=".npy"
+            )
+            recordings[noun] = list(zip(cases, files, strict=True))
+        return recordings
+
+    def score(self, samples: Recordings) -> StudyResults:
+        layers = self.harness.spec.layers
+        ratios = []
+        for noun, recordings in samples.items():
+            ratios += [(noun, _ratio_by_layer(case, files)) for case, files in recordings if files]
+
+        def log_ratios(names: Collection[str]) -> GroupMeans:
+            is_chosen = [layer.name in names for layer in layers.blocks]
+            return group_means((noun, np.log(ratio[is_chosen]).mean()) for noun, ratio in ratios)
+
+        by_layer = {}
+        arithmetic_means = {}
+        for index, layer in enumerate(layers.blocks):
+            by_layer[layer.name] = geometric_mean(mean_of(log_ratios([layer.name])))
+            arithmetic_means[layer.name] = mean_of(group_means((noun, ratio[index]) for noun, ratio in ratios))
+        by_group = {}
+        for group in ("coarse", "fine", "shape", "look"):
+            by_group[group] = geometric_mean(mean_of(log_ratios(layers.groups[group])))
+        difference = paired_difference(log_ratios(layers.groups["coarse"]), log_ratios(layers.groups["fine"]))
+        coarse_over_fine = geometric_mean(difference)
+
+        results = {
+            "layers": by_layer,
+            "groups": by_group,
+            "coarse_over_fine": coarse_over_fine,
+            "arithmetic_means": arithmetic_means,
         }
-        spans = {noun: [spans_of(tokenizer, *case) for case in own] for noun, own in cases.items()}
-        for noun in tqdm(cases, "Objects"):
-            prompts = [fill(template, **words) for template, words in cases[noun]]
-            made = bench.make("attention", ".npy", _attention_files, prompts, protocol.attention_count)
-            for span, files in zip(spans[noun], made, strict=True):
-                if files:
-                    paid = np.mean([np.load(file) for file in files.values()], axis=0)
-                    ratios.append((noun, paid[:, span["object"]].mean(1) / paid[:, span["appearance"]].mean(1)))
-
-        def logs(names: Collection[str]) -> Scores:
-            chosen = [layer.name in names for layer in layers.blocks]
-            return grouped((noun, np.log(ratio[chosen]).mean()) for noun, ratio in ratios)
-
-        names = [layer.name for layer in layers.blocks]
-        by_layer = {name: factor_of(mean_of(logs([name]))) for name in names}
-        by_group = {own: factor_of(mean_of(logs(layers.groups[own]))) for own in ("coarse", "fine", "shape", "look")}
-        lead = factor_of(gain(logs(layers.groups["coarse"]), logs(layers.groups["fine"])))
-        plain = {name: mean_of(grouped((noun, own[at]) for noun, own in ratios)) for at, name in enumerate(names)}
-        return Findings(
-            {"layers": by_layer, "groups": by_group, "coarse_over_fine": lead, "arithmetic_means": plain},
-            [("layers", "object / appearance"), *by_layer.items(), *by_group.items(), ("coarse / fine", lead)],
-        )
+        headings = ("layers", "object / appearance")
+        summary = [headings, *by_layer.items(), *by_group.items(), ("coarse / fine", coarse_over_fine)]
+        return StudyResults(results, summary)
 
     def plot(self, figure: Figure, results: Mapping[str, Any]) -> None:
-        axes, layers = figure.subplots(), self.bench.spec.layers
+        axes = figure.subplots()
+        layers = self.harness.spec.layers
         for group, colour in (("coarse", BLUE), ("fine", ORANGE)):
-            places = [at for at, layer in enumerate(layers.blocks) if layer.name in layers.groups[group]]
-            ratios = [results["layers"][layers.blocks[at].name] for at in places]
+            in_group = layers.blocks_in(group)
+            positions = [layers.blocks.index(layer) for layer in in_group]
+            ratios = [results["layers"][layer.name] for layer in in_group]
             heights = np.subtract(means(ratios), 1)
-            axes.bar(places, heights, bottom=1, yerr=whiskers(ratios), color=colour, label=f"{group} layers")
+            axes.bar(positions, heights, bottom=1, yerr=error_bars(ratios), color=colour, label=f"{group} layers")
         labels = [f"{layer.name}, {layer.paper_name}" for layer in layers.blocks]
         axes.set_xticks(range(len(labels)), labels, rotation=40, ha="right")
         axes.axhline(1, color="black", linewidth=0.6, linestyle="--")
@@ -86,21 +114,44 @@ class Attention(Study):
         axes.yaxis.set_minor_formatter(LogFormatter())
         axes.legend()
 
+    def _cases(self, noun: str) -> list[Case]:
+        protocol = self.harness.protocol
+        cases = []
+        for appearance, template in product(protocol.attention_appearances, protocol.attention_prompts):
+            words = {"object": noun, "appearance": appearance}
+            positions = slot_positions(self.harness.backbone(), template, words)
+            cases.append(Case(fill_slots(template, words), positions))
+        return cases
 
-def spans_of(tokenizer: Any, template: str, words: Mapping[str, str]) -> dict[str, slice]:
-    """Where each word's tokens lie in the context. A word may take several, and may also occur elsewhere."""
-    spans = {}
+
+def slot_positions(backbone: PipelineBackbone, template: str, words: Mapping[str, str]) -> dict[str, list[int]]:
+    """Where each slot's word lies among the prompt's tokens. It may take several, and may also occur elsewhere."""
+    token_limit = backbone.padded_length([EMPTY_PROMPT], {})
+    positions = {}
     for slot, word in words.items():
-        before = fill(template.partition(f"{{{slot}}}")[0], **words)
-        start, end = (1 + len(token_ids(tokenizer, text)) for text in (before, before + word))
-        if not start < end < tokenizer.model_max_length:
-            raise StratypeError(f"In {fill(template, **words)!r}, {word!r} is past the model's limit, or not a word.")
-        spans[slot] = slice(start, end)
-    return spans
+        # Cutting the prompt after the word makes it the last of its kind, which is the one that the backbone finds.
+        before = fill_slots(template.partition(f"{{{slot}}}")[0], words)
+        up_to_word = parse_plain(before + word, ())
+        positions[slot] = backbone.token_positions(up_to_word, {}, word, before)
+        if not positions[slot] or max(positions[slot]) >= token_limit:
+            prompt = fill_slots(template, words)
+            raise StratypeError(f"In {prompt!r}, {word!r} is past the model's limit, or not a word.")
+    return positions
+
+
+def mean_attention(backbone: PipelineBackbone, checked: CheckedRequest) -> Iterator[Tensor | None]:
+    """`[layers, tokens]` for each picture: the mean over heads, pixels and steps. A blanked picture gives `None`."""
+    recorder = _Recorder()
+    rest_of_batch: list[Tensor] = []
+    for picture in Generation(backbone, checked, hooks=[recorder]):
+        if not rest_of_batch:  # This is the first picture of a batch, and the recorder holds the whole batch.
+            rest_of_batch = list(torch.stack(recorder.steps).mean(0).cpu())
+        attention = rest_of_batch.pop(0)
+        yield None if picture.blanked else attention
 
 
 class _Recorder(StepHook):
-    """Keeps `[pictures, layers, tokens]` for each step of the latest batch: the mean over heads and places."""
+    """Keeps `[pictures, layers, tokens]` for each step of the latest batch: the mean over heads and pixels."""
 
     def __init__(self) -> None:
         self.steps: list[Tensor] = []
@@ -110,23 +161,34 @@ class _Recorder(StepHook):
 
     def edit_latents(self, step: Step) -> None:
         maps = attention_maps(step.read_attention(step.backbone.spec.layers.blocks, "cross"))
-        self.steps.append(torch.stack([layer.mean((1, 2)) for layer in maps.values()], dim=1))
+        self.steps.append(torch.stack([layer_maps.mean((1, 2)) for layer_maps in maps.values()], dim=1))
 
 
-def attention_paid(model: PipelineBackbone, checked: CheckedRequest) -> Iterator[Tensor | None]:
-    """`[layers, tokens]` for each picture: the mean over heads, places and steps. A blanked picture gives `None`."""
-    recorder = _Recorder()
-    waiting: list[Tensor] = []
-    for picture in Generation(model, checked, hooks=[recorder]):
-        if not waiting:  # The first of a batch, whose other pictures are drawn too by now.
-            waiting += torch.stack(recorder.steps).mean(0).cpu()
-        paid = waiting.pop(0)
-        yield None if picture.blanked else paid
+def _attention_files(backbone: PipelineBackbone, checked: CheckedRequest) -> Iterator[bytes]:
+    """A hook sees only its process's pictures, so under a launcher each process draws and records a batch alone."""
+    sampling = checked.request.sampling
+
+    def record_batch(start: int) -> list[bytes]:
+        request = replace(checked.request, sampling=replace(sampling, seed=sampling.seed_or_random() + start))
+        batch = replace(checked, request=request, prompts=checked.prompts[start : start + sampling.batch_size])
+        return [_npy_bytes(attention) for attention in mean_attention(backbone, batch)]
+
+    starts = range(0, len(checked.prompts), sampling.batch_size)
+    for first in range(0, len(starts), num_processes()):
+        for files in map_across(record_batch, starts[first : first + num_processes()]):
+            yield from files
 
 
-def _attention_files(model: PipelineBackbone, checked: CheckedRequest) -> Iterator[bytes]:
-    for paid in attention_paid(model, checked):
-        buffer = io.BytesIO()
-        if paid is not None:
-            np.save(buffer, paid.numpy())
-        yield buffer.getvalue()
+def _npy_bytes(attention: Tensor | None) -> bytes:
+    buffer = io.BytesIO()
+    if attention is not None:
+        np.save(buffer, attention.numpy())
+    return buffer.getvalue()
+
+
+def _ratio_by_layer(case: Case, files: FilesBySeed) -> NDArray[np.float32]:
+    """The attention on the object over that on the appearance. A word of several tokens counts their mean."""
+    attention = np.mean([np.load(file) for file in files.values()], axis=0)
+    on_object = attention[:, case.positions["object"]].mean(1)
+    on_appearance = attention[:, case.positions["appearance"]].mean(1)
+    return np.asarray(on_object / on_appearance)

@@ -1,101 +1,165 @@
 """P+ section 4.1 and figures 6 and 7: as a second prompt takes over more layers, which attributes follow it?"""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from random import Random
 from statistics import fmean
 from typing import Any
 
 from matplotlib.figure import Figure
+from PIL import Image
+from torch import Tensor
 from tqdm import tqdm
 
-from stratype.core.families import SDXL
+from stratype.core.spec import ModelSpec
+from stratype.distributed import on_main
+from stratype.errors import option
 from stratype.generation.sheets import Cell, Row, draw_sheet, thumbnail
-from stratype.studies.estimates import grouped, mean_of, share_of
-from stratype.studies.harness import EvalHarness
-from stratype.studies.plots import BLUE, ORANGE, means, whiskers
-from stratype.studies.protocol import fill
-from stratype.studies.report import Findings, Study
+from stratype.pixels import open_picture
+from stratype.studies.estimates import Estimate, group_means, mean_of, share_of
+from stratype.studies.harness import EvalHarness, FilesBySeed, open_pictures
+from stratype.studies.plots import BLUE, ORANGE, error_bars, means
+from stratype.studies.protocol import fill_slots
+from stratype.studies.report import Study, StudyResults
 
 NONE = "none"
-PAPER_SUBSETS = (NONE, "MID", "IN08-MID", "IN08-OUT03", "IN07-OUT03", "IN07-OUT04", "IN07-OUT05", "all")  # Section 8.1
+PAPER_SUBSETS = ("MID", "IN08-MID", "IN08-OUT03", "IN07-OUT03", "IN07-OUT04", "IN07-OUT05")
+"""Section 8.1. It begins with no layers, and ends with all."""
 WIDER_SUBSETS = ("IN07-OUT08", "IN04-OUT08")
 """Ours. The paper's last step adds nine layers at once, and a checkpoint's shape may lie among them."""
-_SHOWN_PAIRS, _SHOWN_SEEDS = 3, 2
+_PAPER_LAYERS = (
+    *("IN01", "IN02", "IN04", "IN05", "IN07", "IN08", "MID"),
+    *("OUT03", "OUT04", "OUT05", "OUT06", "OUT07", "OUT08", "OUT09", "OUT10", "OUT11"),
+)
+_SHOWN_PAIRS = 3
+_SHOWN_SEEDS = 2
+
+Drawn = dict[str, list[FilesBySeed]]
+"""For each subset, the pictures of each pair of prompts."""
 
 
-class Attributes(Study):
-    name, title = "attributes", "Which layers carry each attribute (P+ figure 7)"
+class AttributesStudy(Study[Drawn]):
+    name = "attributes"
+    title = "Which layers carry each attribute (P+ figure 7)"
 
-    def __init__(self, bench: EvalHarness) -> None:
-        self.bench, protocol, family = bench, bench.protocol, bench.spec.family
-        self.subsets = (
-            (NONE, *bench.spec.shape_sweep) if family is SDXL else (*PAPER_SUBSETS[:-1], *WIDER_SUBSETS, "all")
-        )
-        rng, words = Random(bench.settings.seed), protocol.attributes_words
-        self.pairs = [  # The two prompts differ in every attribute, or there would be nothing to tell apart.
-            {key: rng.sample(list(dict.fromkeys(own)), 2) for key, own in words.items()}
-            for _ in range(protocol.attributes_pairs)
-        ]
-        self.first, self.second = (
-            [fill(protocol.attributes_prompt, **{key: own[side] for key, own in pair.items()}) for pair in self.pairs]
-            for side in (0, 1)
-        )
+    def __init__(self, harness: EvalHarness) -> None:
+        self.harness = harness
+        protocol = harness.protocol
+        self.subsets = _subsets(harness.spec)
+        self.attributes = list(protocol.attributes_words)
+
+        # The two prompts of a pair differ in every attribute, or there would be nothing to tell apart.
+        rng = Random(harness.settings.seed)
+        self.pairs: list[dict[str, list[str]]] = []
+        for _ in range(protocol.attributes_pairs):
+            pair = {}
+            for attribute, words in protocol.attributes_words.items():
+                pair[attribute] = rng.sample(list(dict.fromkeys(words)), 2)
+            self.pairs.append(pair)
+        self.first_prompts = [self._prompt(pair, 0) for pair in self.pairs]
+        self.second_prompts = [self._prompt(pair, 1) for pair in self.pairs]
+
         self.inputs = {
-            "pairs": list(zip(self.first, self.second, strict=True)),
+            "pairs": list(zip(self.first_prompts, self.second_prompts, strict=True)),
             "count": protocol.attributes_count,
-            "subsets": {own: () if own == NONE else bench.spec.layers.select(own) for own in self.subsets},
+            "subsets": {name: () if name == NONE else harness.spec.layers.select(name) for name in self.subsets},
         }
-        self.clip = bench.judge("text")
+        on_main(self._load_judge)
 
-    def measure(self) -> Findings:
-        keys = list(self.pairs[0])
-        subsets: dict[str, dict[str, Any]] = {subset: {} for subset in self.subsets}
-        words = [{key: self.clip.texts(own) for key, own in pair.items()} for pair in self.pairs]
-        grid: dict[tuple[int, int], list[Cell]] = {}
+    def sample(self) -> Drawn:
+        count = self.harness.protocol.attributes_count
+        drawn = {}
         for subset in tqdm(self.subsets, "Subsets"):
-            layers = {} if subset == NONE else {subset: self.second}
-            drawn = self.bench.draw(self.first, self.bench.protocol.attributes_count, layers=layers)
-            seen = {pair: self.clip.pictures(list(own.values())) for pair, own in enumerate(drawn) if own}
-            for key in keys:
-                scores = [(pair, row) for pair, own in seen.items() for row in own @ words[pair][key].T]
-                subsets[subset][key] = {
-                    "first": mean_of(grouped((pair, row[0]) for pair, row in scores)),
-                    "second": mean_of(grouped((pair, row[1]) for pair, row in scores)),
-                    "follows_second": share_of(grouped((pair, row[1] > row[0]) for pair, row in scores)),
-                }
-            for pair, own in enumerate(drawn[:_SHOWN_PAIRS]):
-                for seed in list(own)[:_SHOWN_SEEDS]:
-                    grid.setdefault((pair, seed), []).append(Cell(thumbnail(own[seed]), subset))
+            layers = {} if subset == NONE else {subset: self.second_prompts}
+            drawn[subset] = self.harness.draw(self.first_prompts, count, layers=layers)
+        return drawn
 
-        shares = {subset: {key: own[key]["follows_second"] for key in keys} for subset, own in subsets.items()}
-        best = recommend({subset: {key: own[key].mean for key in keys} for subset, own in shares.items()})
-        rows = [Row(self.first[at], f"to {self.second[at]}\nseed {seed}", own) for (at, seed), own in grid.items()]
-        return Findings(
-            {"subsets": subsets, "shape_layers": best},
-            [("second prompt in", *keys), *((subset, *own.values()) for subset, own in shares.items())],
-            draw_sheet("The layers that read the second prompt (P+ figure 6)", rows),
-            f"Mix with --shape-layers {best}" if best else "No subset takes the object and leaves the look.",
-        )
+    def score(self, samples: Drawn) -> StudyResults:
+        subsets = {subset: self._score_subset(files) for subset, files in tqdm(samples.items(), "Scoring")}
+        summary: list[tuple[object, ...]] = [("second prompt in", *self.attributes)]
+        shares = {}
+        for subset, scores in subsets.items():
+            follows = {attribute: scores[attribute]["follows_second"] for attribute in self.attributes}
+            shares[subset] = {attribute: estimate.mean for attribute, estimate in follows.items()}
+            summary.append((subset, *follows.values()))
+
+        best = recommend(shares)
+        advice = "No subset takes the object and leaves the look."
+        if best:
+            advice = f"Mix with {option('shape_layers', best)}"
+        return StudyResults({"subsets": subsets, "shape_layers": best}, summary, self._sheet(samples), advice)
 
     def plot(self, figure: Figure, results: Mapping[str, Any]) -> None:
-        keys = list(self.pairs[0])
-        labels = [own + "*" * (own in WIDER_SUBSETS) for own in self.subsets]
-        for axes, key in zip(figure.subplots(1, len(keys), sharey=True), keys, strict=True):
+        labels = [f"{subset}*" if subset in WIDER_SUBSETS else subset for subset in self.subsets]
+        panels = figure.subplots(1, len(self.attributes), sharey=True)
+        for axes, attribute in zip(panels, self.attributes, strict=True):
             for side, colour in (("first", ORANGE), ("second", BLUE)):
-                values = [own[key][side] for own in results["subsets"].values()]
-                axes.errorbar(labels, means(values), whiskers(values), fmt="o-", color=colour, label=f"{side} prompt")
-            axes.set_title(key)
+                values = [scores[attribute][side] for scores in results["subsets"].values()]
+                axes.errorbar(labels, means(values), error_bars(values), fmt="o-", color=colour, label=f"{side} prompt")
+            axes.set_title(attribute)
             axes.tick_params("x", rotation=90)
-        figure.axes[0].set_ylabel("Similarity to the word, with 95% interval")
-        figure.axes[0].legend()
-        figure.axes[len(keys) // 2].set_xlabel("Layers that read the second prompt (* not in the paper)")
+        panels[0].set_ylabel("Similarity to the word, with 95% interval")
+        panels[0].legend()
+        panels[len(panels) // 2].set_xlabel("Layers that read the second prompt (* not in the paper)")
+
+    def _prompt(self, pair: Mapping[str, list[str]], side: int) -> str:
+        words = {attribute: both[side] for attribute, both in pair.items()}
+        return fill_slots(self.harness.protocol.attributes_prompt, words)
+
+    def _load_judge(self) -> None:
+        self.text_judge = self.harness.judge("text")
+        self.word_features: list[dict[str, Tensor]] = []
+        for pair in self.pairs:
+            self.word_features.append({attribute: self.text_judge.texts(both) for attribute, both in pair.items()})
+
+    def _score_subset(self, files_by_pair: list[FilesBySeed]) -> dict[str, dict[str, Estimate]]:
+        """For each attribute: the similarity to each prompt's word, and how often the second's is the higher."""
+        picture_features = {}
+        for pair, files in enumerate(files_by_pair):
+            if files:
+                picture_features[pair] = self.text_judge.pictures(open_pictures(files))
+
+        scores = {}
+        for attribute in self.attributes:
+            similarities = []
+            for pair, features in picture_features.items():
+                for to_first, to_second in features @ self.word_features[pair][attribute].T:
+                    similarities.append((pair, to_first, to_second))
+            scores[attribute] = {
+                "first": mean_of(group_means((pair, first) for pair, first, _ in similarities)),
+                "second": mean_of(group_means((pair, second) for pair, _, second in similarities)),
+                "follows_second": share_of(group_means((pair, second > first) for pair, first, second in similarities)),
+            }
+        return scores
+
+    def _sheet(self, drawn: Drawn) -> Image.Image:
+        cells: dict[tuple[int, int], list[Cell]] = defaultdict(list)
+        for subset, files_by_pair in drawn.items():
+            for pair, files in enumerate(files_by_pair[:_SHOWN_PAIRS]):
+                for seed in list(files)[:_SHOWN_SEEDS]:
+                    cells[pair, seed].append(Cell(thumbnail(open_picture(files[seed])), subset))
+        rows = []
+        for (pair, seed), row_cells in cells.items():
+            rows.append(Row(self.first_prompts[pair], f"to {self.second_prompts[pair]}\nseed {seed}", row_cells))
+        return draw_sheet("The layers that read the second prompt (P+ figure 6)", rows)
 
 
 def recommend(shares: Mapping[str, Mapping[str, float]]) -> str | None:
-    """The first subset whose object follows it furthest beyond its other attributes, if most objects follow at all."""
+    """The subset that best takes the object from the second prompt and leaves the rest. Of equals, the first.
 
-    def split(subset: str) -> float:
-        return shares[subset]["object"] - fmean(share for key, share in shares[subset].items() if key != "object")
+    `shares` has, for each subset and attribute, the share of pictures that follow the second prompt.
+    """
+    leads = {}
+    for subset, by_attribute in shares.items():
+        look_shares = [share for attribute, share in by_attribute.items() if attribute != "object"]
+        lead = by_attribute["object"] - fmean(look_shares)
+        if subset not in (NONE, "all") and by_attribute["object"] > 0.5 and lead > 0:
+            leads[subset] = lead
+    return max(leads, key=lambda subset: leads[subset], default=None)
 
-    fit = [own for own in shares if own not in (NONE, "all") and shares[own]["object"] > 0.5 and split(own) > 0]
-    return max(fit, key=split, default=None)
+
+def _subsets(spec: ModelSpec) -> tuple[str, ...]:
+    """The paper's subsets if the model has the paper's sixteen layers, and otherwise those of `mix`'s sweep."""
+    if set(_PAPER_LAYERS) <= set(spec.layers.names):
+        return (NONE, *PAPER_SUBSETS, *WIDER_SUBSETS, "all")
+    return (NONE, *spec.shape_sweep)

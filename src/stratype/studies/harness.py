@@ -1,7 +1,9 @@
-"""What the studies share: a model with its protocol and judges, and work that is never done twice.
+"""What the studies share: a model with its protocol and judges, and a cache so that no work is done twice.
 
 Each picture and concept is kept under a hash of all that decides it. So a repeated command resumes, another row or a
 larger protocol adds only what is new, and two studies with one cache share their concepts.
+
+Under a launcher every process draws and learns, but only the main one reads or writes the cache.
 """
 
 import gc
@@ -19,11 +21,13 @@ from PIL import Image
 from tqdm import tqdm
 
 from stratype.api.learning import learn
-from stratype.backends.unet.backbone import UNetBackbone
+from stratype.backends.protocols import PipelineBackbone
+from stratype.backends.selection import backbone_of
 from stratype.concepts.concept import Concept
 from stratype.concepts.files import load_concept, save_concept
 from stratype.core.devices import choose_device, choose_dtype, hardware
 from stratype.core.profile import Profile
+from stratype.distributed import is_main_process, on_main
 from stratype.generation.notices import report
 from stratype.generation.request import Request
 from stratype.generation.resolve import CheckedRequest, resolve
@@ -36,72 +40,77 @@ from stratype.loading.settings import LoadConfig
 from stratype.loading.sources import Folder, locate_model
 from stratype.pixels import open_picture
 from stratype.storage import prepare_folder, write_file
-from stratype.studies.judges import Judge
-from stratype.studies.protocol import PROTOCOL_FILE, Protocol
+from stratype.studies.judges import Judge, JudgeRole
+from stratype.studies.protocol import PROTOCOL_FILE, EvalProtocol
 from stratype.studies.settings import SUBJECT_JUDGE, TEXT_JUDGE, EvalConfig
+from stratype.training.loop import Progress
 from stratype.training.photos import PhotoFile
 from stratype.training.settings import PAPER_BATCH_SIZE, PAPER_STEPS
+
+FilesBySeed = dict[int, Path]
+"""One prompt's files in the main process's cache. A picture that the safety checker blanked has none."""
+
+MakeFiles = Callable[[PipelineBackbone, CheckedRequest], Iterable[bytes]]
+"""Gives the content of one file for each picture of a request. It is empty if the picture was blanked."""
 
 
 class EvalHarness:
     """Loads no weights until something must be drawn or learned."""
 
     def __init__(self, loading: LoadConfig, settings: EvalConfig, cache: Path) -> None:
-        self.loading, self.settings, self.cache = loading, settings, cache
-        self.spec, self.device = describe(loading), choose_device(loading.device)
-        self.hardware = hardware(self.device, choose_dtype(loading.dtype, self.device))
-        self.protocol = self._protocol()
-        self.judges: dict[str, Judge] = {}
+        self.loading = loading
+        self.settings = settings
+        self.cache = cache
+        self.spec = describe(loading)
+        self.device = choose_device(loading.device)
+        self.protocol = self._read_protocol()
+        self.judges: dict[JudgeRole, Judge] = {}
         self.blanked: dict[Path, bool] = {}
-        self._loaded: dict[LoadConfig, UNetBackbone] = {}
+        """For each picture that the study has asked for, whether the safety checker blanked it."""
+        self._loaded: dict[LoadConfig, PipelineBackbone] = {}
 
-    def carried(self, name: str) -> Path | None:
+    def bundled(self, name: str) -> Path | None:
         """A file or folder that the model has beside its weights. The paper's preset ignores them."""
         folder = locate_model(self.loading.model)
         if self.settings.preset or not isinstance(folder, Folder):
             return None
         folder.fetch(file for file in folder.files() if file.partition("/")[0] == name)
-        return path if (path := folder.path / name).exists() else None
+        path = folder.path / name
+        return path if path.exists() else None
 
-    def judge(self, role: str) -> Judge:
-        """The `text` or the `subject` judge."""
-        named, usual = getattr(self.settings, f"{role}_judge"), {"text": TEXT_JUDGE, "subject": SUBJECT_JUDGE}[role]
-        self.judges[role] = Judge(named or str(self.carried(f"{role}_judge") or usual), role, self.device)
+    def judge(self, role: JudgeRole) -> Judge:
+        """The judge that the settings name, else the model's, else the paper's. It is loaded once."""
+        if role not in self.judges:
+            named = self.settings.text_judge if role == "text" else self.settings.subject_judge
+            default = TEXT_JUDGE if role == "text" else SUBJECT_JUDGE
+            name = named or self.bundled(f"{role}_judge") or default
+            self.judges[role] = Judge(str(name), role, self.device)
         return self.judges[role]
 
-    def model(self, loading: LoadConfig | None = None) -> UNetBackbone:
-        """Only one is in memory at a time."""
-        if (loading := loading or self.loading) not in self._loaded:
+    def backbone(self, loading: LoadConfig | None = None) -> PipelineBackbone:
+        """The model under study, or another. Only one is in memory at a time."""
+        loading = loading or self.loading
+        if loading not in self._loaded:
             self._loaded.clear()
             gc.collect()
-            self._loaded[loading] = UNetBackbone(load_pipeline(loading))
-            self._loaded[loading].pipe.set_progress_bar_config(disable=True)
+            pipe = load_pipeline(loading)
+            pipe.set_progress_bar_config(disable=True)
+            self._loaded[loading] = backbone_of(pipe)
         return self._loaded[loading]
+
+    def hardware(self, loading: LoadConfig) -> str:
+        return hardware(self.device, choose_dtype(loading.dtype, self.device))
 
     @property
     def sampling(self) -> SamplingConfig:
-        """The model's own, or that of P+ section 8."""
+        """The model's default sampler, or under the preset that of P+ section 8."""
         sampling = SamplingConfig(seed=self.settings.seed, plain=True, batch_size=self.settings.batch_size)
         if self.settings.preset:
             return replace(sampling, scheduler="pndm", steps=50, guidance=7.5)
         return replace(sampling, steps=self.spec.steps, guidance=self.spec.guidance)
 
     def draw(
-        self, prompts: Sequence[str], count: int, loading: LoadConfig | None = None, **request: Any
-    ) -> list[dict[int, Image.Image]]:
-        """For each prompt, its pictures by seed, less any that were blanked. `request` is as in `Request`."""
-
-        def pngs(model: UNetBackbone, checked: CheckedRequest) -> Iterator[bytes]:
-            return (b"" if picture.blanked else picture.png() for picture in Generation(model, checked))
-
-        made = self.make("pictures", ".png", pngs, prompts, count, loading, **request)
-        return [{seed: open_picture(path) for seed, path in own.items()} for own in made]
-
-    def make(
         self,
-        folder: str,
-        suffix: str,
-        files_of: Callable[[UNetBackbone, CheckedRequest], Iterable[bytes]],
         prompts: Sequence[str],
         count: int,
         loading: LoadConfig | None = None,
@@ -110,77 +119,129 @@ class EvalHarness:
         concepts: Sequence[Concept] = (),
         lettering: Lettering | None = None,
         controlnet: str | None = None,
-    ) -> list[dict[int, Path]]:
-        """As `draw`, for any file that is made from each picture. An empty one stands for a blanked picture."""
-        sampling, first = self.sampling, self.settings.seed
-        each = {seed: (seed - first) // count for seed in range(first, first + len(prompts) * count)}
-        shared = [self._weights(loading), [own.digest for own in concepts], lettering, controlnet]
-        paths = {}
-        for seed, index in each.items():
-            told = prompts[index], {selector: own[index] for selector, own in layers.items()}
-            key = _key(shared, told, replace(sampling, seed=seed, batch_size=1))
-            paths[seed] = self.cache / folder / f"{key}{suffix}"
-        prepare_folder(self.cache / folder)
+        make_files: MakeFiles | None = None,
+        folder: str = "pictures",
+        suffix: str = ".png",
+    ) -> list[FilesBySeed]:
+        """Draw `count` pictures of each prompt, unless they are in the cache. Each picture has the next seed.
 
-        for seeds in [list(run) for done, run in groupby(paths, lambda seed: paths[seed].exists()) if not done]:
+        `layers` gives each selector a prompt for each of `prompts`. With `make_files`, something other than the PNG is
+        kept of each picture.
+        """
+        loading = loading or self.loading
+        sampling = self.sampling
+        first_seed = self.settings.seed
+        seeds = range(first_seed, first_seed + len(prompts) * count)
+
+        def of_seed(values: Sequence[str], seed: int) -> str:
+            return values[(seed - first_seed) // count]
+
+        def look_in_cache() -> tuple[FilesBySeed, list[list[int]]]:
+            prepare_folder(self.cache / folder)
+            shared = [self._weights_key(loading), [concept.digest for concept in concepts], lettering, controlnet]
+            paths = {}
+            for seed in seeds:
+                layer_prompts = {selector: of_seed(values, seed) for selector, values in layers.items()}
+                key = _hash(shared, (of_seed(prompts, seed), layer_prompts), replace(sampling, seed=seed, batch_size=1))
+                paths[seed] = self.cache / folder / f"{key}{suffix}"
+            return paths, _missing_runs(paths)
+
+        paths, missing_runs = on_main(look_in_cache)
+        for run in missing_runs:
+            routes = []
+            for selector, values in layers.items():
+                routes.append((selector, [of_seed(values, seed) for seed in run]))
             request = Request(
-                prompts=[prompts[each[seed]] for seed in seeds],
-                layers=[(selector, [own[each[seed]] for seed in seeds]) for selector, own in layers.items()],
+                prompts=[of_seed(prompts, seed) for seed in run],
+                layers=routes,
                 concepts=concepts,
                 text="auto" if lettering else None,
-                sampling=replace(sampling, seed=seeds[0]),
+                sampling=replace(sampling, seed=run[0]),
                 lettering=lettering or Lettering(),
                 controlnet=controlnet,
             )
-            model = self.model(loading)
-            checked = resolve(request, model.spec)
-            report(checked.notices, logging.WARNING)  # Announcing each text would take hundreds of lines.
-            files = files_of(model, checked)
-            for seed, data in zip(tqdm(seeds, "Drawing", leave=False, unit="picture"), files, strict=True):
-                write_file(paths[seed], data, overwrite=True)
+            self._fill_cache([paths[seed] for seed in run], request, loading, make_files or _png_files)
 
-        made: list[dict[int, Path]] = [{} for _ in prompts]
+        self.blanked |= on_main(lambda: {path: path.stat().st_size == 0 for path in paths.values()})
+        files: list[FilesBySeed] = [{} for _ in prompts]
         for seed, path in paths.items():
-            self.blanked[path] = not path.stat().st_size
             if not self.blanked[path]:
-                made[each[seed]][seed] = path
-        return made
+                files[(seed - first_seed) // count][seed] = path
+        return files
 
-    def learn(self, name: str, like: str, photos: Sequence[PhotoFile], **learning: Any) -> Concept:
-        """`learning` is as in `TrainingConfig`."""
-        settings = self.settings
-        learning |= {"preset": settings.preset, "seed": settings.seed, "batch_size": self.protocol.learning_batch_size}
-        profile = self.spec.profile
-        habits = Profile(learning_rate=profile.learning_rate, captions=profile.captions)
+    def learn(self, name: str, like: str, photos: Sequence[PhotoFile], **options: Any) -> Concept:
+        """Learn a concept, unless it is in the cache. `options` are fields of `TrainingConfig`."""
+        options["preset"] = self.settings.preset
+        options["seed"] = self.settings.seed
+        options["batch_size"] = self.protocol.learning_batch_size
         loading = for_learning(self.loading)
-        key = _key(self._weights(loading), habits, like, [photo.digest for photo in photos], sorted(learning.items()))
-        path = self.cache / "concepts" / f"{name}-{learning['method']}-{key}.safetensors"
-        if not path.exists():
-            pipe = self.model(loading).pipe
+
+        def look_in_cache() -> tuple[Path, bool]:
+            profile = Profile(learning_rate=self.spec.profile.learning_rate, captions=self.spec.profile.captions)
+            digests = [photo.digest for photo in photos]
+            key = _hash(self._weights_key(loading), profile, like, digests, sorted(options.items()))
+            path = self.cache / "concepts" / f"{name}-{options['method']}-{key}.safetensors"
+            return path, path.exists()
+
+        path, is_cached = on_main(look_in_cache)
+        if not is_cached:
+            pipe = self.backbone(loading).pipe
             checkpoint = path.with_suffix(".checkpoint")
-            with tqdm(desc=f"Learning <{name}>", total=learning["steps"], leave=False, unit="step") as bar:
-                learning |= {"checkpoint": checkpoint, "on_progress": lambda now: bar.update(now.step - bar.n)}
-                concept = learn(pipe, [photo.path for photo in photos], name=name, like=like, **learning)
-            save_concept(concept, path, overwrite=True)
-            checkpoint.unlink(missing_ok=True)
-        return load_concept(path)
+            with tqdm(desc=f"Learning <{name}>", total=options["steps"], leave=False, unit="step") as bar:
 
-    def _weights(self, loading: LoadConfig | None = None) -> object:
-        loading = loading or self.loading
-        machine = hardware(self.device, choose_dtype(loading.dtype, self.device))
-        return asdict(identify(loading)), loading.prediction, machine, version("stratype")
+                def show(progress: Progress) -> None:
+                    bar.update(progress.step - bar.n)
 
-    def _protocol(self) -> Protocol:
+                files = [photo.path for photo in photos]
+                concept = learn(pipe, files, name=name, like=like, checkpoint=checkpoint, on_progress=show, **options)
+            if is_main_process():
+                save_concept(concept, path, overwrite=True)
+                checkpoint.unlink(missing_ok=True)
+        return on_main(lambda: load_concept(path))
+
+    def _fill_cache(self, paths: Sequence[Path], request: Request, loading: LoadConfig, make_files: MakeFiles) -> None:
+        backbone = self.backbone(loading)
+        checked = resolve(request, backbone.spec)
+        report(checked.notices, logging.WARNING)  # Announcing each text would take hundreds of lines.
+        contents = make_files(backbone, checked)
+        for path, content in zip(tqdm(paths, "Drawing", leave=False, unit="picture"), contents, strict=True):
+            if is_main_process():
+                write_file(path, content, overwrite=True)
+
+    def _weights_key(self, loading: LoadConfig) -> object:
+        return asdict(identify(loading)), loading.prediction, self.hardware(loading), version("stratype")
+
+    def _read_protocol(self) -> EvalProtocol:
         settings = self.settings
         if settings.preset:
-            protocol = Protocol(learning_batch_size=PAPER_BATCH_SIZE)
+            protocol = EvalProtocol(learning_batch_size=PAPER_BATCH_SIZE)
         else:
-            protocol = Protocol(learning_steps=self.spec.profile.learning_steps or PAPER_STEPS)
-        for path in filter(None, (self.carried(PROTOCOL_FILE), settings.protocol)):
-            protocol = protocol.updated(path)
-        protocol = protocol.quickened() if settings.quick else protocol
-        return protocol.counted(settings.count) if settings.count else protocol
+            protocol = EvalProtocol(learning_steps=self.spec.profile.learning_steps or PAPER_STEPS)
+        for path in (self.bundled(PROTOCOL_FILE), settings.protocol):
+            if path:
+                protocol = protocol.updated(path)
+        if settings.quick:
+            protocol = protocol.shortened()
+        if settings.count:
+            protocol = protocol.with_count(settings.count)
+        return protocol
 
 
-def _key(*causes: object) -> str:
-    return hashlib.sha256(json.dumps(causes, default=asdict).encode()).hexdigest()[:20]
+def open_pictures(files: FilesBySeed) -> list[Image.Image]:
+    """In the order of their seeds. Only the main process can open them."""
+    return [open_picture(path) for path in files.values()]
+
+
+def _png_files(backbone: PipelineBackbone, checked: CheckedRequest) -> Iterator[bytes]:
+    for picture in Generation(backbone, checked):
+        yield b"" if picture.blanked else picture.png()
+
+
+def _missing_runs(paths: FilesBySeed) -> list[list[int]]:
+    """The seeds whose files do not exist, in runs of consecutive seeds, each of which one request can draw."""
+    runs = groupby(paths, lambda seed: paths[seed].exists())
+    return [list(seeds) for exists, seeds in runs if not exists]
+
+
+def _hash(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values, default=asdict).encode()).hexdigest()[:20]

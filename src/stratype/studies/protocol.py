@@ -1,18 +1,26 @@
 """The words, prompts and counts of the studies. The defaults are the papers'; a model may carry its own."""
 
 import json
+import math
 import string
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self, get_origin
+from typing import Annotated, Literal, Self
+
+from pydantic import Field
 
 from stratype.errors import StratypeError
 from stratype.textfiles import read_text
 from stratype.training.settings import BATCH_SIZE, PAPER_STEPS
+from stratype.validation import NotBlank, validated
 
-PROTOCOL_FILE, VERSION = "studies.json", 1
-MAX_BYTES, MAX_NUMBER = 2**20, 100_000
+PROTOCOL_FILE = "studies.json"
+VERSION = 1
+MAX_BYTES = 2**20
+
+Count = Annotated[int, Field(ge=1, le=100_000)]
+Texts = Annotated[tuple[NotBlank, ...], Field(min_length=1)]
 
 
 def _listed(words: str) -> tuple[str, ...]:
@@ -69,48 +77,46 @@ _LETTERS = (*(f"the letter {letter}" for letter in string.ascii_uppercase), "a b
 
 
 @dataclass(frozen=True)
-class Protocol:
-    attention_objects: Sequence[str] = _OBJECTS
-    attention_appearances: Sequence[str] = _TEXTURES + _MANNERS
-    attention_prompts: Sequence[str] = ("{appearance} {object}", "{object}, {appearance}")
-    attention_count: int = 8
+class EvalProtocol:
+    """Each key that begins with a study's name belongs to that study. A count is of pictures for each prompt."""
 
-    attributes_words: Mapping[str, Sequence[str]] = field(default_factory=_WORDS.copy)
+    attention_objects: Texts = _OBJECTS
+    attention_appearances: Texts = _TEXTURES + _MANNERS
+    attention_prompts: Texts = ("{appearance} {object}", "{object}, {appearance}")
+    attention_count: Count = 8
+
+    attributes_words: Mapping[str, Texts] = field(default_factory=_WORDS.copy)
     """By attribute. `object` is the shape, and any others are the look."""
-    attributes_prompt: str = "{colour} {object}, {style}"
-    attributes_pairs: int = 64
-    attributes_count: int = 8
+    attributes_prompt: NotBlank = "{colour} {object}, {style}"
+    attributes_pairs: Count = 64
+    attributes_count: Count = 8
 
-    learning_steps: int = PAPER_STEPS
-    learning_batch_size: int = BATCH_SIZE
+    learning_steps: Count = PAPER_STEPS
+    learning_batch_size: Count = BATCH_SIZE
     """The default trainer's. Under the paper's preset it starts from the paper's 8."""
-    starts: Mapping[str, str] = field(default_factory=_STARTS.copy)
-    """The word that learning starts from, by subject or else under `*`. Failing both, the last of its name."""
-    descriptions: Mapping[str, str] = field(default_factory=_DESCRIPTIONS.copy)
-    """What stands for a subject in plain words, found likewise. Failing both, its name."""
+    starts: Mapping[str, NotBlank] = field(default_factory=_STARTS.copy)
+    """The word that learning starts from, by subject or under `*` for any. The default is the name's last word."""
+    descriptions: Mapping[str, NotBlank] = field(default_factory=_DESCRIPTIONS.copy)
+    """What stands for a subject in plain words, by subject or under `*` for any. The default is its name."""
 
-    subjects_prompts: Sequence[str] = _PROMPTS
-    subjects_count: int = 32
+    subjects_prompts: Texts = _PROMPTS
+    subjects_count: Count = 32
 
-    mixing_prompt: str = "A photograph of {}"
-    mixing_phrase: str = "{shape} that looks like {look}"
-    mixing_look_kind: str = "style"
+    mixing_prompt: NotBlank = "A photograph of {}"
+    mixing_phrase: NotBlank = "{shape} that looks like {look}"
+    mixing_look_kind: Literal["subject", "style"] = "style"
     """The captions that TI learns the look under."""
-    mixing_looks: Sequence[str] = (*_WORDS["colour"], *_TEXTURES)
-    mixing_count: int = 4
+    mixing_looks: Texts = (*_WORDS["colour"], *_TEXTURES)
+    mixing_count: Count = 4
 
-    text_prompts: Sequence[str] = _LETTERS
-    text_count: int = 4
+    text_prompts: Texts = _LETTERS
+    text_count: Count = 4
 
     def __post_init__(self) -> None:
-        for own in fields(self):
-            if not _is_a(own.type, getattr(self, own.name)):
-                raise StratypeError(f"The value of {own.name} must be {_describe(own.type)}.")
         words = self.attributes_words
-        if "object" not in words or len(words) < 2 or any(len(set(own)) < 2 for own in words.values()):
+        fewest_words = min((len(set(choices)) for choices in words.values()), default=0)
+        if "object" not in words or len(words) < 2 or fewest_words < 2:
             raise StratypeError("attributes_words needs object and another attribute, each with two words or more.")
-        if self.mixing_look_kind not in ("subject", "style"):
-            raise StratypeError("The value of mixing_look_kind must be subject or style.")
         _check_slots(self.attention_prompts, "object", "appearance")
         _check_slots([self.attributes_prompt], *words)
         _check_slots([*self.subjects_prompts, self.mixing_prompt], "")
@@ -122,33 +128,42 @@ class Protocol:
             values = json.loads(read_text(path, MAX_BYTES))
             if not isinstance(values, dict) or values.pop("version", VERSION) != VERSION:
                 raise StratypeError(f"It must hold a JSON object, of version {VERSION}.")
-            if unknown := sorted(values.keys() - (keys := [own.name for own in fields(self)])):
-                raise StratypeError(f"There is no key {unknown[0]!r}. Choose from {', '.join(keys)}.")
-            return replace(self, **values)
+            protocol: Self = validated(type(self), asdict(self) | values, "the file")
         except (ValueError, RecursionError) as error:
             raise StratypeError(f"{path} is not a protocol. {str(error).rstrip('.')}.") from error
+        return protocol
 
-    def counted(self, count: int) -> Self:
-        counts: dict[str, Any] = {own.name: count for own in fields(self) if own.name.endswith("_count")}
-        return replace(self, **counts)
-
-    def quickened(self) -> Self:
+    def with_count(self, count: int) -> Self:
+        """With `count` pictures for each prompt, in every study."""
         return replace(
-            self.counted(1),
+            self,
+            attention_count=count,
+            attributes_count=count,
+            subjects_count=count,
+            mixing_count=count,
+            text_count=count,
+        )
+
+    def shortened(self) -> Self:
+        """The protocol of a quick run. It keeps three of the subjects' prompts, and the first and last text prompt."""
+        subjects_stride = math.ceil(len(self.subjects_prompts) / 3)
+        text_stride = max(len(self.text_prompts) - 1, 1)
+        return replace(
+            self.with_count(1),
             attention_objects=self.attention_objects[:4],
             attention_appearances=self.attention_appearances[:4],
             attributes_pairs=6,
             learning_steps=5,
             learning_batch_size=2,
-            subjects_prompts=self.subjects_prompts[:: -(-len(self.subjects_prompts) // 3)],
+            subjects_prompts=self.subjects_prompts[::subjects_stride],
             mixing_count=2,
-            text_prompts=self.text_prompts[:: max(len(self.text_prompts) - 1, 1)],
+            text_prompts=self.text_prompts[::text_stride],
             text_count=2,
         )
 
 
-def fill(template: str, **words: str) -> str:
-    """Not `str.format`, to which a template from a file could say more than we mean."""
+def fill_slots(template: str, words: Mapping[str, str]) -> str:
+    """Put each word in its `{slot}`. Unlike `str.format`, this lets a template from a file read no attributes."""
     for slot, word in words.items():
         template = template.replace(f"{{{slot}}}", word)
     return template
@@ -156,19 +171,6 @@ def fill(template: str, **words: str) -> str:
 
 def _check_slots(templates: Sequence[str], *slots: str) -> None:
     for template in templates:
-        if missing := [slot for slot in slots if f"{{{slot}}}" not in template]:
-            raise StratypeError(f"The prompt {template!r} needs {{{missing[0]}}} in it.")
-
-
-def _is_a(kind: Any, value: Any) -> bool:
-    if get_origin(kind) is Mapping:
-        return isinstance(value, dict) and all(_is_a(kind.__args__[1], own) for own in value.values())
-    if get_origin(kind) is Sequence:
-        return isinstance(value, list | tuple) and bool(value) and all(_is_a(str, own) for own in value)
-    return type(value) is kind and bool(1 <= value <= MAX_NUMBER if kind is int else value.strip())
-
-
-def _describe(kind: Any) -> str:
-    if get_origin(kind) is Mapping:
-        return f"an object, with {_describe(kind.__args__[1])} for each key"
-    return {int: f"a whole number from 1 to {MAX_NUMBER}", str: "a text"}.get(kind, "a list of texts")
+        for slot in slots:
+            if f"{{{slot}}}" not in template:
+                raise StratypeError(f"The prompt {template!r} needs {{{slot}}} in it.")

@@ -7,7 +7,8 @@ from typing import Literal
 from stratype.settings import MAX_SEED, Settings, setting
 
 PAPER_MODEL = "CompVis/stable-diffusion-v1-4"
-TEXT_JUDGE, SUBJECT_JUDGE = "openai/clip-vit-base-patch32", "facebook/dino-vits16"
+TEXT_JUDGE = "openai/clip-vit-base-patch32"
+SUBJECT_JUDGE = "facebook/dino-vits16"
 
 ROWS = ("reference", "description", "ti", "ti-10x", "xti", "xti-regularised", "xti-one-photo", "ti-one-photo")
 """The rows of figure 8 that need only photos. The last takes as long as `ti-10x`, and is drawn only on request."""

@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from PIL import Image
 from torch import Tensor
@@ -23,54 +22,72 @@ QUICK_SUBJECTS = 2
 class Subject:
     name: str
     like: str
+    """The word that learning starts from."""
     description: str
+    """What stands for the subject in plain words."""
     photos: list[PhotoFile]
 
     @property
-    def record(self) -> dict[str, Any]:
+    def record(self) -> dict[str, object]:
         digests = [photo.digest for photo in self.photos]
         return {"like": self.like, "description": self.description, "photos": digests}
 
     def pictures(self, size: int) -> list[Image.Image]:
         """The photos as the trainer sees them."""
-        return [_picture(load_photo(photo, size).pixels) for photo in self.photos]
+        return [_as_picture(load_photo(photo, size).pixels) for photo in self.photos]
 
-    def learned(self, bench: EvalHarness, row: str, kind: str = "subject") -> Concept:
-        """Sections 4.2.1, 4.3 and 7.1. `ti` has XTI's steps; TI otherwise has ten times as many."""
+    def learned(self, harness: EvalHarness, row: str, kind: str = "subject") -> Concept:
+        """The concept of one of `settings.ROWS` (sections 4.2.1, 4.3 and 7.1).
+
+        The row `ti` has as many steps as XTI. TI's other rows have ten times as many, as in the paper.
+        """
         method, _, variant = row.partition("-")
-        steps = bench.protocol.learning_steps * (10 if method == "ti" and variant else 1)
+        steps = harness.protocol.learning_steps
+        if method == "ti" and variant:
+            steps *= 10
         photos = self.photos[:1] if variant == "one-photo" else self.photos
-        options = {"method": method, "steps": steps, "for_mixing": variant == "regularised", "kind": kind}
-        return bench.learn(self.name, self.like, photos, **options)
+        for_mixing = variant == "regularised"
+        return harness.learn(self.name, self.like, photos, method=method, steps=steps, for_mixing=for_mixing, kind=kind)
 
 
-def find_subjects(bench: EvalHarness, folder: Path | None) -> list[Subject]:
+def find_subjects(harness: EvalHarness, folder: Path | None) -> list[Subject]:
     """A subject for each subfolder, or just one if `folder` holds the photos itself."""
-    if not (folder := folder or bench.carried("subjects")):
+    folder = folder or harness.bundled("subjects")
+    if folder is None:
         raise StratypeError("Give a folder of subjects, with a subfolder of photos for each. This model brings none.")
-    starts = bench.protocol.starts
-    descriptions = bench.protocol.descriptions
+    subject_folders = _subject_folders(folder)
+    if harness.settings.quick:
+        subject_folders = subject_folders[:QUICK_SUBJECTS]
+
+    starts = harness.protocol.starts
+    descriptions = harness.protocol.descriptions
     subjects: dict[str, Subject] = {}
-    for home in _subject_folders(folder)[: QUICK_SUBJECTS if bench.settings.quick else None]:
-        name = usable_name(home.resolve().name)
+    for subject_folder in subject_folders:
+        name = usable_name(subject_folder.resolve().name)
         if name in subjects:
             raise StratypeError(f"Two subjects in {folder} would both be named {name}. Rename one.")
-        words = [word for word in re.split("[_-]", name) if word and not word.isdigit()] or [name]  # As in 10_teapot.
+        words = _words_of(name)
         like = starts.get(name, starts.get("*", words[-1]))
         description = descriptions.get(name, descriptions.get("*", f"a {' '.join(words)}"))
-        subjects[name] = Subject(name, like, description, find_photos([home]))
+        subjects[name] = Subject(name, like, description, find_photos([subject_folder]))
     return list(subjects.values())
+
+
+def _words_of(name: str) -> list[str]:
+    """Numbers are left out, such as kohya's count of repeats in `10_teapot`."""
+    words = [word for word in re.split("[_-]", name) if word and not word.isdigit()]
+    return words or [name]
 
 
 def _subject_folders(folder: Path) -> list[Path]:
     entries = [path for path in list_folder(folder) if not path.name.startswith("__")]
     if any(map(is_picture, entries)):
         return [folder]
-    homes = sorted(path for path in entries if path.is_dir() and not is_companion(path))
-    if all(is_photo_folder(home.name) for home in homes):  # As `images` beside `masks`.
+    subfolders = sorted(path for path in entries if path.is_dir() and not is_companion(path))
+    if all(is_photo_folder(subfolder.name) for subfolder in subfolders):  # Such as `images` beside `masks`.
         return [folder]
-    return homes
+    return subfolders
 
 
-def _picture(pixels: Tensor) -> Image.Image:
+def _as_picture(pixels: Tensor) -> Image.Image:
     return Image.fromarray((pixels * 127.5 + 127.5).round().byte().permute(1, 2, 0).numpy())
