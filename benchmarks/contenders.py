@@ -15,7 +15,6 @@ from stratype.backends.unet.backbone import UNetBackbone
 from stratype.backends.unet.routing import routing, with_contexts
 from stratype.training.batches import Dataset
 from stratype.training.loop import make_trainer
-from stratype.training.memory import samples_that_fit
 from stratype.training.plan import TrainingPlan
 from stratype.training.settings import TrainingConfig
 from tests.probes import seeded, write_photos
@@ -23,64 +22,60 @@ from tests.probes import seeded, write_photos
 CLIP_WORDS = 49_408
 
 
-def passes(model, options):
+def passes(backbone, options):
     """The batch, split as our trainer splits it, so that every contender gives the U-Net the same work."""
-    return [
-        len(part) for part in torch.arange(options.batch_size).split(max(1, samples_that_fit(model, model.spec.size)))
-    ]
+    pass_size = max(1, backbone.samples_that_fit(backbone.spec.size))
+    return [len(part) for part in torch.arange(options.batch_size).split(pass_size)]
 
 
-def noise_like(model, *shape):
-    return torch.randn(shape, device=model.device, dtype=model.dtype)
+def noise_like(backbone, *shape):
+    return torch.randn(shape, device=backbone.device, dtype=backbone.dtype)
 
 
 def floor(pipe, options):
     """The U-Net's forward and backward pass, and nothing else."""
-    model = UNetBackbone(pipe)
+    backbone = UNetBackbone(pipe)
+    side = backbone.spec.size // backbone.spec.vae_scale_factor
 
     def turn():
-        for count in passes(model, options):
-            latents = noise_like(
-                model,
-                count,
-                4,
-                model.spec.size // model.spec.vae_scale_factor,
-                model.spec.size // model.spec.vae_scale_factor,
-            )
-            context = noise_like(model, count, 77, *model.spec.widths).requires_grad_()
+        for count in passes(backbone, options):
+            latents = noise_like(backbone, count, 4, side, side)
+            context = noise_like(backbone, count, 77, *backbone.spec.widths).requires_grad_()
             mse_loss(pipe.unet(latents, 500, context).sample, latents).backward()
 
     return turn
 
 
 def our_step(pipe, options):
-    model = UNetBackbone(pipe)
+    backbone = UNetBackbone(pipe)
     with tempfile.TemporaryDirectory() as scratch:
         photos = write_photos(Path(scratch) / "photos", count=1)
-        plan = TrainingPlan([photos], "toy", "toy", TrainingConfig(), model.spec.profile, model.spec.size)
-        dataset = Dataset(model, plan.files, plan.captions, plan.size, seed=0)
-    trainer = make_trainer(model, plan)
+        plan = TrainingPlan([photos], "toy", "toy", TrainingConfig(), backbone.spec)
+        dataset = Dataset(backbone, plan.files, plan.captions, plan.size, seed=0)
+    trainer = make_trainer(backbone, plan)
     return lambda: trainer.step(dataset.balanced_batch(trainer.steps, options.batch_size))
 
 
 def usual_step(pipe, options):
     """XTI as other trainers do it: the VAE each step, an encoder call for each layer, and AdamW on the whole table."""
-    model = UNetBackbone(pipe)
+    backbone = UNetBackbone(pipe)
     table = pipe.text_encoder.get_input_embeddings().weight.requires_grad_()
-    optimiser, original = torch.optim.AdamW([table], 0.005), table.detach().clone()
-    caption = pipe.tokenizer("a photo of a toy", padding="max_length", return_tensors="pt").input_ids.to(model.device)
+    optimiser = torch.optim.AdamW([table], 0.005)
+    original = table.detach().clone()
+    caption = pipe.tokenizer("a photo of a toy", padding="max_length", return_tensors="pt").input_ids.to(
+        backbone.device
+    )
 
     def turn():
-        for count in passes(model, options):
+        for count in passes(backbone, options):
             with torch.no_grad():
-                latents = pipe.vae.encode(
-                    noise_like(model, count, 3, model.spec.size, model.spec.size)
-                ).latent_dist.sample()
+                pixels = noise_like(backbone, count, 3, backbone.spec.size, backbone.spec.size)
+                latents = pipe.vae.encode(pixels).latent_dist.sample()
             contexts = {}
-            for index, layer in enumerate(model.spec.layers.names, 1):
+            for index, layer in enumerate(backbone.spec.layers.names, 1):
                 caption[0, 5] = CLIP_WORDS - index
                 contexts[layer] = pipe.text_encoder(caption.repeat(count, 1))[0]
-            with routing(model):
+            with routing(pipe.unet, backbone.spec.layers):
                 arguments = with_contexts({"encoder_hidden_states": contexts["MID"]}, contexts)
                 mse_loss(pipe.unet(latents, 500, **arguments).sample, latents).backward()
         optimiser.step()
@@ -100,10 +95,8 @@ def example_step(pipe, options):
     parts = {"CLIPTokenizer": pipe.tokenizer, "CLIPTextModel": pipe.text_encoder, "DDPMScheduler": pipe.scheduler}
     for name, part in (parts | {"AutoencoderKL": pipe.vae, "UNet2DConditionModel": pipe.unet}).items():
         main.__globals__[name] = mock.Mock(**{"from_pretrained.return_value": part})
-    counts, precision = (
-        passes(UNetBackbone(pipe), options),
-        {"float16": "fp16", "bfloat16": "bf16"}.get(options.dtype, "no"),
-    )
+    counts = passes(UNetBackbone(pipe), options)
+    precision = {"float16": "fp16", "bfloat16": "bf16"}.get(options.dtype, "no")
 
     def turn():
         with tempfile.TemporaryDirectory() as scratch:

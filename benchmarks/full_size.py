@@ -26,22 +26,23 @@ def peak() -> str:
 
 
 def main(family: str) -> None:
-    model = UNetBackbone(architectures.build(family, narrow=False))
-    print(f"{family} at {model.spec.size} px in fp32. Weights alone: {peak()}")
+    backbone = UNetBackbone(architectures.build(family, narrow=False))
+    print(f"{family} at {backbone.spec.size} px in fp32. Weights alone: {peak()}")
     with tempfile.TemporaryDirectory() as scratch:
         photos = write_photos(Path(scratch) / "photos", count=1)
-        plan = TrainingPlan([photos], "toy", "toy", TrainingConfig(), model.spec.profile, model.spec.size)
-        batch = Dataset(model, plan.files, plan.captions, plan.size, seed=0).probe(1)
+        plan = TrainingPlan([photos], "toy", "toy", TrainingConfig(), backbone.spec)
+        batch = Dataset(backbone, plan.files, plan.captions, plan.size, seed=0).probe(1)
     print(f"After the VAE: {peak()}")
-    trainer, began = make_trainer(model, plan), time.process_time()
-    start = [vectors.detach().clone().requires_grad_() for vectors in trainer.vectors]
+    trainer = make_trainer(backbone, plan)
+    began = time.process_time()
+    start = [vectors.detach().clone().requires_grad_() for vectors in trainer.parameters]
     trainer.step(batch)
     checkpointing = "with" if trainer.pass_size == 0 else "without"
     print(f"One sample, {checkpointing} gradient checkpointing: {time.process_time() - began:.0f} CPU s, {peak()}")
 
-    penalty = density_penalty(vocabulary_densities(model), PAPER_DENSITY_WEIGHT)
-    pulls = torch.autograd.grad(penalty(Attempt(0, tuple(start), batch, batch.noise, batch.noise)), start)
-    for vectors, pull in zip(trainer.vectors, pulls, strict=True):
+    penalty = density_penalty(vocabulary_densities(backbone), PAPER_DENSITY_WEIGHT)
+    pulls = torch.autograd.grad(penalty(Attempt(0, tuple(start), batch, batch.noise, batch.noise, None)), start)
+    for vectors, pull in zip(trainer.parameters, pulls, strict=True):
         data = vectors.grad.norm()
         print(f"Width {pull.shape[-1]}: data gradient {data:.2g}, the regulariser's {pull.norm():.2g}")
 

@@ -12,7 +12,7 @@ import torch
 
 from stratype import learn, load_concept
 from stratype.storage import claimed
-from stratype.training.checkpoints import Checkpoint
+from stratype.training.checkpoints import TrainingCheckpoint
 from tests.probes import write_photos
 from tests.training.test_resuming import write_lora
 
@@ -55,7 +55,7 @@ def interrupt(stratype):
     def run(options=""):
         with failing_at_call(1 + 3):  # The probe, then the third step.
             assert stratype(f"{SMALL} --steps 4 --pass-size 8 {options}").code == 130
-        assert Checkpoint.read(Path("toy.checkpoint")).steps == 2
+        assert TrainingCheckpoint.read(Path("toy.checkpoint")).steps == 2
 
     return run
 
@@ -242,7 +242,7 @@ def test_a_closed_terminal_saves_the_latest_step_however_often_it_signals():
         process.send_signal(signal.SIGHUP)
         time.sleep(0.001)
     assert process.returncode in (129, -signal.SIGHUP)  # Python drops its handlers in the last moment of its exit.
-    assert 25 <= Checkpoint.read(Path("toy.checkpoint")).steps < 100
+    assert 25 <= TrainingCheckpoint.read(Path("toy.checkpoint")).steps < 100
 
 
 @posix

@@ -12,11 +12,9 @@ from tests.probes import write_photos
 
 
 def dataset_of(pipe, folder):
-    model = UNetBackbone(pipe)
-    plan = TrainingPlan(
-        [write_photos(folder / "photos")], "toy", "cat", TrainingConfig(), model.spec.profile, model.spec.size
-    )
-    return Dataset(model, plan.files, plan.captions, plan.size, seed=0)
+    backbone = UNetBackbone(pipe)
+    plan = TrainingPlan([write_photos(folder / "photos")], "toy", "cat", TrainingConfig(), backbone.spec)
+    return Dataset(backbone, plan.files, plan.captions, plan.size, seed=0)
 
 
 @pytest.fixture(scope="module")
@@ -55,3 +53,11 @@ def test_the_papers_timesteps_are_uniform_and_each_sample_has_its_own_caption(da
     batch = dataset.random_batch(0, 1000)
     assert np.quantile(batch.timesteps, [0.1, 0.5, 0.9]) == pytest.approx([100, 500, 900], abs=50)
     assert len(set(batch.captions)) > 5
+
+
+@given(st.integers(1, 9), st.integers(1, 9))
+def test_shards_hold_each_sample_once_and_differ_by_one_at_most(dataset, size, count):
+    batch = dataset.balanced_batch(0, size)
+    shards = [batch.shard(index, count) for index in range(count)]
+    assert torch.equal(torch.cat([shard.noise for shard in shards]), batch.noise)
+    assert max(map(len, shards)) - min(map(len, shards)) <= 1

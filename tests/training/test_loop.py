@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from PIL import Image
@@ -6,7 +8,6 @@ from mini.held_out import SUBJECTS
 from stratype import StratypeError, generate, learn
 from stratype.backends.unet.backbone import UNetBackbone
 from stratype.core.profile import Profile
-from stratype.loading.pipelines import identity_of
 from stratype.loading.sources import MINI_FOLDER
 from stratype.training.objective import vocabulary_densities
 from stratype.training.plan import TrainingPlan
@@ -20,6 +21,11 @@ QUICK = {"name": "toy", "like": "cat", "batch_size": 2}
 @pytest.fixture
 def photos(tmp_path):
     return write_photos(tmp_path / "photos")
+
+
+@pytest.fixture
+def spec(sd15):
+    return UNetBackbone(sd15).spec
 
 
 def test_a_learned_subject_appears_in_a_new_setting_and_the_regulariser_does_not_stop_it(mini):
@@ -38,9 +44,9 @@ def test_a_learned_subject_appears_in_a_new_setting_and_the_regulariser_does_not
 @pytest.mark.parametrize("method", ["xti", "ti"])
 def test_every_family_learns_a_concept_that_it_can_draw(any_pipe, photos, method):
     concept = learn(any_pipe, photos, steps=1, method=method, vectors=2, kind="style", for_mixing=True, **QUICK)
-    model = UNetBackbone(any_pipe)
-    assert (concept.widths, concept.count) == (model.spec.widths, 2)
-    assert concept.layers == (model.spec.layers.names if method == "xti" else ())
+    backbone = UNetBackbone(any_pipe)
+    assert (concept.widths, concept.count) == (backbone.spec.widths, 2)
+    assert concept.layers == (backbone.spec.layers.names if method == "xti" else ())
     assert pixels(generate(any_pipe, "<toy>", concepts=[concept], steps=1)[0].image).std() > 0
 
 
@@ -58,33 +64,33 @@ def test_only_our_vectors_learn_and_each_photo_is_encoded_once(photos):
 @pytest.mark.parametrize(
     ("method", "count", "steps", "rate"), [("xti", 3, 500, 0.005), ("ti", 3, 5000, 0.005), ("xti", 1, 500, 0.001)]
 )
-def test_the_paper_preset_overrides_a_models_own_settings(photos, method, count, steps, rate):
+def test_the_paper_preset_overrides_a_models_own_settings(photos, spec, method, count, steps, rate):
     settings, profile = TrainingConfig(preset="paper", method=method), Profile(learning_rate=0.02, learning_steps=7)
-    plan = TrainingPlan(sorted(photos.iterdir())[:count], "toy", "cat", settings, profile, 512)
-    assert (plan.steps, plan.rate, plan.batch_size, plan.density_weight) == (steps, rate, 8, 0)
+    plan = TrainingPlan(sorted(photos.iterdir())[:count], "toy", "cat", settings, replace(spec, profile=profile))
+    assert (plan.steps, plan.learning_rate, plan.batch_size, plan.density_weight) == (steps, rate, 8, 0)
 
 
-def test_the_default_takes_the_papers_steps_and_rate_with_a_quarter_of_its_samples(photos):
-    plan = TrainingPlan([photos], "toy", "cat", TrainingConfig(), Profile(), 512)
-    assert (plan.steps, plan.rate, plan.record["batch_size"]) == (500, 0.005, 2)
+def test_the_default_takes_the_papers_steps_and_rate_with_a_quarter_of_its_samples(photos, spec):
+    plan = TrainingPlan([photos], "toy", "cat", TrainingConfig(), spec)
+    assert (plan.steps, plan.learning_rate, plan.record["batch_size"]) == (500, 0.005, 2)
 
 
-def test_for_mixing_turns_on_the_papers_lambda(photos):
-    assert TrainingPlan([photos], "toy", "cat", TrainingConfig(for_mixing=True), Profile(), 512).density_weight == 0.002
+def test_for_mixing_turns_on_the_papers_lambda(photos, spec):
+    assert TrainingPlan([photos], "toy", "cat", TrainingConfig(for_mixing=True), spec).density_weight == 0.002
 
 
 @pytest.mark.parametrize("caption", ["a <toy> (red)", "a {} (red)", "a Toy (red)"])
-def test_a_photos_own_caption_is_used_as_plain_text(photos, caption):
+def test_a_photos_own_caption_is_used_as_plain_text(photos, spec, caption):
     (photos / "1.txt").write_text(caption)
-    captions = TrainingPlan([photos], "toy", "cat", TrainingConfig(), Profile(), 512).captions
-    assert [own.source for own in captions[1]] == ["a <toy> (red)"]
+    captions = TrainingPlan([photos], "toy", "cat", TrainingConfig(), spec).captions
+    assert [caption.source for caption in captions[1]] == ["a <toy> (red)"]
     assert {piece.weight for piece in captions[1][0].sections[0]} == {1}
     assert len(captions[0]) > 1
 
 
-def test_a_caption_without_the_concept_gets_its_name(photos):
+def test_a_caption_without_the_concept_gets_its_name(photos, spec):
     (photos / "1.txt").write_text("a toyshop")
-    [caption] = TrainingPlan([photos], "toy", "cat", TrainingConfig(), Profile(), 512).captions[1]
+    [caption] = TrainingPlan([photos], "toy", "cat", TrainingConfig(), spec).captions[1]
     assert caption.source == "<toy>, a toyshop"
 
 
@@ -138,29 +144,27 @@ def test_a_checkpoint_of_another_run_is_refused_and_kept(sd15, photos, tmp_path)
         "a.png",
     ],
 )
-def test_a_concept_or_a_file_is_refused_as_the_starting_word(photos, like):
-    with pytest.raises(StratypeError, match=r"ordinary word.*--from"):
-        TrainingPlan([photos], "toy", like, TrainingConfig(), Profile(), 512)
+def test_a_concept_or_a_file_is_refused_as_the_starting_word(photos, spec, like):
+    with pytest.raises(StratypeError, match=r"ordinary word.*Starting from a concept"):
+        TrainingPlan([photos], "toy", like, TrainingConfig(), spec)
 
 
 @pytest.mark.parametrize("like", ["teapot", "St. Bernard", "t-shirt", "bin", "café", "photos"])
-def test_an_ordinary_word_is_accepted_even_if_a_folder_has_its_name(photos, like, monkeypatch):
+def test_an_ordinary_word_is_accepted_even_if_a_folder_has_its_name(photos, spec, like, monkeypatch):
     monkeypatch.chdir(photos.parent)
-    assert TrainingPlan([photos], "toy", like, TrainingConfig(), Profile(), 512).like == like
+    assert TrainingPlan([photos], "toy", like, TrainingConfig(), spec).like == like
 
 
-def test_a_name_with_decomposed_accents_is_composed(photos):
-    assert TrainingPlan([photos], "cafe\u0301", "cat", TrainingConfig(), Profile(), 512).name == "caf\u00e9"
+def test_a_name_with_decomposed_accents_is_composed(photos, spec):
+    assert TrainingPlan([photos], "cafe\u0301", "cat", TrainingConfig(), spec).name == "caf\u00e9"
 
 
 def test_a_concept_records_its_model_where_that_is_known(mini, sd15, photos):
     settings = learn(mini, photos, steps=1, size=32, **QUICK).settings
-    assert (settings["model"], settings["model_hash"]) == ("mini", identity_of(mini).model.hash)
+    assert (settings["model"], settings["model_hash"]) == ("mini", UNetBackbone(mini).spec.identity.backbone.hash)
     assert "model" not in learn(sd15, photos, steps=1, **QUICK).settings
 
 
-def test_pictures_in_memory_are_refused_with_the_reason(sd15):
-    picture = Image.new("RGB", (64, 64))
-    for photos in (picture, [picture]):
-        with pytest.raises(StratypeError, match="list of files"):
-            learn(sd15, photos, **QUICK)
+def test_pictures_in_memory_teach_what_their_files_do(sd15, photos):
+    pictures = [Image.open(path) for path in sorted(photos.iterdir())]
+    assert learn(sd15, pictures, steps=1, **QUICK).digest == learn(sd15, photos, steps=1, **QUICK).digest

@@ -5,8 +5,8 @@ import torch
 
 from stratype import learn
 from stratype.backends.unet.backbone import UNetBackbone
+from stratype.backends.unet.memory import samples_within
 from stratype.errors import explain, is_out_of_memory
-from stratype.training.memory import samples_within
 from tests import architectures
 from tests.probes import condition, write_photos
 
@@ -73,7 +73,7 @@ def test_when_nothing_fits_the_advice_is_what_can_still_help(sd15, photos):
     with pytest.raises(RuntimeError) as failure:
         learn(sd15, photos, losses=[lambda _: torch.empty(2**60)], **OPTIONS)
     assert is_out_of_memory(failure.value)
-    assert "smaller --size" in explain(failure.value)
+    assert "smaller `size`" in explain(failure.value)
     assert not is_out_of_memory(RuntimeError("shapes do not match"))
 
 
@@ -83,10 +83,11 @@ def test_when_nothing_fits_the_advice_is_what_can_still_help(sd15, photos):
 )
 def test_the_estimate_for_cuda_is_within_a_tenth_above_the_measured_peaks(family, weights, peaks):
     """In GiB by pass size, measured on an H100 in bf16."""
-    model = UNetBackbone(architectures.skeleton(family, narrow=False))
-    model.unet.to(torch.bfloat16)
+    backbone = UNetBackbone(architectures.skeleton(family, narrow=False))
+    backbone.unet.to(torch.bfloat16)
+    parts = (backbone.unet, backbone.clip, backbone.spec, backbone.spec.size)
     for pass_size, peak in peaks.items():
         needed = (peak - weights) * 2**30
-        assert samples_within(int(0.99 * needed), model, model.spec.size) == pass_size - 1
-        assert samples_within(int(1.1 * needed), model, model.spec.size) == pass_size
-    assert samples_within(2**29, model, model.spec.size) == 0
+        assert samples_within(int(0.99 * needed), *parts) == pass_size - 1
+        assert samples_within(int(1.1 * needed), *parts) == pass_size
+    assert samples_within(2**29, *parts) == 0

@@ -10,9 +10,9 @@ import torch
 from stratype import StratypeError, learn
 from stratype.backends.unet.backbone import UNetBackbone
 from stratype.signals import uninterrupted
-from stratype.training.checkpoints import Checkpoint
+from stratype.training.checkpoints import TrainingCheckpoint
 from stratype.training.loss_digests import digest_of
-from stratype.training.weights import changed_parts, sample_weights
+from stratype.training.weights import changed_parts
 from tests import architectures
 from tests.probes import seeded, write_photos
 
@@ -43,7 +43,7 @@ def samples_with_lora(path, weight, *, fused, dtype=torch.float32):
     if fused:
         pipe.fuse_lora()
         pipe.unload_lora_weights()
-    return sample_weights(UNetBackbone(pipe))
+    return UNetBackbone(pipe).sample_weights()
 
 
 def test_another_model_of_the_same_width_is_refused(sd15, run):
@@ -73,7 +73,7 @@ def test_another_noise_schedule_is_refused_and_another_sampler_is_not(run, sched
 def test_a_lora_counts_by_its_effect_whether_attached_or_fused(sd15, tmp_path):
     lora = write_lora(sd15, tmp_path / "ink.safetensors")
     attached = samples_with_lora(lora, 0.8, fused=False)
-    assert changed_parts(attached, sample_weights(UNetBackbone(sd15))) == ["U-Net"]
+    assert changed_parts(attached, UNetBackbone(sd15).sample_weights()) == ["U-Net"]
     assert changed_parts(attached, samples_with_lora(lora, 0.79, fused=True)) == ["U-Net"]
     assert changed_parts(attached, samples_with_lora(lora, 0.8, fused=True)) == []
     for fused in (False, True):
@@ -89,13 +89,13 @@ def test_an_attached_lora_too_faint_to_move_a_half_precision_weight_still_counts
 @pytest.mark.parametrize("family", ["sd15", "sdxl"])
 def test_precision_layout_and_added_tokens_do_not_change_a_model(family):
     pipe = architectures.build(family)
-    seen = [sample_weights(UNetBackbone(pipe))]
+    seen = [UNetBackbone(pipe).sample_weights()]
     pipe.unet.to(memory_format=torch.channels_last)
     pipe.fuse_qkv_projections()
     pipe.tokenizer.add_tokens("<duck>")
     pipe.text_encoder.resize_token_embeddings(len(pipe.tokenizer), mean_resizing=False)
     for dtype in (torch.float16, torch.bfloat16, torch.float32):
-        samples = sample_weights(UNetBackbone(pipe.to(dtype)))
+        samples = UNetBackbone(pipe.to(dtype)).sample_weights()
         for earlier in seen:
             assert changed_parts(earlier, samples) == changed_parts(samples, earlier) == []
         seen.append(samples)
@@ -160,8 +160,8 @@ def test_losses_of_one_name_are_told_apart_by_their_code():
 def test_a_version_1_checkpoint_from_python_resumes_and_names_what_it_cannot_check(sd15, sd21, run, tmp_path, caplog):
     run(sd15)
     path = tmp_path / "run.checkpoint"
-    saved = Checkpoint.read(path)
-    record = {key: saved.run.facts[key] for key in ("seed", "like", "set_of_photos_and_captions")}
+    saved = TrainingCheckpoint.read(path)
+    record = {key: saved.identity.facts[key] for key in ("seed", "like", "set_of_photos_and_captions")}
     metadata = {"stratype.checkpoint": "1", "run": json.dumps(record | {"model": "SD 1 (32,)"})}
     safetensors.torch.save_file(dict(saved.state), path, metadata)
 

@@ -1,18 +1,29 @@
 """`learn` and `predict`."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch import Tensor
+
+from stratype.api.keywords import Concepts, File, as_concepts, as_prompt_list
 from stratype.backends.protocols import Pipeline
 from stratype.backends.selection import backbone_of, training_backbone_of
 from stratype.concepts.concept import Concept
+from stratype.concepts.embedding import concept_vectors
+from stratype.core.conditioning import Conditioning
 from stratype.distributed import is_main_process
 from stratype.errors import StratypeError, option
 from stratype.generation.pictures import png_bytes
 from stratype.generation.previews import draw_previews, preview_due
+from stratype.generation.prompts import read_prompts
+from stratype.generation.request import Prompts, Request
+from stratype.generation.resolve import check_routes_and_concepts
 from stratype.generation.sheets import Cell, Row, draw_sheet
+from stratype.loading.settings import LoadConfig
 from stratype.pixels import PictureSource
 from stratype.storage import next_number, prepare_folder, write_numbered
 from stratype.training.checkpoints import check_no_unfinished_run
@@ -34,11 +45,11 @@ def learn(
     *,
     name: str,
     like: str,
-    out: str | os.PathLike[str] | None = None,
+    out: File | None = None,
     resume: bool | None = None,
     overwrite: bool = False,
     previews: bool = False,
-    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint: File | None = None,
     losses: LossTerm | Iterable[LossTerm] = (),
     on_progress: OnProgress | None = None,
     **settings: Any,
@@ -50,6 +61,9 @@ def learn(
     resume from if it exists. `losses` are added to the paper's objective. `on_progress` is called before the first
     step and after each.
     """
+    for load_setting in dataclasses.fields(LoadConfig):
+        if load_setting.name in settings:
+            raise StratypeError(f"{option(load_setting.name)} says how to load a model. Pass it to load_pipeline.")
     config = TrainingConfig.from_keywords(**settings)
     name = validated(str, name, option("name"))
     like = validated(str, like, option("like"))
@@ -83,6 +97,34 @@ def learn(
         return train_to_files(pipe, plan, files, terms, on_progress)
 
 
+def predict(
+    pipe: Pipeline, prompt: Prompts, concepts: Concepts | None, latents: Tensor, timesteps: Tensor | float
+) -> Tensor:
+    """The denoiser's output for noisy `latents`, in float32 and without guidance: the noise, or the velocity.
+
+    Gradients reach the latents and the concepts' vectors, wherever those have `requires_grad`. `prompt` and
+    `timesteps` are each one for the whole batch, or one for each latent.
+    """
+    backbone = backbone_of(pipe)
+    spec = backbone.spec
+    if not isinstance(latents, Tensor) or latents.ndim != 4 or 0 in latents.shape:
+        raise StratypeError(f"{option('latents')} must be a tensor of shape [batch, channels, rows, columns].")
+    timesteps = _as_timesteps(timesteps, len(latents), spec.num_train_timesteps)
+
+    request = Request(prompts=as_prompt_list(prompt), concepts=as_concepts(concepts), text=None)
+    picture_prompts = read_prompts(request, spec.added_tokens)
+    check_routes_and_concepts(picture_prompts, request.concepts, spec)
+    prompts = [picture_prompt.base for picture_prompt in picture_prompts]
+    if len(prompts) == 1:
+        prompts *= len(latents)
+    if len(prompts) != len(latents):
+        raise StratypeError(f"Give one prompt, or one for each of the {len(latents)} latents, not {len(prompts)}.")
+
+    encoded = backbone.encode_prompts(prompts, concept_vectors(backbone, request.concepts))
+    conditioning = Conditioning.uniform(encoded, prompts, spec.layers)
+    return backbone.predict(latents.to(backbone.device), timesteps.to(backbone.device), conditioning)
+
+
 def train_to_files(
     pipe: Pipeline,
     plan: TrainingPlan,
@@ -112,6 +154,17 @@ def _write_preview(pipe: Pipeline, plan: TrainingPlan, progress: Progress, folde
     row = Row(f"Step {progress.step}", caption, [Cell(picture.image) for picture in pictures])
     prepare_folder(folder)
     return write_numbered(folder, f"step-{progress.step}.png", png_bytes(draw_sheet("", [row])), next_number(folder))
+
+
+def _as_timesteps(timesteps: object, count: int, limit: int) -> Tensor:
+    wanted = f"{option('timesteps')} must be one number from 0 to {limit}, or one for each of the {count} latents."
+    try:
+        tensor = torch.as_tensor(timesteps).expand(count)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise StratypeError(wanted) from error
+    if not ((tensor >= 0) & (tensor <= limit)).all():
+        raise StratypeError(wanted)
+    return tensor
 
 
 def _optional_path(path: object, keyword: str) -> Path | None:
