@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stratype.glyphs.directions import runs_leftwards, visual_runs
+from stratype.glyphs.directions import is_right_to_left, visual_runs
 
 # So that the cases can be read in any editor, A to D stand for Hebrew letters and W to Z for Arabic ones.
 LETTERS = ("ABCDWXYZ", "אבגדسشصض")
@@ -11,8 +11,8 @@ LETTERS = ("ABCDWXYZ", "אבגדسشصض")
 def displayed(line):
     """The line's characters from left to right. Brackets are not mirrored: that is HarfBuzz's work."""
     written = line.translate(str.maketrans(*LETTERS))
-    runs = visual_runs(written, runs_leftwards(written))
-    return "".join(line[run.start : run.end][:: -1 if run.level % 2 else 1] for run in runs)
+    runs = visual_runs(written, is_right_to_left(written))
+    return "".join(line[run.start : run.end][:: -1 if run.embedding_level % 2 else 1] for run in runs)
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_a_line_is_ordered_as_unicode_says(line, expected):
 
 
 def test_each_script_has_its_own_run():
-    assert [(run.start, run.end) for run in visual_runs("ab αβ", leftwards=False)] == [(0, 3), (3, 5)]
+    assert [(run.start, run.end) for run in visual_runs("ab αβ", right_to_left=False)] == [(0, 3), (3, 5)]
 
 
 @given(st.text("aAW1١ ,+%()[]\u0301\u200d"))

@@ -67,7 +67,7 @@ def test_tilt_does_not_shear_in_a_wide_picture():
 @pytest.mark.parametrize("distance", [-0.1, 0.1])
 def test_emboldening_moves_every_edge_by_the_distance(distance):
     bold = rectangle(0, 0, 2, 1).emboldened(distance)
-    assert bold.points == pytest.approx(rectangle(-distance, -distance, 2 + distance, 1 + distance).points)
+    assert bold.curves == pytest.approx(rectangle(-distance, -distance, 2 + distance, 1 + distance).curves)
 
 
 def test_weight_changes_the_strokes_and_not_the_size():
@@ -77,4 +77,4 @@ def test_weight_changes_the_strokes_and_not_the_size():
 
 
 def test_a_straight_letter_has_its_corners_and_the_middles_of_its_edges_as_control_points():
-    assert shape_text("L").outline.points.shape == (12, 2)
+    assert [contour.shape for contour in shape_text("L").outline.contours] == [(12, 2)]

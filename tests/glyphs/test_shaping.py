@@ -69,7 +69,7 @@ def test_pairs_are_kerned():
 def test_accents_give_the_same_outlines_composed_or_not():
     composed, decomposed = (shape_text(unicodedata.normalize(form, "Việt йά")) for form in ("NFC", "NFD"))
     assert composed.characters == decomposed.characters == tuple("Việtйά")
-    assert np.array_equal(composed.outline.points, decomposed.outline.points)
+    assert np.array_equal(composed.outline.curves, decomposed.outline.curves)
 
 
 def test_an_accent_with_no_composed_form_stays_with_its_letter():

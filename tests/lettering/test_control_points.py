@@ -42,7 +42,7 @@ def test_a_disc_is_traced_to_a_fraction_of_a_cell():
 
 
 @pytest.mark.parametrize("character", "LB%")
-def test_fitted_curves_enclose_the_ink_as_the_fonts_own_do(character):
+def test_fitted_curves_enclose_the_ink_as_the_fonts_curves_do(character):
     assert area(vectorise(map_of(character))) == pytest.approx(area(curves_of(character)), rel=0.02)
 
 

@@ -13,11 +13,12 @@ from stratype.generation.request import Request
 from stratype.generation.run import glyph_guidance
 from stratype.glyphs import boxes
 from stratype.glyphs.shaping import shape_text
+from stratype.lettering.alignment import align, compute_loss
 from stratype.lettering.checks import check_options
 from stratype.lettering.guidance import Lettered
 from stratype.lettering.layout import Layout
-from stratype.lettering.placement import Site
-from stratype.lettering.prior import hold_for
+from stratype.lettering.placement import TextRegion
+from stratype.lettering.prior import default_hold_end
 from stratype.lettering.reading import read_line
 from stratype.lettering.settings import Lettering
 from tests import architectures
@@ -71,12 +72,27 @@ def test_the_lettering_stands_where_the_model_was_writing_and_the_rest_is_kept(m
     assert difference(picture, base)[[0, 1, -2, -1]].mean() < 10
 
 
-def test_textit_often_spells_it_too_and_its_trace_shows_both_losses(mini):
-    call = {"num_images_per_prompt": 6, "num_inference_steps": 20}
+def test_textit_lowers_its_losses_and_its_trace_shows_both(mini, monkeypatch):
+    """Each update descends the gradient, so the loss at the latents that it returns is lower than where it began."""
+
+    def loss_at(step, targets):
+        attention = step.read_attention({target.layer for target in targets}, "self")
+        return sum(compute_loss(target, attention[target.layer][0]).weighted_value for target in targets)
+
+    def watched_align(step, targets, masks):
+        latents, results = align(step, targets, masks)
+        assert [target.loss for target in targets[0]] == ["attention", "points"]
+        assert not ((latents - step.latents) * (1 - masks)).any()
+        losses.append((loss_at(step, targets[0]), loss_at(step.with_latents(latents), targets[0])))
+        return latents, results
+
+    losses = []
+    monkeypatch.setattr("stratype.lettering.guidance.align", watched_align)
     with torch.inference_mode():
-        pictures, results = draw(mini, SEVEN, seeds=range(6), call=call, method="textit", trace=True)
-    assert [*map(on_the_sign, pictures)].count("7") >= 2
-    colours = {colour for _, colour in results[0].trace.getcolors(1 << 20)}
+        _, (result,) = draw(mini, SEVEN, method="textit", trace=True)
+    before, after = torch.tensor(losses).T
+    assert (after < before).all()
+    colours = {colour for _, colour in result.trace.getcolors(1 << 20)}
     assert {(0xFF, 0x55, 0x33), (0x33, 0xBB, 0xFF)} <= colours
 
 
@@ -152,7 +168,7 @@ def test_too_few_steps_are_reported(mini, caplog):
 def test_small_letters_are_held_for_longer_than_large_ones():
     def hold(cells):
         glyphs = shape_text("H").placed((0, 0, 1, cells / 64))
-        return hold_for([Site({0: glyphs}, boxes.WHOLE, torch.zeros(1, 1))], (64, 64))
+        return default_hold_end([TextRegion({0: glyphs}, boxes.WHOLE, torch.zeros(1, 1))], (64, 64))
 
     assert [hold(cells) for cells in (4, 11, 16, 40)] == pytest.approx([0.7, 0.55, 0.4, 0.4])
 

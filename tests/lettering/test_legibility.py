@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from stratype.lettering.legibility import Line, is_legible, level_lines, sequence_likelihood, with_neighbours
+from stratype.lettering.legibility import Line, is_legible, sequence_likelihood, split_lines, with_neighbours
 
 
 @given(st.lists(st.integers(1, 3), min_size=1, max_size=5), st.integers(1, 10), st.integers(0, 1000))
@@ -21,5 +21,5 @@ def test_a_texts_likelihood_agrees_with_torchs_ctc_loss(text, length, seed):
 def test_a_blank_box_of_any_shape_is_not_legible_whatever_the_reader_says(box):
     line = Line(Image.new("RGB", (64, 64), "teal"), box)
     assert not is_legible([line], lambda _: 1)
-    assert level_lines(line) == []
+    assert split_lines(line) == []
     assert with_neighbours(line).getextrema() == ((0, 0), (128, 128), (128, 128))

@@ -1,5 +1,7 @@
 from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -23,20 +25,44 @@ def test_a_bad_box_is_refused_by_name(box):
         Lettering(boxes=(box,))
 
 
+BOX = (0.1, 0.2, 0.9, 1.0)
+
+
+@pytest.mark.parametrize("box", ["0.1,0.2,0.9,1.0", BOX, list(BOX), np.array(BOX), np.array(BOX, np.float32)])
+def test_boxes_of_any_natural_type_are_stored_as_strings(box):
+    assert Lettering(boxes=box).boxes == ("0.1,0.2,0.9,1.0",)
+    assert Lettering(boxes=[box, box]).boxes == ("0.1,0.2,0.9,1.0",) * 2
+
+
+def test_an_array_has_a_box_in_each_row():
+    assert Lettering(boxes=np.array([[0, 0, 1, 1]] * 4)).boxes == ("0,0,1,1",) * 4
+    assert Lettering(boxes=np.zeros((0, 4))).boxes == ()
+
+
+@pytest.mark.parametrize("boxes", [0.5, np.array(0.5), (0, 0, 1), [(0, 0, 1, None)], [[BOX]], (10, 10, 200, 90)])
+def test_a_value_that_is_no_box_is_refused(boxes):
+    with pytest.raises(StratypeError, match="The box"):
+        Lettering(boxes=boxes)
+
+
+def test_a_font_may_be_given_as_a_string():
+    assert Lettering(font="x.ttf").font == Path("x.ttf")
+
+
 @pytest.mark.parametrize("method", choices(Method))
 @pytest.mark.parametrize(
-    ("setting", "flag", "unused_by"),
+    ("setting", "name", "unused_by"),
     [
-        ({"hold": 0.8}, "--text-hold", {"textit", "attention", "points", "edges"}),
-        ({"trace": True}, "--text-trace", {"edges"}),
-        ({"boxes": ("0,0,1,1",)}, "--box", set()),
+        ({"hold": 0.8}, "`text_hold`", {"textit", "attention", "points", "edges"}),
+        ({"trace": True}, "`text_trace`", {"edges"}),
+        ({"boxes": ("0,0,1,1",)}, "`boxes`", set()),
     ],
 )
-def test_a_setting_is_kept_or_else_named_once(caplog, method, setting, flag, unused_by):
+def test_a_setting_is_kept_or_else_named_once(caplog, method, setting, name, unused_by):
     lettering = replace(Lettering(method=method, **setting))
     if method in unused_by:
         [message] = caplog.messages
-        assert message.startswith(f"{flag} does nothing with the {method} method")
+        assert message.startswith(f"{name} does nothing with the {method} method")
     else:
         assert not caplog.messages
         assert setting.items() <= vars(lettering).items()

@@ -7,17 +7,23 @@ from stratype.glyphs.outlines import Box
 
 WHOLE: Box = (0.0, 0.0, 1.0, 1.0)
 
+_BAND_GAP = 0.2  # Of a band's height.
+
 
 def sides(box: Box) -> tuple[float, float]:
-    return box[2] - box[0], box[3] - box[1]
+    """The width and the height."""
+    left, top, right, bottom = box
+    return right - left, bottom - top
 
 
 def area(box: Box) -> float:
-    return math.prod(max(side, 0) for side in sides(box))
+    width, height = sides(box)
+    return max(width, 0) * max(height, 0)
 
 
 def centre(box: Box) -> tuple[float, float]:
-    return (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
+    left, top, right, bottom = box
+    return (left + right) / 2, (top + bottom) / 2
 
 
 def around(x: float, y: float, width: float, height: float) -> Box:
@@ -25,7 +31,8 @@ def around(x: float, y: float, width: float, height: float) -> Box:
 
 
 def padded(box: Box, x: float, y: float) -> Box:
-    return box[0] - x, box[1] - y, box[2] + x, box[3] + y
+    left, top, right, bottom = box
+    return left - x, top - y, right + x, bottom + y
 
 
 def union(boxes: Iterable[Box]) -> Box:
@@ -34,7 +41,8 @@ def union(boxes: Iterable[Box]) -> Box:
 
 
 def clipped(box: Box, bounds: Box = WHOLE) -> Box:
-    return max(box[0], bounds[0]), max(box[1], bounds[1]), min(box[2], bounds[2]), min(box[3], bounds[3])
+    lefts, tops, rights, bottoms = zip(box, bounds, strict=True)
+    return max(lefts), max(tops), min(rights), min(bottoms)
 
 
 def overlap(first: Box, second: Box) -> bool:
@@ -43,14 +51,14 @@ def overlap(first: Box, second: Box) -> bool:
 
 def bands(box: Box, count: int) -> list[Box]:
     """The box cut into equal rows, with a gap between them."""
-    gap = 0.2  # Of a row's height.
-    height = sides(box)[1] / (count + gap * (count - 1))
-    tops = [box[1] + row * height * (1 + gap) for row in range(count)]
-    return [(box[0], top, box[2], top + height) for top in tops]
+    left, top, right, bottom = box
+    height = (bottom - top) / (count + _BAND_GAP * (count - 1))
+    band_tops = [top + index * height * (1 + _BAND_GAP) for index in range(count)]
+    return [(left, band_top, right, band_top + height) for band_top in band_tops]
 
 
-def cells(box: Box, rows: int, columns: int) -> tuple[slice, slice]:
-    """The rows and columns of a grid that the box touches."""
+def slices(box: Box, rows: int, columns: int) -> tuple[slice, slice]:
+    """The rows and columns of an array that the box touches."""
     left, top, right, bottom = clipped(box)
     return (
         slice(math.floor(top * rows), math.ceil(bottom * rows)),

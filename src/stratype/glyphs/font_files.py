@@ -19,7 +19,7 @@ _CONVERT = "Convert it to .otf, as FontForge can."
 _UNPACK = "Unpack it, and give the .ttf or .otf file inside."
 _DOWNLOAD = "Download the font itself."
 
-# How other files that get taken for fonts begin, what they are, and the way on.
+# How other files that get taken for fonts begin, what they are, and what to do.
 _OTHER_FILES = (
     (rb"PK\x03\x04", "a zip archive", _UNPACK),
     (rb"\x1f\x8b|BZh|\xfd7zXZ|7z\xbc\xaf|Rar!|.{257}ustar", "an archive", _UNPACK),
@@ -75,18 +75,22 @@ def open_face(path: Path) -> hb.Face:
         raise StratypeError(damaged) from error
 
     face = hb.Face(data)
-    if _OUTLINE_TABLES.isdisjoint(tables) and (kind := picture_kind(face)):
+    kind = picture_kind(face)
+    if kind and _OUTLINE_TABLES.isdisjoint(tables):
         raise StratypeError(f"{path} is {kind}, with no outlines to letter. {_USE_OUTLINES}")
     # HarfBuzz takes a table that it cannot read for an empty one, which would pass for missing characters.
-    cut_short = any(table.offset + table.length > len(data) for table in tables.values())
-    if cut_short or not face.glyph_count or not face.unicodes:
+    is_truncated = any(table.offset + table.length > len(data) for table in tables.values())
+    if is_truncated or not face.glyph_count or not face.unicodes:
         raise StratypeError(damaged)
     return face
 
 
 def picture_kind(face: hb.Face) -> str | None:
     """What to call a font that draws some of its characters as pictures, as emoji fonts do."""
-    return next((kind for tag, kind in _PICTURE_TABLES.items() if tag in face.table_tags), None)
+    for tag, kind in _PICTURE_TABLES.items():
+        if tag in face.table_tags:
+            return kind
+    return None
 
 
 def _refuse_other_files(path: Path, beginning: bytes) -> None:

@@ -2,7 +2,7 @@
 
 import math
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -13,16 +13,18 @@ from fontTools.pens.cu2quPen import Cu2QuPen
 from fontTools.pens.transformPen import TransformPen
 
 from stratype.errors import StratypeError
-from stratype.glyphs.directions import runs_leftwards, visual_runs
+from stratype.glyphs.directions import is_right_to_left, visual_runs
 from stratype.glyphs.font_files import open_face, picture_kind
 from stratype.glyphs.outlines import Glyphs, Outline, Points
 
 BUNDLED_FONT = Path(__file__).parent / "fonts" / "DejaVuSans-Bold.ttf"
 MAX_CHARACTERS = 500
 
-_UNITS = 2048  # To the em. HarfBuzz positions glyphs in whole units.
+_UNITS_PER_EM = 2048  # HarfBuzz positions glyphs in whole units.
+_CURVE_TOLERANCE = _UNITS_PER_EM / 500  # How far quadratic curves may stray from the cubic one that they replace.
 _LINE_GAP = 0.2  # The least room between the ink of one line and that of the next, in ems.
 _FEATURES = {"liga": False}  # "fi" stays two characters. The ligatures that a script demands are another feature.
+_VISIBLE_CATEGORIES = ("L", "N", "P", "S")  # Unicode's letters, numbers, punctuation and symbols.
 
 
 def shape_text(text: str, font: Path | None = None, *, aspect: float | None = None) -> Glyphs:
@@ -34,27 +36,42 @@ def shape_text(text: str, font: Path | None = None, *, aspect: float | None = No
     if len(text) > MAX_CHARACTERS:
         raise StratypeError(f"A text to letter may have up to {MAX_CHARACTERS} characters, not {len(text)}.")
     typeface = _Typeface(font or BUNDLED_FONT)
-    lines = [" ".join(line.split()) for line in unicodedata.normalize("NFC", text).strip().splitlines()]
-    directions = [runs_leftwards(line) for line in lines]
-    if aspect is not None and len(lines) == 1 and " " in lines[0]:
-        lines = _wrap(lines[0].split(), typeface, aspect)
-        directions *= len(lines)
-    rows = [row for row in map(typeface.set_line, lines, directions) if row is not None]
+    composed = unicodedata.normalize("NFC", text).strip()
+    paragraphs = [" ".join(paragraph.split()) for paragraph in composed.splitlines()]
+
+    lines = []
+    rows = []
+    for paragraph in paragraphs:
+        paragraph_lines = [paragraph]
+        if aspect is not None and len(paragraphs) == 1 and " " in paragraph:
+            paragraph_lines = _wrap(paragraph.split(), typeface, aspect)
+        for line in paragraph_lines:
+            lines.append(line)
+            row = typeface.set_line(line, is_right_to_left(paragraph))
+            if row.outlines:
+                rows.append(row)
     if not rows:
         raise StratypeError(f"The text {text!r} has nothing to draw.")
-
-    bounds = np.array([row.outline.bounds for row in rows])
-    pitch = (bounds[:-1, 3] - bounds[1:, 1]).max(initial=0) + _LINE_GAP
-    outlines = [
-        outline.transformed(np.eye(2), np.array([-bounds[index, ::2].mean(), index * pitch]))
-        for index, row in enumerate(rows)
-        for outline in row.outlines
-    ]
-    return Glyphs("\n".join(lines), tuple(character for row in rows for character in row.characters), tuple(outlines))
+    return _stacked("\n".join(lines), rows)
 
 
 def check_font(path: Path) -> None:
     open_face(path)
+
+
+def _stacked(text: str, rows: Sequence[Glyphs]) -> Glyphs:
+    """The rows, centred one under another, with their baselines evenly spaced."""
+    lefts, tops, rights, bottoms = np.array([row.outline.bounds for row in rows]).T
+    centres = (lefts + rights) / 2
+    line_height = (bottoms[:-1] - tops[1:]).max(initial=0) + _LINE_GAP
+
+    characters: list[str] = []
+    outlines: list[Outline] = []
+    for index, row in enumerate(rows):
+        shift = np.array([-centres[index], index * line_height])
+        characters += row.characters
+        outlines += row.transformed(np.eye(2), shift).outlines
+    return Glyphs(text, tuple(characters), tuple(outlines))
 
 
 class _Typeface:
@@ -65,50 +82,63 @@ class _Typeface:
         self.picture_kind = picture_kind(face)
         self.name = path.name
         self.font = hb.Font(face)
-        self.font.scale = (_UNITS, _UNITS)
+        self.font.scale = (_UNITS_PER_EM, _UNITS_PER_EM)
 
     def width(self, line: str) -> float:
-        """How far the pen moves over `line`, in ems."""
-        return float(sum(position.x_advance for _, position in self._shape(line, leftwards=False)) / _UNITS)
+        """How far the pen advances over `line`, in ems."""
+        advances = [position.x_advance for _, position in self._shape(line, right_to_left=False)]
+        return float(sum(advances) / _UNITS_PER_EM)
 
-    def set_line(self, line: str, leftwards: bool) -> Glyphs | None:
-        """The line's outlines on a baseline at zero, if it has any."""
-        paths: dict[int, pathops.Path] = {}
-        x = 0
-        for glyph, position in self._shape(line, leftwards):
-            pen = paths.setdefault(glyph.cluster, pathops.Path()).getPen()
-            place = (1, 0, 0, -1, x + position.x_offset, -position.y_offset)
-            self.font.draw_glyph_with_pen(glyph.codepoint, TransformPen(Cu2QuPen(pen, max_err=_UNITS / 500), place))
-            x += position.x_advance
-
-        characters, outlines = [], []
+    def set_line(self, line: str, right_to_left: bool) -> Glyphs:
+        """The line's outlines on a baseline at zero. A blank line has none."""
+        paths = self._paths_by_cluster(line, right_to_left)
+        characters = []
+        outlines = []
         for start, end in pairwise([*sorted(paths), len(line)]):
             character = line[start:end]
-            if contours := tuple(_contours(paths[start])):
+            contours = tuple(_contours(paths[start]))
+            if contours:
                 characters.append(character)
                 outlines.append(Outline(contours))
-            elif unicodedata.category(character[0])[0] in "LNPS":
+            elif unicodedata.category(character[0]).startswith(_VISIBLE_CATEGORIES):
                 cause = f"It is {self.picture_kind}." if self.picture_kind else "It leaves that character blank."
                 raise StratypeError(f"The font {self.name} has no outline for {character!r}. {cause} Choose another.")
-        return Glyphs(line, tuple(characters), tuple(outlines)) if outlines else None
+        return Glyphs(line, tuple(characters), tuple(outlines))
 
-    def _shape(self, line: str, leftwards: bool) -> Iterator[tuple[hb.GlyphInfo, hb.GlyphPosition]]:
+    def _paths_by_cluster(self, line: str, right_to_left: bool) -> dict[int, pathops.Path]:
+        """A path for each character, by its index in the line. A letter and its accents share one."""
+        paths: dict[int, pathops.Path] = {}
+        x = 0
+        for glyph, position in self._shape(line, right_to_left):
+            path = paths.setdefault(glyph.cluster, pathops.Path())
+            quadratic_pen = Cu2QuPen(path.getPen(), max_err=_CURVE_TOLERANCE)
+            transform = (1, 0, 0, -1, x + position.x_offset, -position.y_offset)  # A font's y points up.
+            self.font.draw_glyph_with_pen(glyph.codepoint, TransformPen(quadratic_pen, transform))
+            x += position.x_advance
+        return paths
+
+    def _shape(self, line: str, right_to_left: bool) -> Iterator[tuple[hb.GlyphInfo, hb.GlyphPosition]]:
         """The line's glyphs from left to right. Each one's cluster is the index of its character."""
         codepoints = [ord(character) for character in line]
-        for run in visual_runs(line, leftwards):
+        for run in visual_runs(line, right_to_left):
             buffer = hb.Buffer()
             buffer.add_codepoints(codepoints, run.start, run.end - run.start)
-            buffer.direction = "rtl" if run.level % 2 else "ltr"
+            buffer.direction = "rtl" if run.embedding_level % 2 else "ltr"
             buffer.language = "und"  # Otherwise the machine's locale would choose between regional forms.
             buffer.guess_segment_properties()
             hb.shape(self.font, buffer, _FEATURES)
             for glyph, position in zip(buffer.glyph_infos, buffer.glyph_positions, strict=True):
-                if glyph.codepoint == 0:
-                    lacking = min(line[glyph.cluster :], key=lambda c: bool(self.font.get_nominal_glyph(ord(c))))
-                    label = f"U+{ord(lacking):04X} {unicodedata.name(lacking, '')}".strip()
-                    font = f"{self.name}, {self.picture_kind}," if self.picture_kind else self.name
-                    raise StratypeError(f"The font {font} lacks {lacking!r} ({label}). Choose a font that has it.")
+                if glyph.codepoint == 0:  # Glyph 0 stands for a missing one.
+                    raise self._missing_character_error(line[glyph.cluster :])
                 yield glyph, position
+
+    def _missing_character_error(self, text: str) -> StratypeError:
+        """Names the first character of `text` that the font lacks, which may be an accent on its first letter."""
+        lacking = [character for character in text if not self.font.get_nominal_glyph(ord(character))]
+        character = lacking[0] if lacking else text[0]
+        label = f"U+{ord(character):04X} {unicodedata.name(character, '')}".strip()
+        font = f"{self.name}, {self.picture_kind}," if self.picture_kind else self.name
+        return StratypeError(f"The font {font} lacks {character!r} ({label}). Choose a font that has it.")
 
 
 def _contours(path: pathops.Path) -> Iterator[Points]:
@@ -116,34 +146,41 @@ def _contours(path: pathops.Path) -> Iterator[Points]:
     path.simplify(fix_winding=True)
     for contour in path.contours:
         points: list[Points] = []
-        for verb, given in contour:
-            reached = list(np.array(given) / _UNITS) if given else points[:1]  # Closing is a line to the start.
-            if verb != pathops.PathVerb.MOVE and len(reached) == 1:
-                if np.array_equal(points[-1], reached[0]):
+        for verb, coordinates in contour:
+            is_closing = verb == pathops.PathVerb.CLOSE
+            new_points = [points[0]] if is_closing else list(np.array(coordinates) / _UNITS_PER_EM)
+            if is_closing or verb == pathops.PathVerb.LINE:
+                [end] = new_points
+                if np.array_equal(points[-1], end):
                     continue
-                points.append((points[-1] + reached[0]) / 2)
-            points += reached
-        yield np.array(points[:-1])
+                points.append((points[-1] + end) / 2)  # A line's control point is its middle.
+            points += new_points
+        yield np.array(points[:-1])  # The last point repeats the first.
 
 
 def _wrap(words: list[str], typeface: _Typeface, aspect: float) -> list[str]:
     """Breaks words into the lines that need the smallest box of the given aspect."""
-    space, widths = typeface.width(" "), [typeface.width(word) for word in words]
+    space_width = typeface.width(" ")
+    word_widths = [typeface.width(word) for word in words]
 
-    def fill(limit: float) -> list[str]:
+    def greedy_lines(max_width: float) -> list[str]:
         lines: list[str] = []
-        used = math.inf
-        for word, width in zip(words, widths, strict=True):
-            used += space + width
-            if used <= limit + 1e-6:
+        line_width = math.inf
+        for word, width in zip(words, word_widths, strict=True):
+            line_width += space_width + width
+            if line_width <= max_width + 1e-6:
                 lines[-1] += f" {word}"
             else:
                 lines.append(word)
-                used = width
+                line_width = width
         return lines
 
-    # A best breaking has a longest line, so it is enough to try the width of each row of words as the limit.
-    edges = np.cumsum([0, *(width + space for width in widths)])
-    limits = np.unique(edges[:, None] - edges - space)
-    limits = limits[limits >= max(widths) - 1e-6]
-    return fill(min(limits, key=lambda limit: max(limit / aspect, len(fill(limit)) - _LINE_GAP)))
+    def box_height(max_width: float) -> float:
+        text_height = len(greedy_lines(max_width)) - _LINE_GAP
+        return max(max_width / aspect, text_height)
+
+    # The longest line of the best breaking is a run of consecutive words, so only the widths of such runs are tried.
+    word_starts = np.cumsum([0] + [width + space_width for width in word_widths])
+    run_widths = np.unique(word_starts[:, None] - word_starts - space_width)
+    candidates = run_widths[run_widths >= max(word_widths) - 1e-6]
+    return greedy_lines(min(candidates, key=box_height))

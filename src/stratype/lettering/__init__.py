@@ -1,1 +1,5 @@
-"""Correctly spelled text: finding it in prompts, shaping it, and steering the sampler towards it."""
+"""Correctly spelled text: where it goes in a picture, how the sampler is steered to it, and how it is read back.
+
+`guidance` runs the methods. `prior` is the default one, `alignment` and `control_points` are TextIT's two losses, and
+`edges` is Diff-Text's input. `placement`, `ink` and `layout` place the text. `reading` and `legibility` verify it.
+"""

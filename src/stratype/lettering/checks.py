@@ -9,7 +9,7 @@ from stratype.glyphs.shaping import check_font
 from stratype.lettering.layout import Layout, fixed_boxes
 from stratype.lettering.settings import Lettering, parse_box
 
-_SMALLEST_EM = 3  # In latent pixels.
+_MIN_FONT_SIZE = 3  # Latent pixels to the em.
 
 
 def check_options(texts: Sequence[str], settings: Lettering, layout: Layout) -> None:
@@ -27,12 +27,17 @@ def check_options(texts: Sequence[str], settings: Lettering, layout: Layout) -> 
 
 def check_fit(texts: Sequence[str], settings: Lettering, layout: Layout, vae_scale_factor: int) -> None:
     """Refuses texts that the font cannot set, or that would be too small to draw even with all the room there is."""
-    smallest = _SMALLEST_EM * vae_scale_factor
+    min_size = _MIN_FONT_SIZE * vae_scale_factor
     for text, box in zip(texts, fixed_boxes(texts, settings, layout.bounds), strict=True):
-        size = layout.em(text, box)
-        if size < smallest:
-            room = "box" if settings.boxes else "picture" if layout.bounds == WHOLE else "mask"
+        size = layout.font_size(text, box)
+        if size < min_size:
             raise StratypeError(
                 f"The text {text!r} is too small for this model to draw: its type would be {math.floor(size)} pixels "
-                f"high, and needs {smallest}. Use a shorter text or a larger {room}."
+                f"high, and needs {min_size}. Use a shorter text or a larger {_what_limits_size(settings, layout)}."
             )
+
+
+def _what_limits_size(settings: Lettering, layout: Layout) -> str:
+    if settings.boxes:
+        return "box"
+    return "picture" if layout.bounds == WHOLE else "mask"

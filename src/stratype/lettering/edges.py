@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-import torch
+import numpy as np
 from PIL import Image
-from torch.nn.functional import pad
+from scipy import ndimage
 
 from stratype.glyphs.boxes import WHOLE
 from stratype.glyphs.outlines import Box, Glyphs
@@ -16,22 +16,21 @@ _MIDDLE: Box = (0.1, 0.2, 0.9, 0.8)
 
 def edge_map(texts: Sequence[str], settings: Lettering, layout: Layout) -> Image.Image:
     """White lines a pixel wide on black, which is what Canny's detector finds in black text on white."""
-    ink = torch.zeros(layout.height, layout.width, dtype=torch.bool)
-    for glyphs in _set(texts, settings, layout):
-        ink |= layout.coverage(glyphs.outline) > 0.5
-    near = pad(ink, (1, 1, 1, 1))
-    inside = near[:-2, 1:-1] & near[2:, 1:-1] & near[1:-1, :-2] & near[1:-1, 2:]
-    return Image.fromarray((ink & ~inside).numpy()).convert("RGB")
+    ink = np.zeros((layout.height, layout.width), dtype=bool)
+    for glyphs in _placed_texts(texts, settings, layout):
+        ink |= glyphs.outline.coverage(layout.width, layout.height) > 0.5
+    edges = ink & ~ndimage.binary_erosion(ink)
+    return Image.fromarray(edges).convert("RGB")
 
 
 def edge_boxes(texts: Sequence[str], settings: Lettering, layout: Layout) -> tuple[Box, ...]:
     """Where `edge_map` puts each text."""
-    return tuple(glyphs.outline.bounds for glyphs in _set(texts, settings, layout))
+    return tuple(glyphs.outline.bounds for glyphs in _placed_texts(texts, settings, layout))
 
 
-def _set(texts: Sequence[str], settings: Lettering, layout: Layout) -> list[Glyphs]:
+def _placed_texts(texts: Sequence[str], settings: Lettering, layout: Layout) -> list[Glyphs]:
     """The map is made before the model has drawn anything, so a text without a box goes in the middle."""
     if not texts:
         return []
-    room = _MIDDLE if layout.bounds == WHOLE else layout.bounds
-    return list(map(layout.set_in_box, texts, fixed_boxes(texts, settings, room)))
+    bounds = _MIDDLE if layout.bounds == WHOLE else layout.bounds
+    return list(map(layout.set_in_box, texts, fixed_boxes(texts, settings, bounds)))

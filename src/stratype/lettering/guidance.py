@@ -13,39 +13,42 @@ from torch import Tensor
 from stratype.core.selectors import Window
 from stratype.core.step import Step, StepHook
 from stratype.glyphs.outlines import Box
-from stratype.lettering.alignment import Goal, Loss, align, goals_for
+from stratype.lettering.alignment import LossName, LossTarget, align, loss_targets
 from stratype.lettering.layout import Layout
-from stratype.lettering.placement import Site, draft_pictures, find_sites
-from stratype.lettering.prior import PUBLISHED_WINDOW, corrected, editable_cells, hold_for
+from stratype.lettering.placement import Preview, TextRegion, find_regions, make_previews
+from stratype.lettering.prior import PUBLISHED_WINDOW, default_hold_end, edit_mask, prior_image
 from stratype.lettering.settings import Lettering, Method, parse_box
 from stratype.lettering.trace import Trace
 
 logger = logging.getLogger(__name__)
 
-_FEWEST_STEPS = 3
-_BATCH_CELLS = 64 * 64  # Our own passes take small pictures together, and those of 512 pixels one at a time.
-_FIRST_HALF = Window(0, 0.5)  # Attend-and-Excite's.
+_MIN_ACTIVE_STEPS = 3
+_LATENT_PIXELS_PER_PASS = 64 * 64  # Our extra passes take small pictures together, and those of 512 pixels singly.
+_FIRST_HALF = Window(0, 0.5)  # When Attend-and-Excite updates the latents.
 
 
-@dataclass(frozen=True)
-class _Plan:
-    """What a method does. Windows are in shares of the run, so one that starts part-way has them all."""
-
-    prior: bool = False
-    single: tuple[Loss, ...] = ()
+@dataclass(frozen=True, kw_only=True)
+class _MethodConfig:
+    uses_prior: bool = False
+    character_losses: tuple[LossName, ...] = ()
     """The losses for a character that stands alone."""
-    word: tuple[Loss, ...] = ()
+    word_losses: tuple[LossName, ...] = ()
     """The losses for each character of a longer text."""
-    guided: Window = _FIRST_HALF
+    loss_window: Window = _FIRST_HALF
+    """When the losses act, in fractions of the run."""
 
 
-_PLANS: dict[Method, _Plan] = {
-    "prior": _Plan(prior=True),
-    # The prior would overwrite the updates, so it lets go early, and attention takes over.
-    "prior+attention": _Plan(True, ("attention",), ("attention",), Window(PUBLISHED_WINDOW.end, 0.6)),
-    "textit": _Plan(single=("attention", "points"), word=("attention",)),
-    "attention": _Plan(single=("attention",), word=("attention",)),
-    "points": _Plan(single=("points",), word=("points",)),
+_METHODS: dict[Method, _MethodConfig] = {
+    "prior": _MethodConfig(uses_prior=True),
+    "prior+attention": _MethodConfig(
+        uses_prior=True,
+        character_losses=("attention",),
+        word_losses=("attention",),
+        loss_window=Window(PUBLISHED_WINDOW.end, 0.6),  # The prior would overwrite the updates, so they follow it.
+    ),
+    "textit": _MethodConfig(character_losses=("attention", "points"), word_losses=("attention",)),
+    "attention": _MethodConfig(character_losses=("attention",), word_losses=("attention",)),
+    "points": _MethodConfig(character_losses=("points",), word_losses=("points",)),
 }
 
 
@@ -59,137 +62,190 @@ class Lettered:
 
 
 @dataclass
-class _Picture:
-    """One picture's lettering in the making. All but the first three fields are filled in when it is placed."""
+class _PictureState:
+    """One picture's lettering during a run. The fields after `trace` are set when its texts are placed."""
 
-    prompt: int
-    layout: Layout
+    row: int
+    """Its index in the batch."""
+    texts: Sequence[str]
+    token_positions: Sequence[Sequence[int]]
     trace: Trace | None
-    hold: float | None = None
-    sites: list[Site] = field(default_factory=list)
-    goals: list[Goal] = field(default_factory=list)
+
+    regions: list[TextRegion] = field(default_factory=list)
+    targets: list[LossTarget] = field(default_factory=list)
+    hold_end: float = PUBLISHED_WINDOW.end
     mask: Tensor = field(init=False)
-    prior: Tensor = field(init=False)
-    noise: Tensor = field(init=False)
+    prior_x0: Tensor = field(init=False)
+    prior_epsilon: Tensor = field(init=False)
 
 
 class GlyphGuidance(StepHook):
     """Letters `texts[p]` in the pictures of prompt `p`, and leaves a prompt with none untouched.
 
-    `tokens[p][k]` are the positions of text `k` among the prompt's tokens. The texts must have passed `checks`.
+    `token_positions[p][k]` says where text `k` lies among the prompt's tokens. The texts must have passed `checks`.
     """
 
     def __init__(
         self,
         texts: Sequence[Sequence[str]],
-        tokens: Sequence[Sequence[Sequence[int]]],
+        token_positions: Sequence[Sequence[Sequence[int]]],
         settings: Lettering,
         layout: Layout,
     ) -> None:
-        self._settings, self._plan, self._layout = settings, _PLANS[settings.method], layout
-        self._texts, self._tokens = texts, tokens
-        self._count, self._start, self._schedule = 0, 0.0, set[float]()
-        self._pictures: dict[int, _Picture] = {}
+        self._texts = texts
+        self._token_positions = token_positions
+        self._settings = settings
+        self._method = _METHODS[settings.method]
+        self._layout = layout
+
+        self._batch_size = 0
+        self._first_progress = 0.0
+        self._schedule: set[float] = set()
+        self._pictures: list[_PictureState] = []
 
     @property
     def results(self) -> list[Lettered]:
         """For each picture of the latest run."""
-        return [self._result(self._pictures.get(row)) for row in range(self._count)]
+        results = [Lettered()] * self._batch_size
+        for picture in self._pictures:
+            if picture.regions:
+                results[picture.row] = _result_of(picture)
+        return results
 
     def begin(self, step: Step, schedule: Sequence[float]) -> None:
-        self._count, self._start, self._pictures, self._schedule = len(step.latents), step.progress, {}, set(schedule)
-        copies = self._count // len(self._texts)
-        for prompt, texts in enumerate(self._texts):
-            for row in range(prompt * copies, (prompt + 1) * copies) if texts else ():
-                self._pictures[row] = _Picture(prompt, self._layout, Trace(step.grid) if self._settings.trace else None)
-        if self._pictures and not any(map(self._acts, schedule)):
-            self._warn_if_brief()
+        self._batch_size = len(step.latents)
+        self._first_progress = step.progress
+        self._schedule = set(schedule)
+
+        self._pictures = []
+        pictures_per_prompt = self._batch_size // len(self._texts)
+        for row in range(self._batch_size):
+            prompt = row // pictures_per_prompt
+            if self._texts[prompt]:
+                trace = Trace(step.grid) if self._settings.trace else None
+                self._pictures.append(_PictureState(row, self._texts[prompt], self._token_positions[prompt], trace))
+        if self._pictures and not any(map(self._is_active, schedule)):
+            self._warn_if_too_few_steps()
 
     @torch.no_grad()
     def edit_latents(self, step: Step) -> Tensor | None:
-        if not self._acts(step.progress):
+        """Puts the noised prior into the latents, and descends the losses, each in its own window."""
+        if not self._is_active(step.progress):
             return None
-        if not any(picture.sites for picture in self._pictures.values()):
-            for rows, pictures in self._batches(step):
-                self._place(step.select(rows), pictures)
-            self._warn_if_brief()  # Only now is it known how long each text is held.
+        if not any(picture.regions for picture in self._pictures):
+            self._place_texts(step)
+            self._warn_if_too_few_steps()  # Only now is it known how long each text is held.
+
         latents = step.latents.clone()
-        for rows, pictures in self._batches(step):
-            for row, picture in zip(rows, pictures, strict=True):
-                if self._holds(step.progress, picture):
-                    latents[row] = latents[row].lerp(
-                        step.noise_level.add_noise(picture.prior, picture.noise)[0], picture.mask
-                    )
-            if self._guides(step.progress):
-                goals, masks = [own.goals for own in pictures], torch.stack([own.mask for own in pictures])
-                latents[rows], readings = align(step.with_latents(latents).select(rows), goals, masks)
-                for picture, own in zip(pictures, readings, strict=True):
-                    if picture.trace:
-                        picture.trace.add_readings(step.progress, own)
+        for picture in self._pictures:
+            if self._prior_is_active(step.progress, picture):
+                noisy_prior = step.noise_level.add_noise(picture.prior_x0, picture.prior_epsilon)[0]
+                latents[picture.row] = latents[picture.row].lerp(noisy_prior, picture.mask)
+        if self._losses_are_active(step.progress):
+            for rows, pictures in self._micro_batches(step):
+                latents[rows] = _align_pictures(step.with_latents(latents).select(rows), pictures)
         return latents
 
     @torch.no_grad()
-    def edit_x0(self, step: Step, clean: Tensor) -> Tensor | None:
-        if not self._acts(step.progress):
+    def edit_x0(self, step: Step, x0: Tensor) -> Tensor | None:
+        """Puts the prior into the model's estimate of the finished latents."""
+        if not self._is_active(step.progress):
             return None
-        wanted = clean.clone()
-        for row, picture in self._pictures.items():
+        edited = x0.clone()
+        for picture in self._pictures:
+            row = picture.row
             if picture.trace:
-                picture.trace.add_picture("estimate", step.progress, step.backbone.decode(clean[row, None])[0])
-            if self._holds(step.progress, picture):
-                wanted[row] = clean[row].lerp(picture.prior, picture.mask)
+                picture.trace.add_picture("estimate", step.progress, step.backbone.decode(x0[row, None])[0])
+            if self._prior_is_active(step.progress, picture):
+                edited[row] = x0[row].lerp(picture.prior_x0, picture.mask)
                 if picture.trace:
-                    picture.trace.add_loss("prior", step.progress, float((wanted[row] - clean[row]).square().mean()))
-        return wanted if self._plan.prior else None
+                    squared_error = (edited[row] - x0[row]).square().mean()
+                    picture.trace.add_loss("prior", step.progress, float(squared_error))
+        return edited if self._method.uses_prior else None
 
-    def _warn_if_brief(self) -> None:
-        if (acting := sum(map(self._acts, self._schedule))) < _FEWEST_STEPS:
+    def _place_texts(self, step: Step) -> None:
+        for rows, pictures in self._micro_batches(step):
+            previews = make_previews(step.select(rows))
+            for picture, preview in zip(pictures, previews, strict=True):
+                self._place(step, picture, preview)
+                if self._method.uses_prior:
+                    self._make_prior(step, picture, preview)
+
+    def _place(self, step: Step, picture: _PictureState, preview: Preview) -> None:
+        user_boxes = [parse_box(box) for box in self._settings.boxes]
+        scale = step.backbone.spec.vae_scale_factor
+        picture.regions = find_regions(preview, self._layout, picture.texts, picture.token_positions, user_boxes, scale)
+        picture.mask = edit_mask(picture.regions, step.grid)[None].to(step.backbone.device)
+        picture.targets = loss_targets(step, picture.regions, self._method.character_losses, self._method.word_losses)
+        if picture.trace:
+            all_positions = list(chain.from_iterable(picture.token_positions))
+            picture.trace.add_picture("preview", step.progress, preview.pixels)
+            picture.trace.add_heatmap("attention to\nthe text", step.progress, preview.attention_to(all_positions))
+
+    def _make_prior(self, step: Step, picture: _PictureState, preview: Preview) -> None:
+        pixels = prior_image(preview.pixels, picture.regions, self._layout)
+        mean, _ = step.backbone.encode_image(pixels[None])
+        picture.prior_x0 = mean[0]
+        picture.prior_epsilon = preview.epsilon
+        if not picture.targets:  # Where losses follow the prior, it keeps to the published window.
+            picture.hold_end = default_hold_end(picture.regions, step.grid)
+        if picture.trace:
+            picture.trace.add_picture("prior", step.progress, pixels)
+
+    def _micro_batches(self, step: Step) -> Iterator[tuple[list[int], list[_PictureState]]]:
+        """The lettered pictures and their rows, as many at a time as go through one pass."""
+        size = max(1, _LATENT_PIXELS_PER_PASS // math.prod(step.grid))
+        for first in range(0, len(self._pictures), size):
+            pictures = self._pictures[first : first + size]
+            yield [picture.row for picture in pictures], pictures
+
+    def _is_active(self, progress: float) -> bool:
+        if self._pictures and self._losses_are_active(progress):
+            return True
+        return any(self._prior_is_active(progress, picture) for picture in self._pictures)
+
+    def _losses_are_active(self, progress: float) -> bool:
+        return bool(self._method.character_losses) and self._fraction_of_run(progress) in self._method.loss_window
+
+    def _prior_is_active(self, progress: float, picture: _PictureState) -> bool:
+        window = Window(PUBLISHED_WINDOW.start, self._settings.hold or picture.hold_end)
+        return self._method.uses_prior and self._fraction_of_run(progress) in window
+
+    def _fraction_of_run(self, progress: float) -> float:
+        """How much of this run is done. A run that starts part-way, as img2img does, thus has every window.
+
+        Rounding keeps a step that falls on a window's edge on the same side of it.
+        """
+        run_length = max(1 - self._first_progress, 1e-6)
+        return round((progress - self._first_progress) / run_length, 2)
+
+    def _warn_if_too_few_steps(self) -> None:
+        active_steps = sum(map(self._is_active, self._schedule))
+        if active_steps < _MIN_ACTIVE_STEPS:
             logger.warning(
                 "Too few steps for lettering: it acts on %d of this run's %d, and needs %d to be reliable. "
                 "Use more steps.",
-                *(acting, len(self._schedule), _FEWEST_STEPS),
+                active_steps,
+                len(self._schedule),
+                _MIN_ACTIVE_STEPS,
             )
 
-    def _acts(self, progress: float) -> bool:
-        return any(self._guides(progress) or self._holds(progress, own) for own in self._pictures.values())
 
-    def _guides(self, progress: float) -> bool:
-        return bool(self._plan.single) and self._share(progress) in self._plan.guided
+def _align_pictures(step: Step, pictures: Sequence[_PictureState]) -> Tensor:
+    """New latents for a step that holds just these pictures."""
+    targets = [picture.targets for picture in pictures]
+    masks = torch.stack([picture.mask for picture in pictures])
+    latents, results = align(step, targets, masks)
+    for picture, picture_results in zip(pictures, results, strict=True):
+        if picture.trace:
+            picture.trace.add_loss_results(step.progress, picture_results)
+    return latents
 
-    def _holds(self, progress: float, picture: _Picture) -> bool:
-        end = self._settings.hold or picture.hold or PUBLISHED_WINDOW.end
-        return self._plan.prior and self._share(progress) in Window(PUBLISHED_WINDOW.start, end)
 
-    def _share(self, progress: float) -> float:
-        """How much of this run is done. Rounding keeps a step that falls on a window's edge on the same side of it."""
-        return round((progress - self._start) / max(1 - self._start, 1e-6), 2)
-
-    def _batches(self, step: Step) -> Iterator[tuple[list[int], list[_Picture]]]:
-        rows, size = list(self._pictures), max(1, _BATCH_CELLS // math.prod(step.grid))
-        for batch in (rows[first : first + size] for first in range(0, len(rows), size)):
-            yield batch, [self._pictures[row] for row in batch]
-
-    def _place(self, step: Step, pictures: Sequence[_Picture]) -> None:
-        given = [parse_box(box) for box in self._settings.boxes]
-        for picture, draft in zip(pictures, draft_pictures(step), strict=True):
-            texts, tokens = self._texts[picture.prompt], self._tokens[picture.prompt]
-            picture.sites = find_sites(draft, picture.layout, texts, tokens, given, step.backbone.spec.vae_scale_factor)
-            picture.mask = editable_cells(picture.sites, step.grid)[None].to(step.backbone.device)
-            picture.goals = goals_for(step, picture.sites, self._plan.single, self._plan.word)
-            if picture.trace:
-                picture.trace.add_picture("draft", step.progress, draft.pixels)
-                picture.trace.add_heat("attention to\nthe text", step.progress, draft.heat([*chain(*tokens)]))
-            if self._plan.prior:
-                picture.hold = None if picture.goals else hold_for(picture.sites, step.grid)
-                pixels = corrected(draft.pixels, picture.sites, picture.layout)
-                picture.prior, picture.noise = step.backbone.encode_image(pixels[None])[0][0], draft.noise
-                if picture.trace:
-                    picture.trace.add_picture("prior", step.progress, pixels)
-
-    def _result(self, picture: _Picture | None) -> Lettered:
-        if picture is None or not picture.sites:
-            return Lettered()
-        bounds = {index: glyphs.outline.bounds for site in picture.sites for index, glyphs in site.texts.items()}
-        texts = tuple(self._texts[picture.prompt])
-        trace = picture.trace.draw() if picture.trace else None
-        return Lettered(texts, tuple(bounds[index] for index in range(len(texts))), trace)
+def _result_of(picture: _PictureState) -> Lettered:
+    glyphs_by_index = {}
+    for region in picture.regions:
+        glyphs_by_index.update(region.texts)
+    text_boxes = tuple(glyphs_by_index[index].outline.bounds for index in range(len(picture.texts)))
+    trace = picture.trace.draw() if picture.trace else None
+    return Lettered(tuple(picture.texts), text_boxes, trace)

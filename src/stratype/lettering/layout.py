@@ -1,8 +1,8 @@
-"""Sets texts in a picture: in given boxes, or in the manner of the lettering that the model drew there."""
+"""Sets texts in a picture: in given boxes, or with the geometry of the lettering that the model drew there."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +12,15 @@ from torch import Tensor
 from stratype.glyphs import boxes
 from stratype.glyphs.outlines import Box, Glyphs, Outline
 from stratype.glyphs.shaping import shape_text
-from stratype.lettering.ink import Hand, stroke_width
+from stratype.lettering.ink import TextGeometry, stroke_width
 from stratype.lettering.settings import Lettering, parse_box
 
-# How far a text may be bent towards the model's hand and still be read with ease, in times its width and its strokes'.
-_STRETCH = (0.7, 1.3)
-_WEIGHT = (0.65, 1.2)
+# How far a text may be scaled to match the model's lettering and still be easy to read.
+_STRETCH_RANGE = (0.7, 1.3)  # Times its width.
+_STROKE_RANGE = (0.65, 1.2)  # Times the width of its strokes.
+
+_MARGIN = 0.04  # Of each side of the bounds.
+_GROWTH = 1.1  # A text that is too small grows by this factor at each try.
 
 
 @dataclass(frozen=True)
@@ -32,65 +35,83 @@ class Layout:
     def coverage(self, outline: Outline) -> Tensor:
         return torch.from_numpy(outline.coverage(self.width, self.height))
 
-    def em(self, text: str, box: Box) -> float:
+    def font_size(self, text: str, box: Box) -> float:
         """The size of `text` when it fills `box`, in pixels to the em."""
-        left, top, right, bottom = self._shaped(text, box).outline.bounds
-        width, height = boxes.sides(box)
-        return min(width * self.width / (right - left), height * self.height / (bottom - top))
+        text_width, text_height = boxes.sides(self._shaped(text, box).outline.bounds)
+        box_width, box_height = boxes.sides(box)
+        return min(box_width * self.width / text_width, box_height * self.height / text_height)
 
     def set_in_box(self, text: str, box: Box) -> Glyphs:
         return self._shaped(text, box).placed(box, picture_aspect=self.width / self.height)
 
-    def set_by_hand(self, texts: Sequence[str], hand: Hand, smallest: float) -> list[Glyphs]:
-        """`texts`, one under another, with the place, area, tilt and weight of `hand`.
+    def set_like(self, texts: Sequence[str], geometry: TextGeometry, min_font_size: float) -> list[Glyphs]:
+        """`texts`, one under another, with the place, area, tilt and stroke width of `geometry`.
 
-        They grow to `smallest` pixels to the em where there is room, and move or shrink to stay in bounds.
+        They grow to `min_font_size` where there is room, and move or shrink to stay in bounds.
         """
-        room = np.array(boxes.sides(_with_margin(self.bounds)))
-        size = np.minimum((hand.width / self.width, hand.height / self.height), room)
+        max_size = np.array(boxes.sides(_with_margin(self.bounds)))
+        size = np.minimum((geometry.width / self.width, geometry.height / self.height), max_size)
         while True:
-            rows = boxes.bands(boxes.around(hand.x / self.width, hand.y / self.height, *size), len(texts))
-            block, ems = zip(
-                *(self._set_in_row(t, row, hand, len(texts)) for t, row in zip(texts, rows, strict=True)), strict=True
-            )
-            placed, scale = self._kept_in_bounds(block)
-            if scale * min(ems) >= smallest or (size == room).all():
-                return placed
-            size = np.minimum(1.1 * size, room)  # A side that meets the bounds stops, so the lines may break anew.
+            box = boxes.around(geometry.x / self.width, geometry.y / self.height, *size)
+            block = []
+            font_sizes = []
+            for text, row in zip(texts, boxes.bands(box, len(texts)), strict=True):
+                glyphs, font_size = self._set_in_row(text, row, geometry, keep_area=len(texts) == 1)
+                block.append(glyphs)
+                font_sizes.append(font_size)
+
+            block, scale = self._kept_in_bounds(block)
+            if scale * min(font_sizes) >= min_font_size or (size == max_size).all():
+                return block
+            size = np.minimum(_GROWTH * size, max_size)  # One side may stop first, so the lines may break anew.
 
     def _shaped(self, text: str, box: Box) -> Glyphs:
         width, height = boxes.sides(box)
         return shape_text(text, self.font, aspect=width * self.width / (height * self.height))
 
-    def _set_in_row(self, text: str, row: Box, hand: Hand, rows: int) -> tuple[Glyphs, float]:
-        """The text, and its size in pixels to the em."""
-        shaped, (width, height), aspect = self._shaped(text, row), boxes.sides(row), self.width / self.height
-        wanted = width / height * aspect / shaped.aspect
-        stretch = float(np.clip(wanted, *_STRETCH))
-        if rows == 1:  # What stretching cannot make up is shared between the two sides, so that the area is kept.
-            excess = math.sqrt(wanted / stretch)
-            row = boxes.around(*boxes.centre(row), width / excess, height * excess)
-        plain = shaped.placed(row, picture_aspect=aspect, stretch=stretch).outline
-        em = boxes.sides(plain.bounds)[1] * self.height / boxes.sides(shaped.outline.bounds)[1]
-        stroke = stroke_width(self.coverage(plain))
-        weight = float(np.clip(hand.stroke / stroke, *_WEIGHT) - 1) * stroke / em
-        return shaped.placed(row, picture_aspect=aspect, tilt=hand.tilt, stretch=stretch, weight=weight), em
+    def _set_in_row(self, text: str, row: Box, geometry: TextGeometry, *, keep_area: bool) -> tuple[Glyphs, float]:
+        """The placed text, and its font size."""
+        shaped = self._shaped(text, row)
+        picture_aspect = self.width / self.height
+        row_width, row_height = boxes.sides(row)
+        stretch_to_fill = row_width / row_height * picture_aspect / shaped.aspect
+        stretch = float(np.clip(stretch_to_fill, *_STRETCH_RANGE))
+        if keep_area:  # The row takes the stretched text's proportions, so that the text fills it.
+            excess = math.sqrt(stretch_to_fill / stretch)
+            row = boxes.around(*boxes.centre(row), row_width / excess, row_height * excess)
+
+        upright = shaped.placed(row, picture_aspect=picture_aspect, stretch=stretch).outline
+        _, placed_height = boxes.sides(upright.bounds)
+        _, height_in_ems = boxes.sides(shaped.outline.bounds)
+        font_size = placed_height * self.height / height_in_ems
+
+        font_stroke = stroke_width(self.coverage(upright))
+        stroke_scale = float(np.clip(geometry.stroke / font_stroke, *_STROKE_RANGE))
+        weight = (stroke_scale - 1) * font_stroke / font_size
+        glyphs = shaped.placed(row, picture_aspect=picture_aspect, tilt=geometry.tilt, stretch=stretch, weight=weight)
+        return glyphs, font_size
 
     def _kept_in_bounds(self, block: Sequence[Glyphs]) -> tuple[list[Glyphs], float]:
-        """The texts, and the scale that they were shrunk to."""
-        extent = np.reshape(boxes.union(glyphs.outline.bounds for glyphs in block), (2, 2))
-        low, high = np.reshape(_with_margin(self.bounds), (2, 2))
-        scale = min(1.0, *((high - low) / (extent[1] - extent[0])))
-        reach = scale * (extent[1] - extent[0]) / 2
-        shift = extent.mean(0).clip(low + reach, high - reach) - scale * extent.mean(0)
-        matrix = scale * np.eye(2)
-        return [replace(g, outlines=tuple(o.transformed(matrix, shift) for o in g.outlines)) for g in block], scale
+        """The texts, shrunk and moved together until they are in bounds, and the scale that they were shrunk to."""
+        corners = np.reshape(boxes.union(glyphs.outline.bounds for glyphs in block), (2, 2))
+        size = corners[1] - corners[0]
+        centre = corners.mean(axis=0)
+        top_left, bottom_right = np.reshape(_with_margin(self.bounds), (2, 2))
+
+        scale = min(1.0, *((bottom_right - top_left) / size))
+        half_size = scale * size / 2
+        new_centre = centre.clip(top_left + half_size, bottom_right - half_size)
+        shift = new_centre - scale * centre
+        return [glyphs.transformed(scale * np.eye(2), shift) for glyphs in block], scale
 
 
 def character_size(glyphs: Glyphs, rows: int, columns: int) -> float:
-    """The longer side of a text's largest character, in cells of a grid."""
-    sides = (boxes.sides(outline.bounds) for outline in glyphs.outlines)
-    return max(max(width * columns, height * rows) for width, height in sides)
+    """The longer side of a text's largest character, in pixels of a picture with so many rows and columns."""
+    largest = 0.0
+    for outline in glyphs.outlines:
+        width, height = boxes.sides(outline.bounds)
+        largest = max(largest, width * columns, height * rows)
+    return largest
 
 
 def fixed_boxes(texts: Sequence[str], settings: Lettering, bounds: Box = boxes.WHOLE) -> list[Box]:
@@ -102,4 +123,4 @@ def fixed_boxes(texts: Sequence[str], settings: Lettering, bounds: Box = boxes.W
 
 def _with_margin(bounds: Box) -> Box:
     width, height = boxes.sides(bounds)
-    return boxes.padded(bounds, -0.04 * width, -0.04 * height)
+    return boxes.padded(bounds, -_MARGIN * width, -_MARGIN * height)

@@ -1,7 +1,7 @@
-"""Finds where the model is about to draw each text, from a quick draft of the picture, and sets the text there.
+"""Finds where the model is about to draw each text, from a preview of the finished picture, and sets the text there.
 
-The cross-attention to a text's tokens gives a rough window, where the draft is busy. Its pixels there give the exact
-place, size, tilt and weight of what the model would have written.
+The cross-attention to a text's tokens, weighted by the density of edges in the preview, gives a rough box. The ink
+near that box gives the exact place, size, tilt and stroke width of what the model would have written.
 """
 
 from collections.abc import Sequence
@@ -14,149 +14,222 @@ from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d
 from stratype.core.step import Step
 from stratype.glyphs import boxes
 from stratype.glyphs.outlines import Box, Glyphs
-from stratype.lettering.ink import Hand, dilate, find_ink, label_patches, measure_hand
+from stratype.lettering.ink import TextGeometry, connected_components, dilate, find_ink, measure_geometry
 from stratype.lettering.layout import Layout
 
-_DRAFT_STEPS = 4
-_SEMANTIC_SIDE = 16  # Cross-attention shows where a word is best at this size (Attend-and-Excite).
-_REACH = 2  # Attention cells: how far past the attended place its lettering may run.
-_SCANT = 0.1  # With less ink than this share, fat letters may have been taken for the ground, so we look more widely.
-_CALM = 0.005  # Where the draft is blank, attention alone decides.
-_COMFORTABLE_CELLS = 5  # Latent cells to the em. Smaller lettering is enlarged where there is room.
+_PREVIEW_STEPS = 4
+_ATTENTION_RESOLUTION = 16  # Cross-attention locates a word best at this resolution (Attend-and-Excite).
+_SEARCH_MARGIN = 2  # How far past the attended box its lettering may run, in pixels of the attention map.
+_MIN_INK_SHARE = 0.1  # With less ink than this, fat letters may have been taken for the background.
+_EDGE_DENSITY_FLOOR = 0.005  # Where the preview has no edges, attention alone decides.
+_MIN_FONT_SIZE = 5  # Latent pixels to the em. Smaller lettering is enlarged where there is room.
 
 
 @dataclass(frozen=True)
-class Draft:
-    """A glimpse of where one picture is heading."""
+class Preview:
+    """A quick estimate of one finished picture, made part-way through sampling."""
 
     pixels: Tensor
-    """`[3, height, width]`"""
-    noise: Tensor
-    """What the step's latent holds besides this picture."""
+    """`[3, height, width]`: the decoded x0."""
+    epsilon: Tensor
+    """The noise that takes that x0 to the step's latents."""
     attention: Tensor
-    """`[rows, columns, tokens]`"""
+    """`[rows, columns, tokens]`: the cross-attention."""
 
-    def heat(self, tokens: Sequence[int]) -> Tensor:
-        """`[rows, columns]`: the attention that each place pays to `tokens`."""
-        return self.attention[..., list(tokens)].sum(-1)
+    def attention_to(self, token_positions: Sequence[int]) -> Tensor:
+        """`[rows, columns]`: the attention that each place pays to some tokens."""
+        return self.attention[..., list(token_positions)].sum(dim=-1)
 
 
 @dataclass(frozen=True)
-class Site:
+class TextRegion:
     """A place where the model is writing, and the texts that will stand there instead."""
 
     texts: dict[int, Glyphs]
     """By their index among the picture's texts."""
-    window: Box
-    """A part of the picture that holds the old lettering and the new, with some ground round them."""
+    crop: Box
+    """A part of the picture that holds the old lettering and the new, with some background round them."""
     ink: Tensor
-    """`[height, width]`: the old lettering."""
+    """`[height, width]`: the mask of the old lettering."""
 
     @property
-    def region(self) -> Box:
+    def bounds(self) -> Box:
         """The box round the old lettering and the new."""
-        old = [_bounds(self.ink)] if self.ink.any() else []
-        return boxes.union([*old, *(glyphs.outline.bounds for glyphs in self.texts.values())])
+        parts = [glyphs.outline.bounds for glyphs in self.texts.values()]
+        if self.ink.any():
+            parts.append(_bounding_box(self.ink))
+        return boxes.union(parts)
 
 
-def draft_pictures(step: Step) -> list[Draft]:
-    """Finishes the step's pictures in a few unguided DDIM strides, and reads the cross-attention half-way there."""
-    path, clean = [step], step.noise_level.x0(step.latents, step.predict())
-    for stride in range(1, _DRAFT_STEPS):
-        later = step.with_timestep(step.timestep * (1 - stride / _DRAFT_STEPS))
-        later = later.with_latents(later.noise_level.add_noise(clean, _noise_in(path[-1], clean)))
-        path.append(later)
-        clean = later.noise_level.x0(later.latents, later.predict())
+@dataclass(frozen=True)
+class _SearchArea:
+    """Where to look for the model's own attempt at a text."""
+
+    attended: Box
+    crop: Box
+    """The attended box and its surroundings."""
+
+
+def make_previews(step: Step) -> list[Preview]:
+    """Finishes the step's pictures in a few unguided DDIM steps, and reads the cross-attention half-way there."""
+    trajectory = [step]
+    x0 = step.noise_level.x0(step.latents, step.predict())
+    for index in range(1, _PREVIEW_STEPS):
+        previous = trajectory[-1]
+        epsilon = previous.noise_level.epsilon(previous.latents, x0)
+        current = step.with_timestep(step.timestep * (1 - index / _PREVIEW_STEPS))
+        current = current.with_latents(current.noise_level.add_noise(x0, epsilon))
+        x0 = current.noise_level.x0(current.latents, current.predict())
+        trajectory.append(current)
+
     # The texts are in the base prompt, so for this one pass every layer reads that.
-    halfway = path[_DRAFT_STEPS // 2].with_base_prompt()
-    layers = halfway.read_attention(
-        step.backbone.spec.layers.layout_layers(step.grid, _SEMANTIC_SIDE), "cross"
-    ).values()
-    maps = [
-        torch.stack([attention.maps() for attention in picture]).mean(0).cpu() for picture in zip(*layers, strict=True)
-    ]
-    pixels = [step.backbone.decode(latents[None])[0].cpu() for latents in clean]
-    return list(map(Draft, pixels, _noise_in(step, clean), maps))
+    halfway = trajectory[_PREVIEW_STEPS // 2].with_base_prompt()
+    layers = step.backbone.spec.layers.layout_layers(step.grid, _ATTENTION_RESOLUTION)
+    attention_by_layer = halfway.read_attention(layers, "cross")
+    epsilon = step.noise_level.epsilon(step.latents, x0)
+
+    previews = []
+    for row in range(len(x0)):
+        maps = torch.stack([attention[row].maps() for attention in attention_by_layer.values()])
+        pixels = step.backbone.decode(x0[row][None])[0]
+        previews.append(Preview(pixels.cpu(), epsilon[row], maps.mean(dim=0).cpu()))
+    return previews
 
 
-def _noise_in(step: Step, clean: Tensor) -> Tensor:
-    return step.noise_level.epsilon(step.latents, clean)
+def find_regions(
+    preview: Preview,
+    layout: Layout,
+    texts: Sequence[str],
+    token_positions: Sequence[Sequence[int]],
+    user_boxes: Sequence[Box],
+    vae_scale_factor: int,
+) -> list[TextRegion]:
+    """Sets each text in the user's box, or else over the model's own attempt. Texts that collide share a region."""
+    areas = _search_areas(preview, layout, token_positions, user_boxes, vae_scale_factor)
 
-
-def find_sites(
-    draft: Draft, layout: Layout, texts: Sequence[str], tokens: Sequence[Sequence[int]], given: Sequence[Box], cell: int
-) -> list[Site]:
-    """Sets each text in its `given` box, or else over the model's own attempt. Texts that collide share a site."""
-    busy = _busyness(draft)
-    focuses = [_focus(draft.heat(positions) * busy, layout.bounds) for positions in tokens]
-    reach = [_REACH / side for side in draft.attention.shape[1::-1]]
-    windows = [boxes.clipped(boxes.padded(focus, *reach), layout.bounds) for focus in focuses]
-    for i, box in enumerate(given):  # The model's attempt is rubbed out only if it is in the way.
-        margin = boxes.padded(box, cell / layout.width, cell / layout.height)
-        in_the_way = tokens[i] and boxes.overlap(windows[i], box)
-        focuses[i], windows[i] = (focuses[i], boxes.union([windows[i], margin])) if in_the_way else (box, margin)
-
-    def site(members: list[int]) -> Site:
-        focus, window = (boxes.union(own[i] for i in members) for own in (focuses, windows))
-        crop = boxes.cells(window, layout.height, layout.width)
-        ink, attended = torch.zeros(2, layout.height, layout.width, dtype=torch.bool)
-        for near in (focus, boxes.clipped(boxes.padded(focus, reach[0] / 3, reach[1] / 3), window)):
-            attended[boxes.cells(near, layout.height, layout.width)] = True
-            ink[crop] = find_ink(draft.pixels[:, crop[0], crop[1]], attended[crop])
-            if ink.sum() > _SCANT * attended.sum():
-                break
-        if given:
-            block = [layout.set_in_box(texts[i], given[i]) for i in members]
+    def region_for(indices: list[int]) -> TextRegion:
+        attended = boxes.union(areas[index].attended for index in indices)
+        crop = boxes.union(areas[index].crop for index in indices)
+        ink = _old_ink(preview, _SearchArea(attended, crop))
+        if user_boxes:
+            block = [layout.set_in_box(texts[index], user_boxes[index]) for index in indices]
         else:
-            hand = measure_hand(ink) if ink.any() else _plain_hand(focus, layout)
-            block = layout.set_by_hand([texts[i] for i in members], hand, _COMFORTABLE_CELLS * cell)
-        window = boxes.union([window, *(glyphs.outline.bounds for glyphs in block)])
-        return Site(dict(zip(members, block, strict=True)), window, ink)
+            geometry = measure_geometry(ink) if ink.any() else _default_geometry(attended, layout)
+            block = layout.set_like([texts[index] for index in indices], geometry, _MIN_FONT_SIZE * vae_scale_factor)
+        for glyphs in block:
+            crop = boxes.union([crop, glyphs.outline.bounds])
+        return TextRegion(dict(zip(indices, block, strict=True)), crop, ink)
 
-    sites: list[Site] = []
+    regions: list[TextRegion] = []
     for index in range(len(texts)):
-        new = site([index])
-        while rival := next((old for old in sites if boxes.overlap(old.region, new.region)), None):
-            sites = [old for old in sites if old is not rival]
-            new = site(sorted([*rival.texts, *new.texts]))
-        sites.append(new)
-    return sites
+        region = region_for([index])
+        while (collision := _first_overlapping(regions, region)) is not None:
+            other = regions.pop(collision)
+            region = region_for(sorted([*other.texts, *region.texts]))
+        regions.append(region)
+    return regions
 
 
-def _busyness(draft: Draft) -> Tensor:
-    """How thickly edges lie round each attention cell. Attention may cover a whole sign, but only its text is busy."""
-    edges = torch.stack(torch.gradient(draft.pixels, dim=(1, 2))).norm(dim=(0, 1))
-    rows, columns, _ = draft.attention.shape
-    return (_CALM + _smooth(adaptive_avg_pool2d(edges[None], (rows, columns))[0])).square()
+def _first_overlapping(regions: Sequence[TextRegion], region: TextRegion) -> int | None:
+    for index, other in enumerate(regions):
+        if boxes.overlap(other.bounds, region.bounds):
+            return index
+    return None
 
 
-def _smooth(cells: Tensor) -> Tensor:
-    return avg_pool2d(cells[None], 3, stride=1, padding=1, count_include_pad=False)[0]
+def _search_areas(
+    preview: Preview,
+    layout: Layout,
+    token_positions: Sequence[Sequence[int]],
+    user_boxes: Sequence[Box],
+    vae_scale_factor: int,
+) -> list[_SearchArea]:
+    """One for each text. Where the user gave a box, the model's attempt is erased only if it is in the way."""
+    edge_weights = _edge_weights(preview)
+    areas = []
+    for index, positions in enumerate(token_positions):
+        attended = _peak_box(preview.attention_to(positions) * edge_weights, layout.bounds)
+        crop = boxes.clipped(boxes.padded(attended, *_search_margins(preview)), layout.bounds)
+        if user_boxes:
+            box = user_boxes[index]
+            padded_box = boxes.padded(box, vae_scale_factor / layout.width, vae_scale_factor / layout.height)
+            if positions and boxes.overlap(crop, box):
+                crop = boxes.union([crop, padded_box])
+            else:
+                attended = box
+                crop = padded_box
+        areas.append(_SearchArea(attended, crop))
+    return areas
 
 
-def _focus(heat: Tensor, bounds: Box) -> Box:
-    """The box round the hottest patch, with a little ground round it. With nothing to go by, all of the bounds."""
-    rows, columns = heat.shape
-    crop = boxes.cells(bounds, rows, columns)
-    smooth = _smooth(heat[crop])
-    level = smooth.min().lerp(smooth.max(), 0.4)
-    warm, hot = torch.zeros(2, rows, columns, dtype=torch.bool)
-    warm[crop], hot[crop] = smooth > level, heat[crop] > smooth.min().lerp(smooth.max(), 0.6)
-    labels = label_patches(dilate(warm, 1))  # Reaches across the gaps between letters.
-    strongest = labels == labels[crop].flatten().bincount((smooth * warm[crop]).flatten()).argmax()
-    if not (hot := hot & warm & strongest).any():
+def _search_margins(preview: Preview) -> tuple[float, float]:
+    """In fractions of the picture's width and height."""
+    rows, columns, _ = preview.attention.shape
+    return _SEARCH_MARGIN / columns, _SEARCH_MARGIN / rows
+
+
+def _old_ink(preview: Preview, area: _SearchArea) -> Tensor:
+    """The mask of the model's own lettering. If there is little, the background is judged again from a wider box."""
+    _, height, width = preview.pixels.shape
+    margin_x, margin_y = _search_margins(preview)
+    wider_box = boxes.clipped(boxes.padded(area.attended, margin_x / 3, margin_y / 3), area.crop)
+    rows, columns = boxes.slices(area.crop, height, width)
+
+    ink = torch.zeros(height, width, dtype=torch.bool)
+    attended = torch.zeros_like(ink)
+    for box in (area.attended, wider_box):
+        attended[boxes.slices(box, height, width)] = True
+        ink[rows, columns] = find_ink(preview.pixels[:, rows, columns], attended[rows, columns])
+        if ink.sum() > _MIN_INK_SHARE * attended.sum():
+            break
+    return ink
+
+
+def _edge_weights(preview: Preview) -> Tensor:
+    """The squared density of edges, at the attention's size. Attention may cover a whole sign, but edges mark text."""
+    rows, columns, _ = preview.attention.shape
+    edges = torch.stack(torch.gradient(preview.pixels, dim=(1, 2))).norm(dim=(0, 1))
+    density = _box_blur(adaptive_avg_pool2d(edges[None], (rows, columns))[0])
+    return (_EDGE_DENSITY_FLOOR + density).square()
+
+
+def _box_blur(values: Tensor) -> Tensor:
+    return avg_pool2d(values[None], 3, stride=1, padding=1, count_include_pad=False)[0]
+
+
+def _peak_box(heatmap: Tensor, bounds: Box) -> Box:
+    """The box round the strongest blob of a heat map within `bounds`. A flat map gives all of the bounds."""
+    rows, columns = heatmap.shape
+    in_bounds = boxes.slices(bounds, rows, columns)
+    blurred = _box_blur(heatmap[in_bounds])
+
+    # A low threshold on the blurred map finds the blobs, and a high one on the sharp map finds their extent.
+    blobs = torch.zeros(rows, columns, dtype=torch.bool)
+    peaks = torch.zeros_like(blobs)
+    blobs[in_bounds] = blurred > blurred.min().lerp(blurred.max(), 0.4)
+    peaks[in_bounds] = heatmap[in_bounds] > blurred.min().lerp(blurred.max(), 0.6)
+
+    labels = connected_components(dilate(blobs, 1))  # Dilating bridges the gaps between letters.
+    blob_heat = blurred.where(blobs[in_bounds], 0)
+    heat_by_label = labels[in_bounds].flatten().bincount(weights=blob_heat.flatten())
+    strongest = peaks & blobs & (labels == heat_by_label.argmax())
+    if not strongest.any():
         return bounds
-    return boxes.clipped(boxes.padded(_bounds(hot), 0.5 / columns, 0.5 / rows), bounds)
+    return boxes.clipped(boxes.padded(_bounding_box(strongest), 0.5 / columns, 0.5 / rows), bounds)
 
 
-def _plain_hand(focus: Box, layout: Layout) -> Hand:
-    """Bold, level lettering in the middle of a place where the model has written nothing."""
-    (x, y), (width, height) = boxes.centre(focus), boxes.sides(focus)
-    width, height = 0.8 * width * layout.width, 0.8 * height * layout.height
-    return Hand(x * layout.width, y * layout.height, width, height, tilt=0, stroke=min(width, height) / 5)
+def _default_geometry(box: Box, layout: Layout) -> TextGeometry:
+    """Bold, level lettering in the middle of a box where the model has written nothing."""
+    x, y = boxes.centre(box)
+    box_width, box_height = boxes.sides(box)
+    width = 0.8 * box_width * layout.width
+    height = 0.8 * box_height * layout.height
+    return TextGeometry(x * layout.width, y * layout.height, width, height, tilt=0, stroke=min(width, height) / 5)
 
 
-def _bounds(mask: Tensor) -> Box:
-    (top, left), (bottom, right) = (corner.tolist() for corner in mask.nonzero().aminmax(dim=0))
+def _bounding_box(mask: Tensor) -> Box:
     height, width = mask.shape
-    return left / width, top / height, (right + 1) / width, (bottom + 1) / height
+    indices = mask.nonzero()
+    top, left = indices.amin(dim=0).tolist()
+    bottom, right = (indices.amax(dim=0) + 1).tolist()
+    return left / width, top / height, right / width, bottom / height

@@ -1,6 +1,6 @@
-"""The glyph prior: the model's own picture with the right letters in it, for its estimate to be drawn towards.
+"""The glyph prior: a preview of the model's picture with the right letters in it, which the latents are held to.
 
-It takes no gradients. As in FreeText, the glyphs enter the latent early, and the model then finishes them itself.
+It takes no gradients. As in FreeText, the glyphs enter the latents early, and the model then finishes them itself.
 """
 
 from collections.abc import Sequence
@@ -12,34 +12,41 @@ from torch import Tensor
 from stratype.core.layers import Grid
 from stratype.core.selectors import Window
 from stratype.glyphs import boxes
-from stratype.lettering.ink import redraw
+from stratype.lettering.ink import replace_ink
 from stratype.lettering.layout import Layout, character_size
-from stratype.lettering.placement import Site
+from stratype.lettering.placement import TextRegion
 
-PUBLISHED_WINDOW = Window(0.2, 0.4)  # FreeText's, as shares of the run.
-_LONGEST_HOLD = 0.7
-_SMALL, _LARGE = 6, 16  # Latent cells to a character.
+PUBLISHED_WINDOW = Window(0.2, 0.4)  # FreeText's, in fractions of the run.
+_LATEST_HOLD_END = 0.7
+_SMALL_CHARACTER = 6  # Latent pixels.
+_LARGE_CHARACTER = 16
 
 
-def hold_for(sites: Sequence[Site], grid: Grid) -> float:
+def default_hold_end(regions: Sequence[TextRegion], grid: Grid) -> float:
     """How far through the run to hold the glyphs. The model settles fine detail last, so small ones need longer."""
-    size = min(character_size(glyphs, *grid) for site in sites for glyphs in site.texts.values())
-    return float(np.interp(size, (_SMALL, _LARGE), (_LONGEST_HOLD, PUBLISHED_WINDOW.end)))
+    sizes = []
+    for region in regions:
+        sizes += [character_size(glyphs, *grid) for glyphs in region.texts.values()]
+    return float(np.interp(min(sizes), (_SMALL_CHARACTER, _LARGE_CHARACTER), (_LATEST_HOLD_END, PUBLISHED_WINDOW.end)))
 
 
-def corrected(pixels: Tensor, sites: Sequence[Site], layout: Layout) -> Tensor:
-    """A draft's pixels, with the lettering at each site redrawn in its own colours."""
+def prior_image(pixels: Tensor, regions: Sequence[TextRegion], layout: Layout) -> Tensor:
+    """A preview's pixels, with the right glyphs in each region, in the colours of the lettering that they replace."""
     pixels = pixels.clone()
-    for site in sites:
-        rows, columns = boxes.cells(site.window, layout.height, layout.width)
-        coverage = torch.stack([layout.coverage(glyphs.outline) for glyphs in site.texts.values()]).amax(0)
-        pixels[:, rows, columns] = redraw(pixels[:, rows, columns], site.ink[rows, columns], coverage[rows, columns])
+    for region in regions:
+        coverages = [layout.coverage(glyphs.outline) for glyphs in region.texts.values()]
+        coverage = torch.stack(coverages).amax(dim=0)
+        rows, columns = boxes.slices(region.crop, layout.height, layout.width)
+        crop = pixels[:, rows, columns]
+        pixels[:, rows, columns] = replace_ink(crop, region.ink[rows, columns], coverage[rows, columns])
     return pixels
 
 
-def editable_cells(sites: Sequence[Site], grid: Grid) -> Tensor:
-    """`[rows, columns]`: 1 on the sites and half a cell round them, and 0 where the scene must be left alone."""
+def edit_mask(regions: Sequence[TextRegion], grid: Grid) -> Tensor:
+    """`[rows, columns]`: 1 on the regions and half a latent pixel round them, and 0 where the scene is left alone."""
+    rows, columns = grid
     mask = torch.zeros(grid)
-    for site in sites:
-        mask[boxes.cells(boxes.padded(site.region, 0.5 / grid[1], 0.5 / grid[0]), *grid)] = 1
+    for region in regions:
+        box = boxes.padded(region.bounds, 0.5 / columns, 0.5 / rows)
+        mask[boxes.slices(box, rows, columns)] = 1
     return mask

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from stratype.errors import StratypeError
@@ -18,8 +19,8 @@ from stratype.lettering.legibility import (
     Line,
     at_height,
     is_legible,
-    level_lines,
     sequence_likelihood,
+    split_lines,
     with_neighbours,
 )
 
@@ -65,13 +66,14 @@ def read_back(picture: Image.Image, texts: Sequence[str], boxes: Sequence[Box]) 
 
 def misread(picture: Image.Image, texts: Sequence[str], boxes: Sequence[Box]) -> list[ReadBack]:
     """Each text that did not pass: those that are wrong, and those that could not be checked."""
-    return [found for found in read_back(picture, texts, boxes) if not found.right]
+    return [verdict for verdict in read_back(picture, texts, boxes) if not verdict.right]
 
 
 def read_line(picture: Image.Image) -> str:
     """The one line that fills a picture. The detector is left out, since it often misses a lone character."""
-    found = _reader()(_recogniser_input(picture), use_det=False, use_cls=False)
-    return unicodedata.normalize("NFKC", "".join(found.txts or ())).strip()  # It often gives full-width signs.
+    output = _reader()(_recogniser_input(picture), use_det=False, use_cls=False)
+    text = "".join(output.txts or ())
+    return unicodedata.normalize("NFKC", text).strip()  # It often gives full-width signs.
 
 
 def read_lines(picture: Image.Image) -> list[str]:
@@ -84,50 +86,58 @@ def folded(text: str) -> str:
     return _unspaced(text).casefold()
 
 
-def _read(text: str, place: Line) -> str:
+def _read(text: str, block: Line) -> str:
     guess = ""
-    for lines in filter(None, _layouts(text, place)):
+    for lines in _candidate_lines(text, block):
+        if not lines:
+            continue
         guess = " ".join(read_line(with_neighbours(line)) for line in lines)
         if is_legible(lines, functools.partial(_likelihood, text)):
-            runs_on = len(_unspaced(guess)) > len(_unspaced(text))
-            return guess if runs_on else text
+            has_extra_letters = len(_unspaced(guess)) > len(_unspaced(text))
+            return guess if has_extra_letters else text
     return "" if folded(guess) == folded(text) else guess  # A lucky guess at illegible marks is no reading.
 
 
-def _layouts(text: str, place: Line) -> Iterator[list[Line]]:
+def _candidate_lines(text: str, block: Line) -> Iterator[list[Line]]:
     """The ways in which a text may lie in its box: filling it, in a part of it or in several lines, or aslant."""
-    yield [place]
-    lines = level_lines(place)
-    box_is_loose = sum(area(line.box) for line in lines) < area(place.box) / 2
+    yield [block]
+    lines = split_lines(block)
+    box_is_loose = sum(area(line.box) for line in lines) < area(block.box) / 2
     if box_is_loose or 1 < len(lines) <= len(text.split()):
         yield lines
     if len(text) > _SHORT_TEXT:
-        yield _detected_lines(place)
+        yield _detected_lines(block)
 
 
-def _detected_lines(place: Line) -> list[Line]:
-    """The lines that the detector finds in a text's box, each turned level."""
-    block = with_neighbours(place)
-    corners = getattr(_detect(block), "boxes", None)
+def _detected_lines(block: Line) -> list[Line]:
+    """The lines that the detector finds in a text's box, each warped upright."""
+    crop = with_neighbours(block)
+    quadrilaterals = getattr(_detect(crop), "boxes", None)
+    if quadrilaterals is None:
+        return []
     lines = []
-    for top_left, top_right, bottom_right, bottom_left in () if corners is None else corners:
+    for top_left, top_right, bottom_right, bottom_left in quadrilaterals:
         width = max(1, round(float(np.linalg.norm(top_right - top_left))))
         height = max(1, round(float(np.linalg.norm(bottom_left - top_left))))
         quad = np.concatenate([top_left, bottom_left, bottom_right, top_right]).tolist()
-        level = block.transform((width, height), Image.Transform.QUAD, quad, Image.Resampling.BICUBIC)
-        lines.append(Line(level, (0, 0, width, height)))
+        upright = crop.transform((width, height), Image.Transform.QUAD, quad, Image.Resampling.BICUBIC)
+        lines.append(Line(upright, (0, 0, width, height)))
     return lines
 
 
 def _likelihood(text: str, lines: Sequence[Image.Image]) -> float:
     """The recogniser's probability that the lines, one after another, spell the text."""
     frames = np.concatenate([_probabilities(line) for line in lines])
-    wanted = _unspaced(text)
-    blank = frames[:, _classes()[""]].sum(1)
+    blank = frames[:, _classes()[""]].sum(axis=1)
     characters = []
+    repeats = []
+    previous = ""
     for word in map(_unspaced, text.split()):
-        characters += [frames[:, _classes_for(character, alone=len(word) == 1)].sum(1) for character in word]
-    repeats = [index > 0 and character.lower() == wanted[index - 1].lower() for index, character in enumerate(wanted)]
+        for character in word:
+            classes = _classes_for(character, alone=len(word) == 1)
+            characters.append(frames[:, classes].sum(axis=1))
+            repeats.append(character.lower() == previous.lower())
+            previous = character
     return sequence_likelihood(blank, np.stack(characters, axis=1), repeats)
 
 
@@ -144,12 +154,17 @@ def _probabilities(line: Image.Image) -> Floats:
 def _classes_for(character: str, *, alone: bool = False) -> list[int]:
     """The recogniser's classes that count as a character: its other case, and what is drawn just like it."""
     accepted = {character, character.upper(), character.lower()}
-    accepted.update(*(group for group in _LOOKALIKES if character in group))
+    for group in _LOOKALIKES:
+        if character in group:
+            accepted.update(group)
     if alone and character == "L":
         accepted.remove("l")  # A bare stroke is an l only within a word.
     if alone and character in "Il":
         accepted.add("1")
-    return [index for form in accepted for index in _classes().get(form, ())]
+    classes = []
+    for form in accepted:
+        classes += _classes().get(form, [])
+    return classes
 
 
 def _unknown_characters(text: str) -> str:
@@ -163,7 +178,7 @@ def _unspaced(text: str) -> str:
     return "".join(character for character in plain if unicodedata.category(character) != "Cf")
 
 
-def _recogniser_input(picture: Image.Image) -> np.ndarray[Any, Any]:
+def _recogniser_input(picture: Image.Image) -> NDArray[np.uint8]:
     pixels = np.asarray(picture.convert("RGB"))[..., ::-1]  # rapidocr takes arrays in BGR.
     rows = picture.height // 16
     columns = picture.height // 5

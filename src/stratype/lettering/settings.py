@@ -1,12 +1,14 @@
 """How texts are lettered."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
+from numbers import Real
 from pathlib import Path
 from typing import Literal
 
-from stratype.errors import StratypeError
-from stratype.settings import Settings, choices, flags, setting
+from stratype.errors import StratypeError, option
+from stratype.settings import Settings, choices, keyword, setting
 
 Method = Literal["prior", "prior+attention", "textit", "attention", "points", "edges"]
 
@@ -17,6 +19,22 @@ METHODS_USING = {
 """The settings that only some methods use. The rest act with every method."""
 
 logger = logging.getLogger(__name__)
+
+
+def _as_box_strings(value: object) -> tuple[str, ...]:
+    """One box or several, each a string or four numbers, as the strings that a recipe records."""
+    boxes = _as_list(value)
+    if boxes and all(isinstance(item, Real) for item in boxes):
+        boxes = [boxes]
+    return tuple(",".join(map(str, _as_list(box))) for box in boxes)
+
+
+def _as_list(value: object) -> list[object]:
+    """The items of a sequence or an array. Anything else is one item, which `parse_box` may then refuse."""
+    is_scalar_array = getattr(value, "ndim", None) == 0
+    if isinstance(value, Iterable) and not isinstance(value, str) and not is_scalar_array:
+        return list(value)
+    return [value]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +51,7 @@ class Lettering(Settings):
         "Where a text goes: left,top,right,bottom as fractions of the picture. Give one for each text. "
         "Without it, the text goes where the model is already drawing it.",
         flag="--box",
+        respell=_as_box_strings,
     )
     hold: float | None = setting(
         None,
@@ -61,7 +80,7 @@ class Lettering(Settings):
             methods = METHODS_USING.get(field.name, choices(Method))
             if self.method not in methods and getattr(self, field.name) != field.default:
                 message = "%s does nothing with the %s method. It acts with: %s."
-                logger.warning(message, flags(field)[0], self.method, ", ".join(methods))
+                logger.warning(message, option(keyword(field)), self.method, ", ".join(methods))
                 object.__setattr__(self, field.name, field.default)
 
 

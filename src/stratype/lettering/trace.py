@@ -1,4 +1,4 @@
-"""Draws what the lettering of one picture did: a column for each step, above a chart of each loss."""
+"""Draws what the lettering of one picture did: a grid with a column for each step, above a chart of each loss."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,92 +9,135 @@ from torch import Tensor
 
 from stratype.core.layers import Grid
 from stratype.glyphs import boxes
-from stratype.glyphs.outlines import Outline
-from stratype.lettering.alignment import Reading
+from stratype.lettering.alignment import LossResult
 from stratype.lettering.control_points import subdivide, vectorise
 
-_TILE, _LABELS, _HEADER, _CHART, _GAP = 128, 96, 16, 64, 4
-_MOST_COLUMNS = 12
-_FITTED, _WANTED = "#ff5533", "#33bbff"
+# In pixels.
+_TILE_WIDTH = 128
+_LABEL_WIDTH = 96
+_TEXT_HEIGHT = 16
+_CHART_HEIGHT = 64
+_GAP = 4
+
+_MAX_COLUMNS = 12
+_ORANGE = "#ff5533"  # The fitted curves, and the charts.
+_BLUE = "#33bbff"  # The glyph's outline.
 
 
 class Trace:
     """Collects tiles and losses by their row's name and their step's progress."""
 
     def __init__(self, grid: Grid) -> None:
-        self._grid, self._size = grid, (_TILE, max(1, round(_TILE * grid[0] / grid[1])))
+        rows, columns = grid
+        self._grid = grid
+        self._tile_height = max(1, round(_TILE_WIDTH * rows / columns))
+        self._tile_size = (_TILE_WIDTH, self._tile_height)
         self._tiles: dict[str, dict[float, Image.Image]] = defaultdict(dict)
         self._losses: dict[str, dict[float, float]] = defaultdict(dict)
 
-    def add_picture(self, row: str, progress: float, pixels: Tensor) -> None:
-        self._tiles[row][progress] = _to_image((pixels + 1) / 2).resize(self._size)
+    def add_picture(self, name: str, progress: float, pixels: Tensor) -> None:
+        self._tiles[name][progress] = _to_image((pixels + 1) / 2).resize(self._tile_size)
 
-    def add_heat(self, row: str, progress: float, heat: Tensor) -> None:
-        shades = (heat - heat.min()) / (heat.max() - heat.min()).clamp(min=1e-12)
-        self._tiles[row][progress] = _to_image(shades.expand(3, -1, -1)).resize(self._size, Image.Resampling.NEAREST)
+    def add_heatmap(self, name: str, progress: float, heatmap: Tensor) -> None:
+        normalised = (heatmap - heatmap.min()) / (heatmap.max() - heatmap.min()).clamp(min=1e-12)
+        self._tiles[name][progress] = _to_image(normalised).resize(self._tile_size, Image.Resampling.NEAREST)
 
     def add_loss(self, name: str, progress: float, value: float) -> None:
         self._losses[f"{name} loss"][progress] = value
 
-    def add_readings(self, progress: float, readings: Sequence[Reading]) -> None:
-        """Each loss's mean, and its map under the glyph's outline, with the fitted curves where the loss used them."""
-        for loss in dict.fromkeys(reading.goal.loss for reading in readings):
-            own = [reading for reading in readings if reading.goal.loss == loss]
-            self.add_loss(loss, progress, sum(float(reading.value) for reading in own) / len(own))
-            tile = self._tiles[f"{loss} map"][progress] = Image.new("RGB", self._size)
-            frames = [self._paste_map(tile, reading) for reading in own]
-            for reading, (corner, extent) in zip(own, frames, strict=True):
-                self._draw_outline(tile, reading.goal.outline)
-                if loss == "points":
-                    _draw_curves(tile, corner + extent * vectorise(reading.component).cpu(), _FITTED)
+    def add_loss_results(self, progress: float, results: Sequence[LossResult]) -> None:
+        """For each loss, its mean over the characters, and a tile of their maps."""
+        results_by_loss = defaultdict(list)
+        for result in results:
+            results_by_loss[result.target.loss].append(result)
+        for loss, loss_results in results_by_loss.items():
+            total = sum(float(result.value) for result in loss_results)
+            self.add_loss(loss, progress, total / len(loss_results))
+            self._tiles[f"{loss} map"][progress] = self._map_tile(loss_results)
 
     def draw(self) -> Image.Image:
         steps = sorted(set[float]().union(*self._tiles.values(), *self._losses.values()))
-        columns = sorted({*steps[:: 1 + len(steps) // _MOST_COLUMNS], *(min(row) for row in self._tiles.values())})
-        pitch, top = self._size[1] + _GAP, _HEADER
-        height = top + pitch * len(self._tiles) + (_CHART + _HEADER) * len(self._losses)
-        sheet = Image.new("RGB", (_LABELS + (_TILE + _GAP) * len(columns), height), "white")
+        column_lefts = {}
+        for index, progress in enumerate(self._steps_to_show(steps)):
+            column_lefts[progress] = _LABEL_WIDTH + index * (_TILE_WIDTH + _GAP)
+
+        tile_row_height = self._tile_height + _GAP
+        chart_row_height = _CHART_HEIGHT + _TEXT_HEIGHT
+        width = _LABEL_WIDTH + (_TILE_WIDTH + _GAP) * len(column_lefts)
+        height = _TEXT_HEIGHT + tile_row_height * len(self._tiles) + chart_row_height * len(self._losses)
+        sheet = Image.new("RGB", (width, height), "white")
         pen = ImageDraw.Draw(sheet)
-        lefts = {progress: _LABELS + i * (_TILE + _GAP) for i, progress in enumerate(columns)}
-        for progress, left in lefts.items():
+        for progress, left in column_lefts.items():
             pen.text((left, 2), f"at {progress:.2f}", "black")
+
+        top = _TEXT_HEIGHT
         for name, tiles in self._tiles.items():
             pen.text((_GAP, top), name, "black")
-            for progress in tiles.keys() & lefts.keys():
-                sheet.paste(tiles[progress], (lefts[progress], top))
-            top += pitch
+            for progress, left in column_lefts.items():
+                if progress in tiles:
+                    sheet.paste(tiles[progress], (left, top))
+            top += tile_row_height
         for name, values in self._losses.items():
-            highest, run = max(*values.values(), 1e-9), (sheet.width - _LABELS) / len(steps)
-            pen.text((_GAP, top), f"{name}\n0 to {highest:.3g}", "black")
-            pen.rectangle((_LABELS, top, sheet.width - _GAP, top + _CHART), outline="grey")
-            line = [
-                (_LABELS + run * (steps.index(p) + 0.5), top + _CHART * (1 - v / highest)) for p, v in values.items()
-            ]
-            pen.line(line, _FITTED, width=2)
-            for point in line:
-                pen.circle(point, 3, _FITTED)
-            top += _CHART + _HEADER
+            _draw_chart(sheet, top, name, values, steps)
+            top += chart_row_height
         return sheet
 
-    def _paste_map(self, tile: Image.Image, reading: Reading) -> tuple[Tensor, Tensor]:
-        """Returns the corner and the size of the map on the tile."""
-        grid = reading.goal.layer.grid(self._grid)
-        rows, columns = boxes.cells(reading.goal.box, *grid)
-        scale = torch.tensor(self._size) / torch.tensor(grid[::-1])
-        start, stop = (torch.tensor([[columns.start, rows.start], [columns.stop, rows.stop]]) * scale).round().long()
-        image = _to_image(reading.component.expand(3, -1, -1))
-        tile.paste(image.resize((stop - start).clamp(min=1).tolist(), Image.Resampling.NEAREST), start.tolist())
-        return start, stop - start
+    def _steps_to_show(self, steps: list[float]) -> list[float]:
+        """Evenly spaced steps, and the first step of each row, since some rows have only one tile."""
+        stride = 1 + len(steps) // _MAX_COLUMNS
+        first_steps = [min(tiles) for tiles in self._tiles.values()]
+        return sorted({*steps[::stride], *first_steps})
 
-    def _draw_outline(self, tile: Image.Image, outline: Outline) -> None:
-        _draw_curves(tile, torch.from_numpy(outline.curves * self._size), _WANTED)
+    def _map_tile(self, results: Sequence[LossResult]) -> Image.Image:
+        """Each character's map under the glyphs' outline, with the fitted curves where the loss used them."""
+        tile = Image.new("RGB", self._tile_size)
+        for result in results:
+            corner, size = self._place_on_tile(result)
+            image = _to_image(result.ink_probability).resize(size.clamp(min=1).tolist(), Image.Resampling.NEAREST)
+            left, top = corner.tolist()
+            tile.paste(image, (left, top))
+        for result in results:  # The maps overlap, so the curves are drawn over all of them.
+            _draw_curves(tile, torch.from_numpy(result.target.outline.curves * self._tile_size), _BLUE)
+            if result.target.loss == "points":
+                corner, size = self._place_on_tile(result)
+                _draw_curves(tile, corner + size * vectorise(result.ink_probability).cpu(), _ORANGE)
+        return tile
+
+    def _place_on_tile(self, result: LossResult) -> tuple[Tensor, Tensor]:
+        """The top left corner and the size of a character's map, as (x, y) in the tile's pixels."""
+        map_height, map_width = result.target.layer.grid(self._grid)
+        rows, columns = boxes.slices(result.target.box, map_height, map_width)
+        scale = torch.tensor(self._tile_size) / torch.tensor([map_width, map_height])
+        corners = torch.tensor([[columns.start, rows.start], [columns.stop, rows.stop]])
+        top_left, bottom_right = (corners * scale).round().long()
+        return top_left, bottom_right - top_left
+
+
+def _draw_chart(sheet: Image.Image, top: int, name: str, values: dict[float, float], steps: list[float]) -> None:
+    """A line chart of a loss by step, across the sheet."""
+    highest = max(*values.values(), 1e-9)
+    step_width = (sheet.width - _LABEL_WIDTH) / len(steps)
+    points = []
+    for progress, value in values.items():
+        x = _LABEL_WIDTH + step_width * (steps.index(progress) + 0.5)
+        y = top + _CHART_HEIGHT * (1 - value / highest)
+        points.append((x, y))
+
+    pen = ImageDraw.Draw(sheet)
+    pen.text((_GAP, top), f"{name}\n0 to {highest:.3g}", "black")
+    pen.rectangle((_LABEL_WIDTH, top, sheet.width - _GAP, top + _CHART_HEIGHT), outline="grey")
+    pen.line(points, _ORANGE, width=2)
+    for point in points:
+        pen.circle(point, 3, _ORANGE)
 
 
 def _draw_curves(tile: Image.Image, curves: Tensor, colour: str) -> None:
     pen = ImageDraw.Draw(tile)
-    for start, _, end in subdivide(curves, 3).tolist():
+    for start, _, end in subdivide(curves, length=3).tolist():
         pen.line([*start, *end], colour)
 
 
 def _to_image(values: Tensor) -> Image.Image:
-    return Image.fromarray((values.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).cpu().numpy())
+    """From `[3, height, width]` colours or `[height, width]` greys, in [0, 1]."""
+    colours = values.expand(3, -1, -1).permute(1, 2, 0)
+    return Image.fromarray((colours.clamp(0, 1) * 255).round().byte().cpu().numpy())
