@@ -140,13 +140,13 @@ def make_case(seed, legible):
 
 
 def photographed(ink, line):
-    """The ink in random colours on a plain or mottled ground, at 20 to 96 pixels to the em, through JPEG."""
+    """The ink in random colours on a plain or mottled background, at 20 to 96 pixels to the em, through JPEG."""
     rng = line.rng
-    ground, colour = rng.uniform(0, 255, (2, 3))
-    while abs((ground - colour) @ (0.3, 0.59, 0.11)) < 60:
-        ground, colour = rng.uniform(0, 255, (2, 3))
-    ground = ground + rng.choice([0, 4, 10]) * line.noise(0.2)[..., None]
-    pixels = ground + ink[..., None] * (colour - ground)
+    background, colour = rng.uniform(0, 255, (2, 3))
+    while abs((background - colour) @ (0.3, 0.59, 0.11)) < 60:
+        background, colour = rng.uniform(0, 255, (2, 3))
+    background = background + rng.choice([0, 4, 10]) * line.noise(0.2)[..., None]
+    pixels = background + ink[..., None] * (colour - background)
     picture = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
     scale = rng.choice([20, 32, 48, 96]) / EM

@@ -1,32 +1,44 @@
-"""How each small model is asked for a text, and how its pictures are scored without the code that lettered them."""
+"""How `mini` is asked for a sign, and how its pictures are measured without the code that lettered them."""
 
+import functools
 import itertools
 from dataclasses import dataclass
 from random import Random
 
-import cv2
 import numpy as np
-from PIL import Image
+from scipy import ndimage
 
-import stratype
-from benchmarks import pilot
 from mini.judges import Tagger
 from mini.trials import verdicts
 from mini.world import fonts, looks, subjects
-from mini.world.canvas import LUMA, to_image
+from mini.world.canvas import to_image
 from mini.world.places import PLACES
 from mini.world.scenes import SIGN, Subject, compose
-from stratype.glyphs.shaping import shape_text
 from stratype.lettering.reading import read_line
 from stratype.loading.sources import MINI_FOLDER
 
 
 @dataclass(frozen=True)
-class Case:
+class Sign:
     text: str
     colour: str
-    ground: str
+    place: str
     seed: int
+
+    @property
+    def prompt(self):
+        return f'a {self.colour} sign that says "{self.text}" {PLACES[self.place].phrase}'
+
+
+def random_sign(text, seed):
+    colour, place = Random(seed).choice(list(itertools.product(looks.COLOURS, PLACES)))
+    return Sign(text, colour, place, seed)
+
+
+def rendered(sign):
+    """The sign as `mini`'s training pictures show it, with no model involved."""
+    sprite = subjects.sign(sign.text, looks.COLOURS[sign.colour], fonts.FACES[0])
+    return to_image(compose(Random(sign.seed), Subject(sprite, SIGN, text=sign.text), sign.place))
 
 
 def bounds(mask):
@@ -34,63 +46,39 @@ def bounds(mask):
     return np.quantile(np.argwhere(mask), [0.005, 0.995], axis=0) + np.array([[0], [1]])
 
 
-class Mini:
-    """A sign of some colour, in some place."""
+def ink_mask(sign, picture):
+    """The marks that are nearer to the sign's ink than to its board, and have board all round them.
 
-    settings = tuple(itertools.product(looks.COLOURS, PLACES))
+    Where there are none, it is the whole middle of the picture.
+    """
+    pixels = np.asarray(picture) / 255
+    board_colour = looks.COLOURS[sign.colour]
+    distance_to_board = np.linalg.norm(pixels - board_colour, axis=2)
+    distance_to_ink = np.linalg.norm(pixels - subjects.ink_on(board_colour), axis=2)
+    labels, count = ndimage.label(distance_to_ink < distance_to_board)
 
-    def __init__(self):
-        self.pipe, self.judge = stratype.load_pipeline("mini", device="cpu"), Tagger(MINI_FOLDER / "text_judge")
-
-    def prompt(self, case):
-        return f'a {case.colour} sign that says "{case.text}" {PLACES[case.ground].phrase}'
-
-    def clean(self, case):
-        sprite = subjects.sign(case.text, looks.COLOURS[case.colour], fonts.FACES[0])
-        return to_image(compose(Random(case.seed), Subject(sprite, SIGN, text=case.text), case.ground))
-
-    def ink(self, case, picture):
-        """The marks that are nearer to the sign's ink than to its board, and have board all round them."""
-        pixels, board = np.asarray(picture) / 255, looks.COLOURS[case.colour]
-        off_board, off_ink = (np.linalg.norm(pixels - own, axis=2) for own in (board, subjects.ink_on(board)))
-        count, labels = cv2.connectedComponents((off_ink < off_board).astype(np.uint8), connectivity=4)
-        middle, ink = np.zeros((2, *labels.shape), bool)
-        middle[12:-16, 2:-2] = True
-        for mark in (labels == label for label in range(1, count)):
-            ring = cv2.dilate(mark.astype(np.uint8), np.ones((5, 5), np.uint8)).astype(bool) & (labels == 0)
-            if mark.sum() > 20 and middle[mark].all() and np.median(off_board[ring]) < 0.25:
-                ink |= mark
-        return ink if ink.any() else middle
-
-    def read(self, case, picture):
-        (top, left), (bottom, right) = bounds(self.ink(case, picture))
-        return read_line(picture.crop((left - 3, top - 3, right + 3, bottom + 3)))
-
-    def setting(self, picture):
-        [seen] = verdicts(self.judge, [picture])
-        return seen["colour"], seen["place"]
+    middle = np.zeros(labels.shape, bool)
+    middle[12:-16, 2:-2] = True
+    ink = np.zeros_like(middle)
+    for label in range(1, count + 1):
+        mark = labels == label
+        surroundings = ndimage.maximum_filter(mark, size=5) & (labels == 0)
+        if mark.sum() > 20 and middle[mark].all() and np.median(distance_to_board[surroundings]) < 0.25:
+            ink |= mark
+    return ink if ink.any() else middle
 
 
-class Pilot:
-    """Letters of one colour on a ground of another, which differ in brightness enough to be read."""
+def reads_right(sign, picture):
+    (top, left), (bottom, right) = bounds(ink_mask(sign, picture))
+    text = read_line(picture.crop((left - 3, top - 3, right + 3, bottom + 3)))
+    return text.replace(" ", "").upper() == sign.text
 
-    def __init__(self, folder):
-        self.pipe, luma = pilot.load(folder), {name: LUMA @ rgb for name, rgb in pilot.COLOURS.items()}
-        self.settings = [pair for pair in itertools.permutations(luma, 2) if abs(luma[pair[0]] - luma[pair[1]]) > 50]
 
-    def prompt(self, case):
-        return f"the {case.colour} {'letter' if len(case.text) == 1 else 'word'} {case.text} on {case.ground}"
+def has_colour_and_place(sign, picture):
+    [seen] = verdicts(_judge(), [picture])
+    return seen["colour"] == sign.colour and seen["place"] == sign.place
 
-    def clean(self, case):
-        coverage = shape_text(case.text).placed((0.08, 0.18, 0.92, 0.82)).outline.coverage(64, 64)[..., None]
-        pixels = coverage * pilot.COLOURS[case.colour] + (1 - coverage) * pilot.COLOURS[case.ground]
-        return Image.fromarray(pixels.astype(np.uint8))
 
-    def ink(self, _case, picture):
-        return pilot.figure(picture)
-
-    def read(self, _case, picture):
-        return read_line(picture)
-
-    def setting(self, picture):
-        return pilot.colours(picture)
+@functools.cache
+def _judge():
+    return Tagger(MINI_FOLDER / "text_judge")
