@@ -2,13 +2,13 @@
 
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from stratype.errors import StratypeError
+from stratype.errors import StratypeError, option
 
 
 def prepare_folder(folder: Path) -> None:
@@ -16,7 +16,7 @@ def prepare_folder(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         # On Windows, tempfile takes a refusal for a clash of names, and tries new ones for ever (CPython issue 66305).
-        probe = _draft_in(folder)
+        probe = _temporary_path(folder)
         probe.touch(exist_ok=False)
         probe.unlink()
     except OSError as error:
@@ -25,11 +25,25 @@ def prepare_folder(folder: Path) -> None:
 
 def prepare_file(path: Path, *, overwrite: bool = False) -> None:
     """Prove that `path` can be written, and that doing so replaces nothing unasked."""
-    if path.is_dir():
-        raise StratypeError(f"{path} is a folder. Name a file to write.")
-    if path.exists() and not overwrite:
-        raise StratypeError(f"{path} already exists. Choose another name, or pass --overwrite.")
+    try:
+        if path.is_dir():
+            raise StratypeError(f"{path} is a folder. Name a file to write.")
+        if path.exists() and not overwrite:
+            raise StratypeError(f"{path} already exists. Choose another name, or pass {option('overwrite')}.")
+    except OSError as error:
+        raise _cannot_write(path, error) from error
     prepare_folder(path.parent)
+
+
+def save_files(files: Mapping[Path, bytes], *, overwrite: bool = False) -> None:
+    """Check every path, and then write the files. Any failure is a `StratypeError`."""
+    for path in files:
+        prepare_file(path, overwrite=overwrite)
+    for path, data in files.items():
+        try:
+            write_file(path, data, overwrite=overwrite)
+        except OSError as error:
+            raise _cannot_write(path, error) from error
 
 
 @contextmanager
@@ -39,7 +53,9 @@ def claimed(path: Path) -> Iterator[None]:
     try:
         held = FileLock(lock, blocking=False).acquire()
     except Timeout as error:
-        raise StratypeError(f"Another run is writing {path}. Wait for it, or choose another --out.") from error
+        raise StratypeError(
+            f"Another run is writing {path}. Wait for it, or choose another {option('out')}."
+        ) from error
     try:
         with held:
             yield
@@ -49,38 +65,45 @@ def claimed(path: Path) -> Iterator[None]:
 
 def write_file(path: Path, data: bytes, *, overwrite: bool = False) -> None:
     """Write all of `data` or nothing. Without `overwrite`, an existing file raises `FileExistsError`."""
-    draft = _draft_in(path.parent)
+    temporary = _temporary_path(path.parent)
     try:
-        with draft.open("wb") as file:
+        with temporary.open("wb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
         if not overwrite:
             path.touch(exist_ok=False)  # Claims the name, also on drives without hard links.
-        draft.replace(path)
+        temporary.replace(path)
     except OSError as error:
         error.filename = str(path)
         raise
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def write_numbered(folder: Path, suffix: str, data: bytes, start: int = 0) -> Path:
     """Write `00007-suffix`, under the first number from `start` whose name no other run has taken."""
+    number = start
     while True:
+        path = folder / f"{number:05d}-{suffix}"
         try:
-            write_file(path := folder / f"{start:05d}-{suffix}", data)
+            write_file(path, data)
         except FileExistsError:
-            start += 1
+            number += 1
         else:
             return path
 
 
 def next_number(folder: Path) -> int:
     """The number after the highest that `write_numbered` has used in `folder`."""
-    return 1 + max((int(path.name[:5]) for path in folder.glob("[0-9]" * 5 + "-*")), default=0)
+    numbers = [int(path.name[:5]) for path in folder.glob("[0-9][0-9][0-9][0-9][0-9]-*")]
+    return max(numbers, default=0) + 1
 
 
-def _draft_in(folder: Path) -> Path:
+def _cannot_write(path: Path, error: OSError) -> StratypeError:
+    return StratypeError(f"Cannot write {path}: {error.strerror}.")
+
+
+def _temporary_path(folder: Path) -> Path:
     """A hidden name that no other run will choose."""
     return folder / f".{uuid.uuid4().hex}.part"

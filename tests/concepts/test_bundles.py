@@ -3,7 +3,7 @@ import torch
 from safetensors.torch import save_file
 
 from stratype.concepts.containers import MAX_FILE_BYTES
-from stratype.concepts.files import load_concept, read_concept
+from stratype.concepts.files import load_concept, load_with_layout
 from stratype.errors import StratypeError
 
 NARROW = torch.arange(2 * 768.0).view(2, 768)
@@ -28,7 +28,7 @@ def write_lora(folder, bundled, columns=4):
     ],
 )
 def test_the_embedding_inside_a_lora_is_read(bundled, name, vectors, tmp_path):
-    layout, concept = read_concept(write_lora(tmp_path, bundled))
+    layout, concept = load_with_layout(write_lora(tmp_path, bundled))
     assert (layout, concept.name) == ("lora-bundle", name)
     torch.testing.assert_close([rows[0] for rows in concept.vectors], vectors)
 

@@ -5,7 +5,6 @@ import pytest
 import safetensors.torch
 import torch
 
-from stratype.backends.clip.encoding import encode
 from stratype.backends.unet.backbone import UNetBackbone
 from stratype.concepts.concept import Concept
 from stratype.concepts.export import export_concept, single_vector
@@ -61,7 +60,7 @@ def test_a1111_gets_one_set_of_vectors_with_its_trigger_word_and_a_warning(any_p
     shapes = {key: tuple(value.shape) for key, value in entries_of(path).items()}
     assert shapes == {key: (2, width) for key, width in zip(keys, concept.widths, strict=True)}
     assert load_concept(path).digest == single_vector(concept).digest
-    for words in ("trigger word is mypot", "embedding:mypot", "loses", "--method ti"):
+    for words in ("trigger word is mypot", "embedding:mypot", "loses", 'method="ti"'):
         assert words in caplog.text
 
 
@@ -75,11 +74,14 @@ def test_a_pickle_for_a1111_has_its_layout_and_none_of_the_zip_members_that_it_r
 @pytest.mark.parametrize(("family", "suffix"), [("sd15", ".safetensors"), ("sd15", ".bin"), ("sdxl", ".safetensors")])
 def test_diffusers_loads_the_export_and_encodes_it_as_we_do(family, suffix, tmp_path):
     pipe = architectures.build(family)  # Loading an embedding changes a pipeline for good.
-    model, concept, prompt = UNetBackbone(pipe), concept_for(pipe), parse("a <teapot> on a table")
-    ours = encode(model, [prompt], {"teapot": single_vector(concept).vectors}).at("MID", [prompt])
+    backbone = UNetBackbone(pipe)
+    concept = concept_for(pipe)
+    prompt = parse("a <teapot> on a table")
+    encoders = list(zip(backbone.clip.tokenizers, backbone.clip.models, strict=True))
+    ours = backbone.encode_prompts([prompt], {"teapot": single_vector(concept).vectors}).at("MID", [prompt])
     paths = export_concept(concept, "diffusers", tmp_path / f"learned_embeds{suffix}")
-    assert [path.stem for path in paths] == ["learned_embeds", "learned_embeds_2"][: len(model.encoders)]
-    for path, (tokenizer, encoder) in zip(paths, model.encoders, strict=True):
+    assert [path.stem for path in paths] == ["learned_embeds", "learned_embeds_2"][: len(encoders)]
+    for path, (tokenizer, encoder) in zip(paths, encoders, strict=True):
         pipe.load_textual_inversion(str(path), tokenizer=tokenizer, text_encoder=encoder)
     theirs, *_ = pipe.encode_prompt(
         prompt.source, device="cpu", num_images_per_prompt=1, do_classifier_free_guidance=False

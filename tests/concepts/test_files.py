@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from stratype.concepts.concept import Concept
 from stratype.concepts.containers import MAX_FILE_BYTES
-from stratype.concepts.files import load_concept, read_concept, save_concept
+from stratype.concepts.files import load_concept, load_with_layout, save_concept
 from stratype.errors import StratypeError
 
 LAYERS = tuple("IN01 IN02 IN04 IN05 IN07 IN08 MID OUT03 OUT04 OUT05 OUT06 OUT07 OUT08 OUT09 OUT10 OUT11".split())  # noqa: SIM905
@@ -161,7 +161,7 @@ LAYOUTS = {
 @pytest.mark.parametrize("case", LAYOUTS)
 def test_every_layout_gives_its_vectors_whatever_the_extension(case, file):
     data, layout, name, vectors = LAYOUTS[case]
-    found, concept = read_concept(file(data, "stem.bin"))
+    found, concept = load_with_layout(file(data, "stem.bin"))
     assert (found, concept.name, concept.family) == (layout, name, "sdxl" if layout == "sdxl" else "sd1")
     assert concept.layers == (LAYERS if len(vectors[0]) == 16 else ())
     for got, wanted in zip(concept.vectors, vectors, strict=True):

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from stratype.concepts.files import load_concept, read_concept
+from stratype.concepts.files import load_concept, load_with_layout
 from stratype.concepts.pictures import read_picture
 from stratype.errors import StratypeError
 
@@ -66,7 +66,7 @@ READABLE = {
 def test_the_embedding_in_a_picture_is_read(case, tmp_path):
     path = tmp_path / "preview.png"
     path.write_bytes(READABLE[case])
-    layout, concept = read_concept(path)
+    layout, concept = load_with_layout(path)
     assert (layout, concept.name, concept.family) == ("a1111-picture", "ink", "sd1")
     assert torch.equal(concept.vectors[0][0], VECTORS)
 

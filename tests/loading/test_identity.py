@@ -4,12 +4,13 @@ import shutil
 import pytest
 import torch
 
+from stratype.backends.selection import backbone_of
 from stratype.concepts.concept import Concept
 from stratype.concepts.origin import warn_if_learned_elsewhere
 from stratype.core.identity import Fingerprint, Identity
 from stratype.loading import identity
 from stratype.loading.identity import identify
-from stratype.loading.pipelines import identity_of, load_pipeline
+from stratype.loading.pipelines import load_pipeline
 from stratype.loading.settings import DEFAULT_MODEL, LoadConfig
 
 
@@ -64,14 +65,14 @@ def test_a_pipeline_keeps_its_identity_after_its_files_have_moved(folder, sd15):
     expected = identify(LoadConfig(model=str(folder)))
     pipe = load_pipeline(folder, device="cpu")
     folder.rename(folder.with_name("elsewhere"))
-    assert identity_of(pipe) == expected
-    assert identity_of(sd15) is None
+    assert backbone_of(pipe).spec.identity == expected
+    assert backbone_of(sd15).spec.identity is None
 
 
 def test_a_folder_without_vae_weights_is_identified_when_another_vae_is_given(folder, saved):
     (folder / "vae/diffusion_pytorch_model.safetensors").unlink()
     pipe = load_pipeline(folder, device="cpu", vae=str(saved("sd15")))
-    assert identity_of(pipe).model.name == "dreams"
+    assert backbone_of(pipe).spec.identity.model.name == "dreams"
 
 
 @pytest.mark.parametrize(
@@ -91,6 +92,6 @@ def test_a_folder_without_vae_weights_is_identified_when_another_vae_is_given(fo
 )
 def test_one_line_says_that_a_concept_was_learned_on_another_model(settings, name, expected, caplog):
     concept = Concept("cat", (torch.ones(1, 1, 4),), settings=settings)
-    warn_if_learned_elsewhere(concept, Fingerprint(name, "0123456789", portable=False))
+    warn_if_learned_elsewhere(concept, Identity(Fingerprint(name, "0123456789", portable=False)))
     assert len(caplog.messages) == (expected is not None)
     assert expected is None or f"<cat> was learned on {expected}" in caplog.text

@@ -66,6 +66,10 @@ def peft_inside_diffusers(part, name, pipe):
     return f"{part}.base_model.model.{name}", "lora_A", "lora_B"
 
 
+def lycoris(part, name, pipe):
+    return f"lycoris_{name}".replace(".", "_"), "lora_down", "lora_up"
+
+
 def diffusers_before_peft(part, name, pipe):
     matrix = "lora" if part == "unet" else "lora_linear_layer"
     return f"{part}.{name}", f"{matrix}.down", f"{matrix}.up"
@@ -77,6 +81,7 @@ def diffusers_before_peft(part, name, pipe):
         ("sd15", kohya_with_diffusers_names),
         ("sd15", kohya_with_original_names),
         ("sd15", diffusers_before_peft),
+        ("sd15", lycoris),
         ("sd21", comfyui),
         ("sd21", peft_inside_diffusers),
         ("sdxl", kohya_with_diffusers_names),

@@ -44,8 +44,8 @@ def test_a_folder_draws_what_stock_diffusers_draws_from_it(name, saved):
 def test_a_folder_without_weights_is_described_as_the_loaded_model_is(name, saved, tmp_path, request):
     bare = shutil.copytree(saved(name), tmp_path / "bare", ignore=shutil.ignore_patterns("*.safetensors"))
     spec, model = describe(LoadConfig(model=str(bare))), UNetBackbone(request.getfixturevalue(name))
-    for fact in ("family", "widths", "size", "cell", "profile"):
-        assert getattr(spec, fact) == getattr(model, fact)
+    for fact in ("family", "widths", "size", "vae_scale_factor", "profile"):
+        assert getattr(spec, fact) == getattr(model.spec, fact)
     assert (spec.layers.blocks, spec.layers.groups) == (model.spec.layers.blocks, model.spec.layers.groups)
     with pytest.raises(StratypeError, match="no safetensors weights for its unet"):
         load(bare)
@@ -56,7 +56,7 @@ def test_an_offloaded_model_draws_the_same_and_is_refused_for_learning(name, sav
     pipes = load(saved(name)), load(saved(name), offload=True)
     plain, offloaded = (generate(pipe, "a cat", layers={"look": "a dog"}, steps=2, seed=0)[0] for pipe in pipes)
     assert offloaded.image == plain.image
-    with pytest.raises(StratypeError, match="Leave out --offload"):
+    with pytest.raises(StratypeError, match="Leave out `offload`"):
         learn(pipes[1], write_photos(tmp_path / "photos"), name="toy", like="cat")
 
 
@@ -76,7 +76,7 @@ def test_compiling_with_no_compiler_is_refused_before_the_weights_are_read(folde
     (folder / UNET).write_bytes(b"")
     torch.compiler.reset()
     no_compiler = torch._inductor.config.patch({"cpp.cxx": (str(tmp_path / "absent-compiler"),)})
-    with no_compiler, pytest.raises(StratypeError, match=r"No working C\+\+ compiler.*leave out --compile") as caught:
+    with no_compiler, pytest.raises(StratypeError, match=r"No working C\+\+ compiler.*leave out `compile`") as caught:
         load(folder, compile=True)
     assert "\n" not in str(caught.value)
 
@@ -215,5 +215,5 @@ def test_a_damaged_file_is_named(file, content, message, folder):
 
 
 def test_configs_are_only_for_single_files(folder):
-    with pytest.raises(StratypeError, match="--config is for single-file"):
+    with pytest.raises(StratypeError, match="`config` is for single-file"):
         load(folder, config=str(folder))

@@ -1,4 +1,5 @@
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import diffusers
@@ -6,11 +7,12 @@ import pytest
 import torch
 
 from stratype.backends.unet.backbone import UNetBackbone
-from stratype.core.noise import NoiseLevel
 from stratype.errors import StratypeError
+from stratype.headers import Header
 from stratype.loading.pipelines import load_pipeline
-from stratype.loading.prediction import check_prediction, declared_prediction, with_prediction
-from stratype.loading.weights import Header
+from stratype.loading.prediction import with_prediction
+from stratype.loading.prediction_metadata import declared_prediction
+from stratype.loading.prediction_probe import check_prediction
 from tests.loading.originals import checkpoint_tensors, save
 
 V_YAML = '\ufeffmodel:\r\n  params:\r\n    parameterization: "v"  # 768\r\n'
@@ -47,17 +49,17 @@ def test_any_other_prediction_is_refused():
 @pytest.mark.parametrize("taken", ["epsilon", "v_prediction"])
 def test_a_trained_u_net_gives_away_what_it_predicts(actual, taken):
     pipe = load_pipeline("mini", device="cpu")
-    own = NoiseLevel.at(pipe.scheduler, torch.tensor(999))
-    twin = NoiseLevel(own.signal, own.noise, predicts_velocity=actual == "v_prediction")
+    trained = UNetBackbone(pipe).noise_level(torch.tensor([999]))
+    twin = replace(trained, prediction_type=actual)
 
     def restate(_unet, inputs, output):
-        clean = own.clean(inputs[0], output.sample)
-        output.sample = twin.target(clean, (inputs[0] - own.signal * clean) / own.noise)
+        x0 = trained.x0(inputs[0], output.sample)
+        output.sample = twin.target(x0, trained.epsilon(inputs[0], x0))
 
     pipe.unet.register_forward_hook(restate)
     pipe.scheduler = with_prediction(pipe.scheduler, taken)
-    with nullcontext() if taken == actual else pytest.raises(StratypeError, match=f"Pass --prediction {actual}"):
-        check_prediction(UNetBackbone(pipe), "mini")
+    with nullcontext() if taken == actual else pytest.raises(StratypeError, match=f'Pass `prediction="{actual}"`'):
+        check_prediction(pipe, "mini")
 
 
 def test_a_v_prediction_file_that_does_not_say_so_is_caught_by_its_behaviour(mini, sd15, tmp_path):
@@ -65,7 +67,7 @@ def test_a_v_prediction_file_that_does_not_say_so_is_caught_by_its_behaviour(min
     mini.save_pretrained(config := tmp_path / "config")
     with_prediction(mini.scheduler, "epsilon").save_pretrained(config / "scheduler")
     path = save(checkpoint_tensors(mini), tmp_path / "unmarked.safetensors")
-    with pytest.raises(StratypeError, match="Pass --prediction v_prediction"):
+    with pytest.raises(StratypeError, match='Pass `prediction="v_prediction"`'):
         load_pipeline(path, config=str(config), device="cpu")
     pipe = load_pipeline(path, config=str(config), device="cpu", prediction="v_prediction")
     assert pipe.scheduler.config.prediction_type == "v_prediction"

@@ -5,8 +5,8 @@ import torch
 from stratype.backends.unet.backbone import UNetBackbone
 from stratype.core.families import FAMILIES
 from stratype.errors import StratypeError
-from stratype.loading import single_file as checkpoints
-from stratype.loading.default_configs import released_configs
+from stratype.loading import single_file
+from stratype.loading.default_configs import default_configs
 from stratype.loading.folders import ModelFolder, class_of
 from stratype.loading.pipelines import describe, load_pipeline
 from stratype.loading.settings import DEFAULT_MODEL, LoadConfig
@@ -57,7 +57,7 @@ def test_a_single_file_draws_the_same_picture_as_its_folder_and_as_stock_diffuse
 @pytest.mark.parametrize("name", NAMES)
 def test_without_a_config_folder_only_a_tokenizer_is_downloaded(name, path, hub, saved, request, monkeypatch):
     original, narrowed = request.getfixturevalue(name), ModelFolder(Folder(name, saved(name))).configs
-    monkeypatch.setattr(checkpoints, "released_configs", lambda *_: narrowed)
+    monkeypatch.setattr(single_file, "default_configs", lambda *_: narrowed)
     hub.repositories[DEFAULT_MODEL] = saved("sd15")
     save(checkpoint_tensors(original), path, {"modelspec.prediction_type": "v" if name == "sd21" else "epsilon"})
     assert_same_model(load_pipeline(path, device="cpu"), original)
@@ -74,7 +74,7 @@ def test_without_a_config_folder_only_a_tokenizer_is_downloaded(name, path, hub,
 )
 def test_the_built_in_configs_make_models_of_the_released_sizes(family, counts):
     models = [
-        empty_model(class_of(part), config) for part, config in released_configs(FAMILIES[family], "epsilon").items()
+        empty_model(class_of(part), config) for part, config in default_configs(FAMILIES[family], "epsilon").items()
     ]
     assert [sum(weight.numel() for weight in model.parameters()) for model in models] == counts
 
@@ -96,7 +96,7 @@ def test_a_full_size_checkpoint_is_described_from_its_header_with_no_network(sha
 
 def test_without_the_hub_the_error_names_the_way_to_give_a_tokenizer(path):
     parts = {"first_stage_model.x": (1,), "cond_stage_model.transformer.x": (1,)}
-    with pytest.raises(StratypeError, match=r"needs its tokenizer\. Pass --config with an SD 1"):
+    with pytest.raises(StratypeError, match=r"needs its tokenizer\. Pass `config` with an SD 1"):
         load_pipeline(save_outline(path, outline(768, linear=False) | parts))
 
 
@@ -119,7 +119,7 @@ def test_sdxl_may_hold_its_text_projection_as_a_linear_layer(sdxl, path, load):
 def test_a_profile_beside_the_file_is_used(sd15, path, load):
     save(checkpoint_tensors(sd15), path)
     path.with_name("dreams v1.5.stratype.json").write_text('{"guidance": 2}')
-    assert UNetBackbone(load("sd15")).guidance == 2
+    assert UNetBackbone(load("sd15")).spec.guidance == 2
 
 
 @pytest.mark.parametrize("name", ["sd15", "sdxl"])
@@ -134,7 +134,7 @@ def test_the_marks_of_a_v_prediction_fine_tune_set_the_scheduler(name, path, loa
 
 
 def test_sd_2_that_does_not_say_what_it_predicts_is_asked_about(path):
-    with pytest.raises(StratypeError, match="Pass --prediction"):
+    with pytest.raises(StratypeError, match="Pass `prediction"):
         describe(LoadConfig(model=str(save_outline(path, outline(1024, linear=True)))))
 
 
@@ -143,7 +143,7 @@ def test_sd_2_that_does_not_say_what_it_predicts_is_asked_about(path):
 )
 def test_an_unmarked_file_named_for_v_prediction_is_asked_about(stem, tmp_path):
     path = save_outline(tmp_path / f"{stem}.safetensors", outline(768, linear=False))
-    with pytest.raises(StratypeError, match="Pass --prediction"):
+    with pytest.raises(StratypeError, match="Pass `prediction"):
         describe(LoadConfig(model=str(path)))
 
 
@@ -155,10 +155,10 @@ def test_an_unmarked_file_named_for_v_prediction_is_asked_about(stem, tmp_path):
         (outline(1280, linear=True) | {"conditioner.embedders.0.model.text_projection": (1,)}, "the SDXL refiner"),
         (outline(2048, linear=True) | {"edm_mean": (1,)}, "an EDM model"),
         (outline(768, linear=False, inputs=9), "an inpainting model"),
-        (outline(32, linear=False), "width 32, not 768. Pass --config"),
-        ({"lora_unet_mid_block_attentions_0_proj_in.lora_up.weight": (1,)}, "--lora"),
-        ({"decoder.conv_in.weight": (1,)}, "--vae"),
-        ({"emb_params": (1, 768)}, "--concept"),
+        (outline(32, linear=False), "width 32, not 768. Pass `config`"),
+        ({"lora_unet_mid_block_attentions_0_proj_in.lora_up.weight": (1,)}, "`loras`"),
+        ({"decoder.conv_in.weight": (1,)}, "`vae`"),
+        ({"emb_params": (1, 768)}, "`concepts`"),
         ({"control_model.input_hint_block.0.weight": (1,)}, "a ControlNet"),
         ({"anything": (1,)}, "not a checkpoint with a Stable Diffusion U-Net"),
     ],
@@ -170,7 +170,7 @@ def test_another_kind_of_file_is_refused_by_name(shapes, message, path):
 
 def test_configs_of_another_family_are_refused(sd15, path, load):
     save(checkpoint_tensors(sd15), path)
-    with pytest.raises(StratypeError, match="an SD 1 model, and --config names an SDXL one"):
+    with pytest.raises(StratypeError, match="an SD 1 model, and `config` names an SDXL one"):
         load("sdxl")
 
 
@@ -189,6 +189,6 @@ def test_a_missing_tensor_is_refused(lost, sd15, path, load):
 
 def test_a_checkpoint_without_a_vae_takes_one_from_elsewhere(sd15, path, load, saved):
     save({key: tensor for key, tensor in checkpoint_tensors(sd15).items() if "first_stage" not in key}, path)
-    with pytest.raises(StratypeError, match=r"holds no vae\. Name one with --vae"):
+    with pytest.raises(StratypeError, match=r"holds no vae\. Name one with `vae`"):
         load("sd15")
     assert_same_model(load("sd15", vae=str(saved("sd15"))), sd15)

@@ -78,7 +78,7 @@ def test_a_half_cached_model_says_why_the_rest_cannot_be_had(hub, folder, monkey
     describe(LoadConfig(model=NAME))
     open_repository.cache_clear()
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    with pytest.raises(StratypeError, match=r"HF_HUB_OFFLINE is set, and the cached copy has no .*--model mini"):
+    with pytest.raises(StratypeError, match=r'HF_HUB_OFFLINE is set, and the cached copy has no .*model="mini"'):
         load_pipeline(NAME)
 
 
@@ -96,7 +96,7 @@ def test_when_the_default_model_cannot_be_had_the_error_says_why_and_names_mini(
         hub.shutdown()
         hub.server_close()
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", trouble == "offline")
-    with pytest.raises(StratypeError, match=f"Cannot get {DEFAULT_MODEL}: .*{reason}.*--model mini"):
+    with pytest.raises(StratypeError, match=f'Cannot get {DEFAULT_MODEL}: .*{reason}.*model="mini"'):
         load_pipeline()
 
 

@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal
 import typer
 
 from stratype.core.families import FAMILIES
-from stratype.errors import StratypeError
 
 ConceptFile = Annotated[Path, typer.Argument(help="A concept or embedding, from Stratype or another tool.")]
 Name = Annotated[
@@ -21,22 +20,9 @@ def inspect(
     name: Name = None,
 ) -> None:
     """Say what a concept file holds."""
-    from stratype.concepts.files import read_concept
-    from stratype.core.layers import POOLED
+    from stratype.concepts.inspection import inspect_concept
 
-    layout, concept = read_concept(file, name)
-    facts: dict[str, Any] = {
-        "name": concept.name,
-        "format": layout,
-        "family": concept.family,
-        "layers": len(set(concept.layers) - {POOLED}) or 1,
-        "layer_names": concept.layers,
-        "vectors": concept.count,
-        "widths": concept.widths,
-        "norms": [round(vectors.double().norm(dim=-1).mean().item(), 3) for vectors in concept.vectors],
-        "digest": concept.digest,
-        "settings": dict(concept.settings),
-    }
+    facts = inspect_concept(file, name)
     typer.echo(json.dumps(facts) if as_json else _table(facts))
 
 
@@ -52,12 +38,8 @@ def convert(
 ) -> None:
     """Write a concept in another tool's format."""
     from stratype.concepts.export import export_concept
-    from stratype.concepts.files import load_concept
 
-    concept = load_concept(file, name)
-    if out.resolve() == file.resolve():
-        raise StratypeError(f"Converting {file} onto itself would lose the original. Choose another name for --out.")
-    for path in export_concept(concept, to, out, overwrite=overwrite):
+    for path in export_concept(file, to, out, overwrite=overwrite, name=name):
         typer.echo(path)
 
 

@@ -11,15 +11,20 @@ def layers(*, loading: LoadConfig) -> None:
     """List the model's cross-attention layers, with their names and groups."""
     from stratype.loading.pipelines import describe
 
-    model = describe(loading)
-    blocks = {layer.name: layer for layer in model.layers.blocks}
-    rows = [("layer", "paper", "diffusers", "map", "groups")]
-    for name in model.layers.names:
-        groups = ", ".join(group for group, names in model.layers.groups.items() if name in names and group != "all")
-        if layer := blocks.get(name):
-            cells = model.size // model.vae_scale_factor >> layer.level
-            rows.append((name, layer.paper_name, layer.path, f"{cells}x{cells}", groups))
+    spec = describe(loading)
+    blocks = {layer.name: layer for layer in spec.layers.blocks}
+    latent_side = spec.size // spec.vae_scale_factor
+    _print_row("layer", "paper", "diffusers", "map", "groups")
+    for name in spec.layers.names:
+        groups = [group for group, members in spec.layers.groups.items() if name in members]
+        groups.remove("all")
+        if name in blocks:
+            layer = blocks[name]
+            side = latent_side // 2**layer.level
+            _print_row(name, layer.paper_name, layer.path, f"{side}x{side}", ", ".join(groups))
         else:
-            rows.append((name, "-", "-", "-", groups))
-    for row in rows:
-        typer.echo("{:8}{:11}{:28}{:9}{}".format(*row))
+            _print_row(name, "-", "-", "-", ", ".join(groups))
+
+
+def _print_row(name: str, paper_name: str, path: str, map_size: str, groups: str) -> None:
+    typer.echo(f"{name:8}{paper_name:11}{path:28}{map_size:9}{groups}")

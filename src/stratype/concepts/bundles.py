@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
+from torch import Tensor
 
 from stratype.concepts.concept import Concept
 from stratype.concepts.containers import BUNDLE_PREFIX, DAMAGED
-from stratype.concepts.layouts import recognise
+from stratype.concepts.layouts import read_layout
 from stratype.concepts.names import name_some, normalise_name, usable_name
-from stratype.errors import StratypeError
+from stratype.errors import StratypeError, option
 
 # A name may hold dots, so it ends where a key of one of the embedding layouts begins.
 _ENTRY = re.compile(r"\.(string_to_(?:param|token)\.[^.]+|(?:clip_[lgh]|em[bp]_params|t5)(?:_out)?|emb2?)$")
@@ -31,7 +32,7 @@ def choose_bundled(keys: Iterable[str], name: str | None) -> str:
     if len(names) > 1:
         raise StratypeError(
             f"It is a LoRA that bundles {len(names)} embeddings: {name_some(names)}. "
-            f"Choose one by its name, as in --concept {names[0]}=FILE, or with --name in `inspect` and `convert`."
+            f"Choose one with {option('name', names[0])}, or as {names[0]}=FILE in a command that draws."
         )
     return names[0]
 
@@ -50,12 +51,12 @@ def read_bundled(path: Path, name: str) -> Concept:
                     _insert(entries, entry, file.get_tensor(key))
     except (OSError, SafetensorError) as error:
         raise StratypeError(DAMAGED) from error
-    _, concept = recognise(entries, name)
+    _, concept = read_layout(entries, name)
     return replace(concept, name=name)
 
 
 def _split_key(key: str) -> tuple[str, str]:
-    """The embedding's name, and the key that the tensor would have in a file of its own."""
+    """The embedding's name, and the key that the tensor would have in a separate file."""
     rest = key.removeprefix(BUNDLE_PREFIX)
     entry = _ENTRY.search(rest)
     if entry is None:
@@ -63,7 +64,7 @@ def _split_key(key: str) -> tuple[str, str]:
     return usable_name(rest[: entry.start()]), entry[1]
 
 
-def _insert(entries: dict[str, Any], entry: str, tensor: Any) -> None:
+def _insert(entries: dict[str, Any], entry: str, tensor: Tensor) -> None:
     """Undo the flattening of A1111's nested `string_to_param`."""
     if "." in entry:
         group, entry = entry.split(".")

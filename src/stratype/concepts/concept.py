@@ -2,24 +2,34 @@
 
 import hashlib
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
+from stratype.concepts.arguments import check_type, checks_signature
 from stratype.concepts.names import check_name, normalise_name
 from stratype.core.families import FAMILIES
 from stratype.core.spec import ModelSpec
 from stratype.errors import StratypeError
 
 
+@checks_signature
 @dataclass(frozen=True, eq=False)
 class Concept:
+    """It holds the tensors that it is given, not copies, so gradients flow back to any that require them."""
+
     name: str
     """A concept named `teapot` is written `<teapot>` in a prompt."""
     vectors: tuple[Tensor, ...]
-    """For each text encoder, `[layers, vectors per layer, width]` in fp32. Plain TI has one row for all layers."""
+    """For each text encoder, `[layers, vectors per layer, width]`. Plain TI has one row for all layers.
+
+    A model with one text encoder may be given its tensor alone.
+    """
     layers: tuple[str, ...] = ()
     """The layer that each row belongs to, in the U-Net's order, then SDXL's `POOLED`. Empty for plain TI."""
     family: str | None = None
@@ -30,14 +40,8 @@ class Concept:
     """0 is the word that it started from, and 1 is the concept as learned."""
 
     def __post_init__(self) -> None:
-        check_name(self.name)
-        object.__setattr__(self, "name", normalise_name(self.name))
-        shapes, rows = [list(vectors.shape) for vectors in self.vectors], len(self.layers) or 1
-        if not shapes or any(len(shape) != 3 or 0 in shape or shape[:2] != [rows, shapes[0][1]] for shape in shapes):
-            raise StratypeError(
-                f"<{self.name}> has vectors of shape {shapes}. Each text encoder needs [{rows}, count, width], "
-                "with the same count."
-            )
+        self._convert_fields()
+        self._check_shapes()
         if len(set(self.layers)) < len(self.layers):
             raise StratypeError(f"<{self.name}> names a layer twice: {', '.join(self.layers)}.")
         if self.family is not None and self.family not in FAMILIES:
@@ -46,6 +50,31 @@ class Concept:
             raise StratypeError(f"<{self.name}> holds NaN or infinite values, left by a training run that diverged.")
         if not math.isfinite(self.strength):
             raise StratypeError(f"The strength of <{self.name}> must be a number, and not {self.strength}.")
+
+    def _convert_fields(self) -> None:
+        """Check each field's type, and store it in the form that its annotation gives."""
+        check_type("name", self.name, str, "a string")
+        check_name(self.name)
+        check_type("layers", self.layers, list | tuple, "a list of layer names")
+        for layer in self.layers:
+            check_type("layers", layer, str, "a list of strings")
+        check_type("family", self.family, str | None, f"one of {', '.join(FAMILIES)}, or None")
+        check_type("settings", self.settings, Mapping, "a dict")
+        check_type("strength", self.strength, Real, "a number")
+        object.__setattr__(self, "name", normalise_name(self.name))
+        object.__setattr__(self, "vectors", _as_tensors(self.vectors))
+        object.__setattr__(self, "layers", tuple(self.layers))
+        object.__setattr__(self, "strength", float(self.strength))
+
+    def _check_shapes(self) -> None:
+        shapes = [list(vectors.shape) for vectors in self.vectors]
+        rows = len(self.layers) or 1
+        each_fits = all(len(shape) == 3 and shape[0] == rows and 0 not in shape for shape in shapes)
+        if not each_fits or len({shape[1] for shape in shapes}) != 1:
+            raise StratypeError(
+                f"<{self.name}> has vectors of shape {shapes}. Each text encoder needs [{rows}, count, width], "
+                "with the same count."
+            )
 
     @property
     def count(self) -> int:
@@ -66,6 +95,19 @@ class Concept:
         return digest.hexdigest()[:12]
 
 
+def _as_tensors(vectors: Sequence[Any] | Tensor) -> tuple[Tensor, ...]:
+    """One tensor for each text encoder, from tensors or numpy arrays."""
+    tensors = []
+    for values in vectors if isinstance(vectors, list | tuple) else [vectors]:
+        if isinstance(values, np.ndarray) and values.dtype.kind == "f":
+            values = torch.from_numpy(values.astype(np.float32))
+        check_type("vectors", values, Tensor, "a floating-point tensor, or a list with one for each text encoder")
+        if not values.is_floating_point() or values.layout is not torch.strided or values.is_meta:
+            raise StratypeError(f"`vectors` must be dense floating-point tensors, not {values.type()}.")
+        tensors.append(values)
+    return tuple(tensors)
+
+
 def check_fits(concept: Concept, spec: ModelSpec) -> None:
     """Refuse a concept that was learned for another kind of model than the one described."""
     family = spec.family
@@ -76,9 +118,9 @@ def check_fits(concept: Concept, spec: ModelSpec) -> None:
     if concept.widths != spec.widths:
         learned = " and ".join(map(str, concept.widths))
         wanted = " and ".join(map(str, spec.widths))
-        origin = f"an {family.title} model" if concept.family else "a model"
+        learned_for = f"an {family.title} model" if concept.family else "a model"
         raise StratypeError(
-            f"<{concept.name}> was learned for {origin} whose word vectors are {learned} wide, "
+            f"<{concept.name}> was learned for {learned_for} whose word vectors are {learned} wide, "
             f"and this {family.title} model's are {wanted} wide. {fix}"
         )
     if concept.layers and concept.layers != spec.layers.names:

@@ -1,7 +1,6 @@
 """Opens a safetensors, PyTorch or picture file without running code from it, or says what the file is instead."""
 
 import io
-import json
 import re
 import warnings
 import zipfile
@@ -15,6 +14,8 @@ import torch
 
 from stratype.concepts.pictures import NO_EMBEDDING, read_picture
 from stratype.errors import StratypeError
+from stratype.file_kinds import CONCEPT, kind_of
+from stratype.headers import LFS_POINTER, LFS_SIGNATURE, Header
 
 MAX_FILE_BYTES = 32 * 2**20
 """Four times the largest concept that a prompt can hold: SDXL, with 75 vectors for each layer."""
@@ -27,15 +28,9 @@ _TOO_LARGE = f"It is over the limit of {MAX_FILE_BYTES >> 20} MB for a concept. 
 
 _SIGNATURES = {
     rb"\Z": "It is empty.",
-    rb"version https://git-lfs": "It is a Git LFS pointer, and not the file itself. Fetch that with `git lfs pull`.",
+    LFS_SIGNATURE: f"It is {LFS_POINTER}.",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)": "It is a web page (HTML). Download the raw file instead.",
     rb"\xff\xd8\xff|GIF8": NO_EMBEDDING,
-}
-_TELLTALE_KEYS = {
-    r"^(unet|text_encoder):\d+:(up|down)$": "It is a LoRA in cloneofsimo's layout, which Stratype does not read.",
-    r"lora[_.]|\.hada_|\.lokr_": "It is a LoRA. Load it with --lora.",
-    r"^(model\.diffusion_model|cond_stage_model)\.|^state_dict$": "It is a whole checkpoint. Load it with --model.",
-    r"\.(weight|bias)$": "It holds the weights of a network, such as a VAE, a text encoder or a ControlNet.",
 }
 
 
@@ -59,9 +54,9 @@ def read_container(path: Path) -> Container:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise StratypeError(f"{error.strerror}.") from error
-    for signature, verdict in _SIGNATURES.items():
+    for signature, message in _SIGNATURES.items():
         if re.match(signature, data):
-            raise StratypeError(verdict)
+            raise StratypeError(message)
     if data[4:9] == b"\0\0\0\0{":  # The length of a header, and then its JSON.
         return _read_safetensors(data)
     if data.startswith((b"PK\x03\x04", b"\x80")):
@@ -75,19 +70,19 @@ def read_container(path: Path) -> Container:
 
 def _read_safetensors(data: bytes) -> Container:
     try:
-        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-    except (ValueError, RecursionError) as error:
+        header = Header.parse(io.BytesIO(data))
+    except safetensors.SafetensorError as error:
         raise StratypeError(DAMAGED) from error
-    tensor_names = header.keys() - {"__metadata__"}
+    tensor_names = header.shapes.keys()
     bundled_keys = [key for key in tensor_names if key.startswith(BUNDLE_PREFIX)]
     if bundled_keys:
         return Container(bundled_keys=bundled_keys)
     if len(tensor_names) > 1:  # A lone key is a token, and may be any word.
-        _refuse_weights(tensor_names)
+        _refuse_other_kinds(tensor_names)
     if len(data) > MAX_FILE_BYTES:
         raise StratypeError(_TOO_LARGE)
     try:
-        return Container(safetensors.torch.load(data), header.get("__metadata__") or {})
+        return Container(safetensors.torch.load(data), header.metadata)
     except (safetensors.SafetensorError, KeyError) as error:
         raise StratypeError(DAMAGED) from error
 
@@ -105,7 +100,8 @@ def _read_pytorch(data: bytes) -> dict[str, Any]:
         raise
     except Exception as error:  # A damaged pickle can raise nearly anything.
         # PyTorch's own message advises turning the protection off, so it is not passed on.
-        if wanted := re.search(r"GLOBAL (\S+)", str(error)):
+        wanted = re.search(r"GLOBAL (\S+)", str(error))
+        if wanted:
             raise StratypeError(
                 f"Opening it would run pickled code ({wanted[1]}), which Stratype never does."
             ) from None
@@ -113,11 +109,11 @@ def _read_pytorch(data: bytes) -> dict[str, Any]:
     if not isinstance(entries, dict) or not all(isinstance(key, str) for key in entries):
         raise StratypeError(f"It holds a bare {type(entries).__name__}, and not named vectors.")
     if len(entries) > 1 or "state_dict" in entries:
-        _refuse_weights(entries)
-    return {
-        key: vars(value).get("_parameters") if isinstance(value, _ParameterDict) else value
-        for key, value in entries.items()
-    }
+        _refuse_other_kinds(entries)
+    for key, value in entries.items():
+        if isinstance(value, _ParameterDict):
+            entries[key] = vars(value).get("_parameters")
+    return entries
 
 
 def _check_archive(archive: zipfile.ZipFile) -> None:
@@ -127,7 +123,8 @@ def _check_archive(archive: zipfile.ZipFile) -> None:
         raise StratypeError(_TOO_LARGE)
 
 
-def _refuse_weights(keys: Iterable[str]) -> None:
-    for pattern, verdict in _TELLTALE_KEYS.items():
-        if any(re.search(pattern, key) for key in keys if not key.startswith("<")):
-            raise StratypeError(verdict)
+def _refuse_other_kinds(keys: Iterable[str]) -> None:
+    """A key in angle brackets is a token, and says nothing about the kind of file."""
+    kind = kind_of([key for key in keys if not key.startswith("<")])
+    if kind and kind is not CONCEPT:
+        raise StratypeError(f"It is {kind.describe()}.")

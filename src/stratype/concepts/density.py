@@ -1,4 +1,4 @@
-"""How likely a vector is among a text encoder's own words: equation 2 of P+, for each dimension apart."""
+"""How likely a vector is in a text encoder's vocabulary: equation 2 of P+, for each dimension separately."""
 
 import math
 
@@ -23,24 +23,29 @@ class Density:
         self.low = words.amin(0) - _MARGIN * bandwidth
         self.spacing = (words.amax(0) + _MARGIN * bandwidth - self.low) / (_POINTS - 1)
 
-        # Share each word between the two grid points beside it, then sum the kernel over the grid and not the words.
+        # Linear binning: each word is split between its two nearest grid points, and the kernel sums over the grid.
         cell, fraction = self._locate(words)
-        shares = words.new_zeros(_POINTS, words.shape[1])
-        shares.scatter_add_(0, cell, 1 - fraction).scatter_add_(0, cell + 1, fraction)
+        counts = words.new_zeros(_POINTS, words.shape[1])
+        counts.scatter_add_(0, cell, 1 - fraction)
+        counts.scatter_add_(0, cell + 1, fraction)
         grid = torch.arange(_POINTS, device=words.device)
-        squares = (grid[:, None] - grid).square()
-        columns = [
-            (share.log() - squares * step**2 / 2).logsumexp(1)
-            for share, step in zip(shares.T, self.spacing / bandwidth, strict=True)
-        ]
-        self.table = torch.stack(columns, dim=1) - (len(words) * bandwidth * math.sqrt(2 * math.pi)).log()
+        squared_distances = (grid[:, None] - grid).square()
+        columns = []
+        for bins, step in zip(counts.T, self.spacing / bandwidth, strict=True):
+            log_kernel = -(squared_distances * step**2 / 2)
+            columns.append((bins.log() + log_kernel).logsumexp(1))
+        normaliser = len(words) * bandwidth * math.sqrt(2 * math.pi)
+        self.table = torch.stack(columns, dim=1) - normaliser.log()
 
     def log_density(self, vectors: Tensor) -> Tensor:
-        """`log p` of each element of `[..., width]`. Past the table its last slope goes on, so the pull stays."""
+        """`log p` of each element of `[..., width]`. Past the table it is extrapolated, so it keeps a gradient."""
         cell, fraction = self._locate(vectors.reshape(-1, vectors.shape[-1]))
-        return torch.lerp(self.table.gather(0, cell), self.table.gather(0, cell + 1), fraction).view_as(vectors)
+        below = self.table.gather(0, cell)
+        above = self.table.gather(0, cell + 1)
+        return torch.lerp(below, above, fraction).view_as(vectors)
 
     def _locate(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """The grid point below each element, and the fraction of the way to the next."""
         position = (vectors - self.low) / self.spacing
         cell = position.detach().long().clamp(0, _POINTS - 2)
         return cell, position - cell

@@ -26,8 +26,8 @@ def concept_vectors(backbone: Backbone, concepts: Iterable[Concept]) -> ConceptV
 
 
 def _at_strength(backbone: Backbone, concept: Concept) -> tuple[Tensor, ...]:
-    """A strength is a share of the way from the word that the concept started from to what was learned."""
-    learned = tuple(vectors.to(backbone.device) for vectors in concept.vectors)
+    """Interpolate from the word that the concept started from, at strength 0, to what was learned, at 1."""
+    learned = tuple(vectors.to(backbone.device, torch.float32) for vectors in concept.vectors)
     if concept.strength == 1:
         return learned
     starts = word_vectors(backbone, str(concept.settings.get("like") or "thing"), concept.count)

@@ -11,45 +11,69 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from stratype.concepts.arguments import as_path, check_type, checks_signature
 from stratype.concepts.concept import Concept
-from stratype.concepts.files import second_file
+from stratype.concepts.files import copy_for_saving, load_concept, second_file
 from stratype.concepts.layouts import KOHYA_LAYERS, SDXL_KEYS
-from stratype.errors import StratypeError
-from stratype.storage import prepare_file, write_file
+from stratype.errors import StratypeError, option
+from stratype.storage import save_files
 
 logger = logging.getLogger(__name__)
 
 Tool = Literal["kohya", "a1111", "diffusers"]
 
 
+@checks_signature
 def export_concept(
-    concept: Concept, tool: Tool, path: str | os.PathLike[str], *, overwrite: bool = False
+    concept: Concept | str | os.PathLike[str],
+    to: Tool,
+    out: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+    name: str | None = None,
 ) -> list[Path]:
-    """Write `concept` for `tool`, and return the files: one, or two for SDXL in diffusers."""
-    path = Path(path)
-    if tool not in _EXPORTERS:
-        raise StratypeError(f"There is no export for {tool!r}. Choose from {', '.join(_EXPORTERS)}.")
-    if path.suffix.lower() not in (".safetensors", ".pt", ".bin"):
-        raise StratypeError(f"Other tools go by a file's extension, so end {path.name!r} in .safetensors, .pt or .bin.")
-    lossy = bool(concept.layers) and tool != "kohya"
-    files, usage = _EXPORTERS[tool](single_vector(concept) if lossy else concept, path)
-    for each in files:
-        prepare_file(each, overwrite=overwrite)
-    for each, entries in files.items():
-        write_file(each, _serialise(entries, each), overwrite=overwrite)
-    if lossy:
+    """Write a concept, or the one in a file, for another tool. Return the files: one, or two for SDXL in diffusers.
+
+    `name` is as for `load_concept`.
+    """
+    out = as_path("out", out)
+    check_type("overwrite", overwrite, bool, "True or False")
+    if not isinstance(to, str) or to not in _EXPORTERS:
+        raise StratypeError(f"There is no export for {to!r}. Choose from {', '.join(_EXPORTERS)}.")
+    if out.suffix.lower() not in (".safetensors", ".pt", ".bin"):
+        raise StratypeError(f"Other tools go by a file's extension, so end {out.name!r} in .safetensors, .pt or .bin.")
+    concept = _source_concept(concept, name, out)
+
+    loses_layers = bool(concept.layers) and to != "kohya"
+    files, usage = _EXPORTERS[to](single_vector(concept) if loses_layers else concept, out)
+    save_files({path: _serialise(entries, path) for path, entries in files.items()}, overwrite=overwrite)
+    if loses_layers:
         logger.warning(
             "This format has no layers, so it holds the mean of <%s>'s, which loses much of the likeness: on the "
-            "built-in model, all but a rough outline and colour. For a faithful export, learn with --method ti.",
+            "built-in model, all but a rough outline and colour. For a faithful export, learn with %s.",
             concept.name,
+            option("method", "ti"),
         )
     logger.info("%s", usage)
     return list(files)
 
 
+def _source_concept(source: Concept | str | os.PathLike[str], name: str | None, out: Path) -> Concept:
+    if isinstance(source, Concept):
+        return source if name is None else replace(source, name=name)
+    path = as_path("concept", source)
+    concept = load_concept(path, name)
+    if os.path.realpath(path) == os.path.realpath(out):
+        raise StratypeError(
+            f"Converting {path} onto itself would lose the original. Choose another name for {option('out')}."
+        )
+    return concept
+
+
 def single_vector(concept: Concept) -> Concept:
-    """The plain TI concept nearest to an XTI one. No other reduction in benchmarks/export.py keeps much more."""
-    return replace(concept, vectors=tuple(vectors.mean(0, keepdim=True) for vectors in concept.vectors), layers=())
+    """The plain TI concept nearest to an XTI one: the mean over its layers."""
+    means = tuple(vectors.mean(0, keepdim=True) for vectors in concept.vectors)
+    return replace(concept, vectors=means, layers=())
 
 
 _Export = tuple[dict[Path, dict[str, Any]], str]
@@ -62,9 +86,9 @@ def _for_kohya(concept: Concept, path: Path) -> _Export:
     if concept.layers != KOHYA_LAYERS:
         raise StratypeError(
             f"kohya's XTI holds the 16 layers of SD 1 and SD 2, and has no SDXL form, so <{concept.name}> does not "
-            "fit it. --to a1111 writes a single-vector concept, which kohya also reads."
+            f"fit it. {option('to', 'a1111')} writes a single-vector concept, which kohya also reads."
         )
-    entries = {layer: _copied(row) for layer, row in zip(KOHYA_LAYERS, concept.vectors[0], strict=True)}
+    entries = {layer: copy_for_saving(row) for layer, row in zip(KOHYA_LAYERS, concept.vectors[0], strict=True)}
     return {path: entries}, f"Nothing is lost. Load it with --XTI_embeddings. Its trigger word is {path.stem}"
 
 
@@ -78,10 +102,13 @@ def _for_a1111(concept: Concept, path: Path) -> _Export:
 
 def _for_diffusers(concept: Concept, path: Path) -> _Export:
     token = f"<{concept.name}>"
-    paths = (path, second_file(path))
-    files = {each: {token: _copied(vectors[0])} for each, vectors in zip(paths, concept.vectors, strict=False)}
-    second = f", and {paths[1].name} with text_encoder_2 and tokenizer_2" if len(files) > 1 else ""
-    return files, f"Load {path.name} with load_textual_inversion{second}. Its trigger word is {token}"
+    files = {path: {token: copy_for_saving(concept.vectors[0][0])}}
+    usage = f"Load {path.name} with load_textual_inversion"
+    if len(concept.vectors) > 1:
+        second = second_file(path)
+        files[second] = {token: copy_for_saving(concept.vectors[1][0])}
+        usage += f", and {second.name} with text_encoder_2 and tokenizer_2"
+    return files, f"{usage}. Its trigger word is {token}"
 
 
 _EXPORTERS = {"kohya": _for_kohya, "a1111": _for_a1111, "diffusers": _for_diffusers}
@@ -90,12 +117,7 @@ _EXPORTERS = {"kohya": _for_kohya, "a1111": _for_a1111, "diffusers": _for_diffus
 def _plain(concept: Concept) -> dict[str, Tensor]:
     """The layout of plain TI that kohya, A1111, ComfyUI and InvokeAI share."""
     keys = SDXL_KEYS if len(concept.vectors) > 1 else ("emb_params",)
-    return {key: _copied(vectors[0]) for key, vectors in zip(keys, concept.vectors, strict=True)}
-
-
-def _copied(rows: Tensor) -> Tensor:
-    """A copy, since a view would take all of its tensor's storage into the file."""
-    return rows.detach().to("cpu", torch.float32, copy=True).contiguous()
+    return {key: copy_for_saving(vectors[0]) for key, vectors in zip(keys, concept.vectors, strict=True)}
 
 
 def _is_safetensors(path: Path) -> bool:
@@ -105,6 +127,7 @@ def _is_safetensors(path: Path) -> bool:
 def _serialise(entries: dict[str, Any], path: Path) -> bytes:
     if _is_safetensors(path):
         return safetensors.torch.save(entries)
-    # A1111's safety check knows each file that PyTorch's zip format once held, and refuses those added since.
-    torch.save(entries, buffer := io.BytesIO(), _use_new_zipfile_serialization=False)
+    # A1111's safety check refuses the members that PyTorch has since added to its zip format, so we use the older one.
+    buffer = io.BytesIO()
+    torch.save(entries, buffer, _use_new_zipfile_serialization=False)
     return buffer.getvalue()

@@ -14,14 +14,16 @@ from typing import Any
 
 import safetensors.torch
 import torch
+from torch import Tensor
 
+from stratype.concepts.arguments import as_path, check_type, checks_signature
 from stratype.concepts.bundles import choose_bundled, read_bundled
 from stratype.concepts.concept import Concept
 from stratype.concepts.containers import read_container
-from stratype.concepts.layouts import recognise
+from stratype.concepts.layouts import read_layout
 from stratype.core.families import SDXL
 from stratype.errors import StratypeError
-from stratype.storage import prepare_file, write_file
+from stratype.storage import save_files
 
 logger = logging.getLogger(__name__)
 
@@ -29,8 +31,11 @@ FORMAT = "stratype"
 VERSION = 1
 
 
+@checks_signature
 def save_concept(concept: Concept, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-    """Write one safetensors file, whole or not at all. The strength belongs to a use, and is not saved."""
+    """Write one safetensors file, whole or not at all. The strength is not saved, since each use has its own."""
+    check_type("concept", concept, Concept, "a Concept")
+    check_type("overwrite", overwrite, bool, "True or False")
     record = {
         "version": VERSION,
         "name": concept.name,
@@ -38,27 +43,37 @@ def save_concept(concept: Concept, path: str | os.PathLike[str], *, overwrite: b
         "layers": concept.layers,
         "settings": dict(concept.settings),
     }
+    try:
+        # One metadata key, since safetensors writes several in a random order.
+        metadata = {FORMAT: json.dumps(record, sort_keys=True)}
+    except (TypeError, ValueError) as error:
+        raise StratypeError(f"The settings of <{concept.name}> must be JSON values: {error}.") from error
     # Tools that take a lone or first tensor for the embedding meet a scalar, and stop.
     tensors = {FORMAT: torch.tensor(VERSION)}
-    for i, vectors in enumerate(concept.vectors):
-        tensors[f"vectors.{i}"] = vectors.detach().to("cpu", torch.float32, copy=True).contiguous()
-    # One metadata key, since safetensors writes several in a random order.
-    data = safetensors.torch.save(tensors, {FORMAT: json.dumps(record, sort_keys=True)})
-    prepare_file(Path(path), overwrite=overwrite)
-    write_file(Path(path), data, overwrite=overwrite)
+    for encoder, vectors in enumerate(concept.vectors):
+        tensors[f"vectors.{encoder}"] = copy_for_saving(vectors)
+    save_files({as_path("path", path): safetensors.torch.save(tensors, metadata)}, overwrite=overwrite)
 
 
+def copy_for_saving(vectors: Tensor) -> Tensor:
+    """A copy in fp32 on the CPU. A view would take all of its tensor's storage into the file."""
+    return vectors.detach().to("cpu", torch.float32, copy=True).contiguous()
+
+
+@checks_signature
 def load_concept(path: str | os.PathLike[str], name: str | None = None) -> Concept:
     """Read a concept in any known layout, without running code from the file.
 
     `name` replaces the concept's name. It also chooses among the embeddings of a LoRA that bundles several.
     """
-    _, concept = read_concept(Path(path), name)
+    _, concept = load_with_layout(path, name)
     return concept
 
 
-def read_concept(path: Path, name: str | None = None) -> tuple[str, Concept]:
+def load_with_layout(path: str | os.PathLike[str], name: str | None = None) -> tuple[str, Concept]:
     """The name of the file's layout, and its concept."""
+    path = as_path("path", path)
+    check_type("name", name, str | None, "a string")
     try:
         layout, concept = _read(path, name)
         if layout == "diffusers":
@@ -84,11 +99,11 @@ def _read(path: Path, name: str | None = None) -> tuple[str, Concept]:
         return "lora-bundle", read_bundled(path, choose_bundled(container.bundled_keys, name))
     if container.is_picture:  # A1111 takes a picture's trigger from inside it, and any other file's from its stem.
         recorded_name = entries.get("name")
-        _, concept = recognise(entries, recorded_name if isinstance(recorded_name, str) else path.stem)
+        _, concept = read_layout(entries, recorded_name if isinstance(recorded_name, str) else path.stem)
         return "a1111-picture", concept
     if FORMAT in container.metadata or "vectors.0" in entries:
         return FORMAT, _read_stratype(entries, container.metadata)
-    return recognise(entries, path.stem)
+    return read_layout(entries, path.stem)
 
 
 def _read_stratype(entries: Mapping[str, Any], metadata: Mapping[str, str]) -> Concept:
@@ -106,7 +121,9 @@ def _read_stratype(entries: Mapping[str, Any], metadata: Mapping[str, str]) -> C
             "layers": list(layers),
             "settings": dict(settings),
         } if all(isinstance(layer, str) for layer in layers):
-            keys = ("vectors.0", "vectors.1")[: 2 if family == SDXL.name or "vectors.1" in entries else 1]
+            keys = ["vectors.0"]
+            if family == SDXL.name or "vectors.1" in entries:
+                keys.append("vectors.1")
             if not all(key in entries and entries[key].is_floating_point() for key in keys):
                 raise StratypeError("Its vectors are missing or damaged.")
             return Concept(name, tuple(entries[key].float() for key in keys), tuple(layers), family, settings)
@@ -126,7 +143,7 @@ def _with_other_half(concept: Concept, path: Path) -> Concept:
     except StratypeError as error:
         logger.warning("%s could be the other half of %s, but cannot be read. %s", other, path.name, error)
         return concept
-    first, second = sorted((concept, half), key=lambda each: each.widths)
-    if (layout, half.name, first.widths + second.widths) != ("diffusers", concept.name, SDXL.widths):
+    first, second = sorted((concept, half), key=lambda either: either.widths)
+    if layout != "diffusers" or half.name != concept.name or first.widths + second.widths != SDXL.widths:
         return concept
     return Concept(concept.name, first.vectors + second.vectors, family=SDXL.name)

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import torch
@@ -23,7 +24,7 @@ _SDXL_PAIRS = (SDXL_KEYS, ("emb", "emb2"), ("text_encoders_0", "text_encoders_1"
 _LAYER_TOKEN = re.compile(r"<(.+)-[0-9]+-[0-9]+>")
 
 
-def recognise(entries: Mapping[str, Any], stem: str) -> tuple[str, Concept]:
+def read_layout(entries: Mapping[str, Any], stem: str) -> tuple[str, Concept]:
     """The name of the layout and its concept, which is named after the token in the file or else after `stem`."""
     keys = entries.keys()
     if "string_to_param" in keys:
@@ -36,15 +37,20 @@ def recognise(entries: Mapping[str, Any], stem: str) -> tuple[str, Concept]:
     if keys == set(KOHYA_LAYERS):
         return "kohya-xti", _concept(stem, [[entries[key] for key in KOHYA_LAYERS]], KOHYA_LAYERS)
     if len(keys) == 1:
-        ((key, value),) = entries.items()
+        key = next(iter(keys))
+        value = entries[key]
         if key in ("emb_params", "emp_params", "emb", "emb2", *SDXL_KEYS):
             return "kohya", _concept(stem, [[value]])
         return "diffusers", _concept(key if re.search(r"\w", key) else stem, [[value]])
-    if tokens := {match[1] for key in keys if (match := _LAYER_TOKEN.fullmatch(key))}:
+    matches = map(_LAYER_TOKEN.fullmatch, keys)
+    tokens = {match[1] for match in matches if match}
+    if tokens:
         return "promptplusplus", _promptplusplus(entries, min(tokens))
     if keys & set(KOHYA_LAYERS):
-        odd = sorted(keys ^ set(KOHYA_LAYERS))
-        raise StratypeError(f"It does not hold exactly the 16 layers of kohya's XTI: it differs in {name_some(odd)}.")
+        mismatched = sorted(keys ^ set(KOHYA_LAYERS))
+        raise StratypeError(
+            f"It does not hold exactly the 16 layers of kohya's XTI: it differs in {name_some(mismatched)}."
+        )
     raise StratypeError(f"It is in no layout that Stratype knows. It holds {name_some(sorted(keys)) or 'nothing'}.")
 
 
@@ -72,20 +78,28 @@ def _sdxl(entries: Mapping[str, Any], first: str, second: str, name: str) -> Con
 def _promptplusplus(entries: Mapping[str, Any], token: str) -> Concept:
     """`<token-L-J>` is vector J of layer L. The file does not say whether the plain `<token>` went before them."""
     keys = entries.keys() - {f"<{token}>"}
-    layers = [[f"<{token}-{i}-{j}>" for j in range(len(keys) // 16 or 1)] for i in range(16)]
-    if odd := sorted(keys ^ {key for layer in layers for key in layer}):
-        raise StratypeError(f"It does not hold the 16 layers of one concept: it differs in {name_some(odd)}.")
+    count = len(keys) // len(KOHYA_LAYERS) or 1
+    keys_by_layer = []
+    for layer in range(len(KOHYA_LAYERS)):
+        keys_by_layer.append([f"<{token}-{layer}-{vector}>" for vector in range(count)])
+    mismatched = sorted(keys ^ set(chain.from_iterable(keys_by_layer)))
+    if mismatched:
+        raise StratypeError(f"It does not hold the 16 layers of one concept: it differs in {name_some(mismatched)}.")
     if len(keys) < len(entries):
         logger.info("Reading <%s> without its shared vector, as promptplusplus does with preserve_prefix=False.", token)
-    rows = [_stack([entries[key] for key in layer]).flatten(0, 1) for layer in layers]
+    rows = []
+    for layer_keys in keys_by_layer:
+        vectors = _stack([entries[key] for key in layer_keys])
+        rows.append(vectors.flatten(0, 1))
     return _concept(token, [rows], KOHYA_LAYERS)
 
 
 def _concept(
     name: str, encoders: Sequence[Sequence[Any]], layers: tuple[str, ...] = (), settings: Mapping[str, Any] = {}
 ) -> Concept:
+    """`encoders` has, for each text encoder, the vectors of each layer. The widths tell the family."""
     vectors = tuple(_stack(rows) for rows in encoders)
-    widths = tuple(each.shape[-1] for each in vectors)
+    widths = tuple(tensor.shape[-1] for tensor in vectors)
     families = {family.widths: family.name for family in FAMILIES.values()}
     family = SDXL.name if len(widths) == 2 else families.get(widths)
     return Concept(usable_name(name), vectors, layers, family, dict(settings))

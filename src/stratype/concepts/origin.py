@@ -16,17 +16,17 @@ def warn_if_learned_elsewhere(concept: Concept, identity: Identity | None) -> No
     if identity is None:
         return
     model = identity.model
-    origin = _other_origin(concept.settings, model)
-    if origin is None:
+    learned_on = _other_model(concept.settings, model)
+    if learned_on is None:
         return
-    if origin == model.name:
+    if learned_on == model.name:
         difference = f"another version of {model.name!r}"
     else:
-        difference = f"{origin[:100]!r}, and this model is {model.name!r}"
+        difference = f"{learned_on[:100]!r}, and this model is {model.name!r}"
     logger.warning("<%s> was learned on %s. It may look different here.", concept.name, difference)
 
 
-def _other_origin(settings: Mapping[str, Any], model: Fingerprint) -> str | None:
+def _other_model(settings: Mapping[str, Any], model: Fingerprint) -> str | None:
     """The name of the model that a concept's settings record, unless that is `model`."""
     name = settings.get("model")
     if settings.get("model_hash"):

@@ -1,14 +1,16 @@
-"""The configs of the released models, which single-file checkpoints leave out. Only values that are not defaults."""
-
-from typing import Any
+"""The standard configs of SD 1, SD 2 and SDXL, which single files leave out. Default values are omitted."""
 
 import diffusers
 
 from stratype.core.families import SD1, SD2, SDXL, Family
 from stratype.loading.sources import Config
 
-_END = "<|endoftext|>"
-PADDING = {"sd1": {"tokenizer": _END}, "sd2": {"tokenizer": "!"}, "sdxl": {"tokenizer": _END, "tokenizer_2": "!"}}
+_END_OF_TEXT = "<|endoftext|>"
+PAD_TOKENS = {
+    "sd1": {"tokenizer": _END_OF_TEXT},
+    "sd2": {"tokenizer": "!"},
+    "sdxl": {"tokenizer": _END_OF_TEXT, "tokenizer_2": "!"},
+}
 """All the tokenizers have one vocabulary, and differ only in what they pad with."""
 
 _VAE = {
@@ -19,7 +21,7 @@ _VAE = {
 }
 
 
-def released_configs(family: Family, prediction: str) -> dict[str, Config]:
+def default_configs(family: Family, prediction: str) -> dict[str, Config]:
     if family is SD1:
         unet: Config = {"sample_size": 64, "cross_attention_dim": 768}
         return {"unet": unet, "vae": _VAE | {"sample_size": 512}, "text_encoder": _clip(768, 12, "quick_gelu")}
@@ -54,7 +56,7 @@ def released_configs(family: Family, prediction: str) -> dict[str, Config]:
     }
 
 
-def released_scheduler(family: Family) -> Any:
+def default_scheduler(family: Family) -> diffusers.SchedulerMixin:
     """Its config keeps the keys that only other schedulers read, so that swapping one in gives sound pictures."""
     name = {"sd1": "PNDMScheduler", "sd2": "DDIMScheduler", "sdxl": "EulerDiscreteScheduler"}[family.name]
     betas = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear"}

@@ -29,14 +29,15 @@ _CLASSES = {
     "text_encoder": ("transformers", "CLIPTextModel"),
     "text_encoder_2": ("transformers", "CLIPTextModelWithProjection"),
 }
-_SPECIAL_INPUTS = {5: "a depth model", 7: "an upscaler", 8: "an InstructPix2Pix model", 9: "an inpainting model"}
+_BY_INPUT_CHANNELS = {5: "a depth model", 7: "an upscaler", 8: "an InstructPix2Pix model", 9: "an inpainting model"}
 
 
 class ModelFolder:
     """Made from the configs alone. Weights are fetched by `load`."""
 
     def __init__(self, folder: Folder) -> None:
-        self.folder, self.index = folder, folder.config(INDEX)
+        self.folder = folder
+        self.index = folder.config(INDEX)
         pipeline = self.index.get("_class_name")
         if not isinstance(pipeline, str):
             raise unsupported(folder.name, "a custom pipeline, whose code Stratype will not run")
@@ -48,33 +49,33 @@ class ModelFolder:
         self.family = family_of(self.configs["unet"])
         if self.family is SDXL:
             self.configs["text_encoder_2"] = self._config("text_encoder_2")
-        check_inputs(folder.name, self.configs["unet"].get("in_channels", 4))
+        check_input_channels(folder.name, self.configs["unet"].get("in_channels", 4))
         if self.configs["unet"].get("mid_block_type", "UNetMidBlock2DCrossAttn") != "UNetMidBlock2DCrossAttn":
             raise unsupported(folder.name, "a pruned model with no attention in its middle block")
         self.scheduler = self._scheduler()
         self.profile = Profile.read(folder.file(PROFILE_FILE)) if PROFILE_FILE in folder.files() else Profile()
 
     def load(self, parts: Sequence[str], dtype: torch.dtype) -> dict[str, Any]:
-        """The pipeline's arguments: the named models, and all else but the scheduler."""
-        guarded = self.family is not SDXL and self._lists("safety_checker")
-        if guarded and not any(file.startswith("safety_checker/") for file in self.folder.files()):
+        """The pipeline's arguments: the named models, the tokenizers, and any safety checker."""
+        has_checker = self.family is not SDXL and self._lists("safety_checker")
+        if has_checker and not any(file.startswith("safety_checker/") for file in self.folder.files()):
             raise StratypeError(
                 f"{self.folder.name} lists a safety checker, and has no safety_checker folder. "
                 "Restore the folder, or take that entry out of model_index.json to run without one."
             )
-        for part in (*parts, "safety_checker") if guarded else parts:
+        for part in [*parts, "safety_checker"] if has_checker else parts:
             weight_files(self.folder, part, dtype)  # Refuse before the first download, not after the third.
-        loaded = self.load_accessories()
+        loaded = self.load_tokenizers()
         loaded |= {part: load_pretrained(class_of(part), self.folder, part, dtype) for part in parts}
-        if guarded:
+        if has_checker:
             checker = diffusers.pipelines.stable_diffusion.StableDiffusionSafetyChecker
             loaded["safety_checker"] = load_pretrained(checker, self.folder, "safety_checker", dtype)
             config = self.folder.config("feature_extractor/preprocessor_config.json")
             loaded["feature_extractor"] = transformers.CLIPImageProcessor.from_dict(config)
         return loaded
 
-    def load_accessories(self) -> dict[str, Any]:
-        """The pipeline's arguments that have no weights."""
+    def load_tokenizers(self) -> dict[str, Any]:
+        """The pipeline's arguments for reading a prompt, which have no weights."""
         loaded = {"tokenizer": load_tokenizer(self.folder, "tokenizer")}
         if self.family is SDXL:
             loaded["tokenizer_2"] = load_tokenizer(self.folder, "tokenizer_2")
@@ -85,20 +86,22 @@ class ModelFolder:
         return self.index.get(part) not in (None, [None, None])
 
     def _config(self, part: str) -> Config:
-        if (named := self.index.get(part)) != list(_CLASSES[part]):
+        named = self.index.get(part)
+        if named != list(_CLASSES[part]):
             raise StratypeError(
                 f"The {part} of {self.folder.name} is {named}, and Stratype loads only the stock {_CLASSES[part][1]}."
             )
         return self.folder.config(f"{part}/config.json")
 
-    def _scheduler(self) -> Any:
+    def _scheduler(self) -> diffusers.SchedulerMixin:
         match self.index.get("scheduler"):
             case ["diffusers", str(name)] if name.endswith("Scheduler") and hasattr(diffusers, name):
-                if "beta_schedule" not in inspect.signature(kind := getattr(diffusers, name)).parameters:
+                scheduler_class = getattr(diffusers, name)
+                if "beta_schedule" not in inspect.signature(scheduler_class).parameters:
                     raise unsupported(self.folder.name, f"a model with another noise process ({name})")
                 config = self.folder.config("scheduler/scheduler_config.json")
                 try:
-                    return kind.from_config(config)
+                    return scheduler_class.from_config(config)
                 except (NotImplementedError, TypeError, ValueError) as error:
                     raise StratypeError(f"The scheduler config of {self.folder.name} is wrong: {error}.") from error
             case named:
@@ -110,9 +113,10 @@ def class_of(part: str) -> Any:
     return getattr(diffusers if library == "diffusers" else transformers, name)
 
 
-def load_tokenizer(folder: Folder, part: str, **options: str) -> Any:
-    files = sorted(file for file in folder.files() if Path(file).parent == Path(part))
-    if not ({f"{part}/tokenizer.json"} <= set(files) or {f"{part}/vocab.json", f"{part}/merges.txt"} <= set(files)):
+def load_tokenizer(folder: Folder, part: str, **options: str) -> transformers.CLIPTokenizer:
+    files = folder.files_in(part)
+    names = {Path(file).name for file in files}
+    if "tokenizer.json" not in names and not names >= {"vocab.json", "merges.txt"}:
         raise folder.lacks(f"vocabulary for its {part}")  # transformers would carry on with an empty one.
     folder.fetch(file for file in files if file.endswith((".json", ".txt")))
     try:
@@ -121,10 +125,10 @@ def load_tokenizer(folder: Folder, part: str, **options: str) -> Any:
         raise StratypeError(f"The {part} of {folder.name} cannot be read: {error}.") from error
 
 
-def check_inputs(name: str, channels: int) -> None:
+def check_input_channels(name: str, channels: int) -> None:
     """Refuse a U-Net that needs a picture as well as a prompt."""
-    if channels in _SPECIAL_INPUTS:
-        raise unsupported(name, _SPECIAL_INPUTS[channels])
+    if channels in _BY_INPUT_CHANNELS:
+        raise unsupported(name, _BY_INPUT_CHANNELS[channels])
 
 
 def unsupported(name: str, what: str) -> StratypeError:

@@ -26,12 +26,15 @@ def identify(loading: LoadConfig) -> Identity:
     """Downloads no weights, and reads a large file only the first time that it is seen."""
     model = locate_model(loading.model)
     vae = locate(loading.vae, "VAE") if loading.vae else None
-    loras = [(locate_file(name, "LoRA"), weight) for name, weight in map(split_weight, loading.loras)]
+    loras = []
+    for lora in loading.loras:
+        name, weight = split_weight(lora)
+        loras.append((_fingerprint(locate_file(name, "LoRA")), weight))
     return Identity(
-        _fingerprint(model, vae_replaced=vae is not None),
-        _fingerprint(vae, vae_only=True) if vae else None,
-        tuple((_fingerprint(path), weight) for path, weight in loras),
-        loading.prediction,
+        model=_fingerprint(model, vae_replaced=vae is not None),
+        vae=_fingerprint(vae, vae_only=True) if vae else None,
+        loras=tuple(loras),
+        prediction=loading.prediction,
     )
 
 
@@ -40,15 +43,22 @@ def _fingerprint(source: Path | Folder, *, vae_only: bool = False, vae_replaced:
         return Fingerprint(source.stem, _sha256(source)[:10], portable=False)
     if isinstance(source, Repository):
         return Fingerprint(source.name, source.commit[:10], portable=True)
-    second = ["text_encoder_2"] if "text_encoder_2/config.json" in source.files() else []
-    parts = [vae_part(source)] if vae_only else ["unet", "vae", "text_encoder", *second]
-    if vae_replaced and not any(source.path.glob("vae/*.safetensors")):
-        parts.remove("vae")
+    parts = [vae_part(source)] if vae_only else _model_parts(source, vae_replaced=vae_replaced)
     hashes = []
     for part in parts:
         hashes += [_sha256(source.path / file) for file in weight_files(source, part, torch.float32)]
     digest = hashlib.sha256("".join(hashes).encode()).hexdigest()
     return Fingerprint(source.path.resolve().name, digest[:10], portable=source.name == MINI)
+
+
+def _model_parts(folder: Folder, *, vae_replaced: bool) -> list[str]:
+    """The parts whose weights identify a model. Its VAE may be missing if another takes its place."""
+    parts = ["unet", "vae", "text_encoder"]
+    if "text_encoder_2/config.json" in folder.files():
+        parts.append("text_encoder_2")
+    if vae_replaced and not any(folder.path.glob("vae/*.safetensors")):
+        parts.remove("vae")
+    return parts
 
 
 def _sha256(path: Path) -> str:
@@ -58,16 +68,16 @@ def _sha256(path: Path) -> str:
             return _read_sha256(path)
         key = repr((path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "stratype", "hashes")
-        note = cache / hashlib.sha256(key.encode()).hexdigest()
+        cache_file = cache / hashlib.sha256(key.encode()).hexdigest()
         with suppress(OSError):
-            return note.read_text()
+            return cache_file.read_text()
         logger.info("Hashing %s, which is needed only once.", path)
         digest = _read_sha256(path)
     except OSError as error:
         raise StratypeError(f"Cannot read {path}: {error.strerror}.") from error
     with suppress(OSError):  # A read-only home costs only time.
         cache.mkdir(parents=True, exist_ok=True)
-        write_file(note, digest.encode(), overwrite=True)
+        write_file(cache_file, digest.encode(), overwrite=True)
     return digest
 
 

@@ -24,11 +24,12 @@ _SUFFIXES: dict[Role, re.Pattern[str]] = {
 }
 
 _PARTS = {
-    "unet": re.compile(r"(lora_unet|unet|(model_)?diffusion_model|lycoris_unet)_"),
+    "unet": re.compile(r"(lora_unet|unet|(model_)?diffusion_model)_"),
     "text_encoder_2": re.compile(r"(lora_te2|text_encoder_2|(text_encoders_)?clip_g_transformer)_"),
     "text_encoder": re.compile(r"(lora_te1?|text_encoder(_1)?|(text_encoders_)?clip_[lh]_transformer)_"),
 }
-_WRAPPERS = re.compile(r"base_model_model_|_orig_mod_|^module_|text_model_|processor_")
+# PEFT and LyCORIS put one prefix before the layers of whichever model they wrapped, so their keys name no part.
+_WRAPPERS = re.compile(r"base_model_model_|^lycoris_|_orig_mod_|^module_|text_model_|processor_")
 _EARLY_TEXT_NAMES = re.compile(r"self_attn_to_(q|k|v|out)(_0)?$")
 
 _ORIGINAL_NAMES = {

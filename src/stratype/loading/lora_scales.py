@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from stratype.errors import StratypeError
+from stratype.headers import Header
 from stratype.loading.lora_keys import Target
-from stratype.loading.weights import Header
 
 CONFIG_FILE = "adapter_config.json"
 

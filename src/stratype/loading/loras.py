@@ -18,27 +18,14 @@ from stratype.concepts.containers import BUNDLE_PREFIX
 from stratype.concepts.names import name_some
 from stratype.core.families import FAMILIES, Family
 from stratype.errors import StratypeError
+from stratype.file_kinds import LORA, OTHER_NETWORK, UNSUPPORTED_ADAPTERS, kind_of
+from stratype.headers import Header
 from stratype.loading.lora_keys import Address, Role, Target, Targets, address_of, split_key
 from stratype.loading.lora_scales import CONFIG_FILE, AdapterConfig, is_from_peft
 from stratype.loading.settings import LoadConfig, split_weight
 from stratype.loading.sources import locate_file
-from stratype.loading.weights import Header
 
 logger = logging.getLogger(__name__)
-
-_UNSUPPORTED = {
-    r"^(lora_)?transformer[._]|(double|single|joint)_blocks": "a LoRA for Flux, SD 3 or another transformer",
-    r"^(unet|text_encoder):\d+:(up|down)$": "a LoRA in cloneofsimo's layout, which numbers its layers and names none",
-    r"^lora_controlnet$|^lllite_": "a ControlNet in the form of a LoRA (Control-LoRA or LLLite)",
-    r"dora_scale": "a DoRA in kohya's layout",
-    r"\.(hada|lokr)_|\.lora_mid\.": "a LyCORIS adapter (LoHa, LoKr or Tucker)",
-    r"\.b?oft_": "an orthogonal adapter (OFT or BOFT)",
-}
-_NOT_LORAS = {
-    r"^model\.diffusion_model\.": "It is a whole checkpoint, which goes after --model.",
-    r"^(em[bp]_params|emb2?|clip_[lg]|stratype)$|^bundle_emb\.": "It is a concept, which goes after --concept.",
-    r"^decoder\.conv_in\.": "It is a VAE, which goes after --vae.",
-}
 
 Keys = dict[Role, str]
 """The keys of the tensors that change one layer."""
@@ -58,13 +45,15 @@ class Lora:
         name, weight = split_weight(text)
         path = locate_file(name, "LoRA")
         header = Header.read(path)
-        unsupported = header.recognise(_UNSUPPORTED)
+        unsupported = kind_of(header.shapes, UNSUPPORTED_ADAPTERS)
         if unsupported:
-            raise StratypeError(f"{path} is {unsupported}. Stratype merges plain LoRAs for SD 1, SD 2 and SDXL.")
+            raise StratypeError(f"{path} is {unsupported.title}. Stratype merges plain LoRAs for SD 1, SD 2 and SDXL.")
         layers = _group_by_layer(path, header)
         if not layers:
-            reason = header.recognise(_NOT_LORAS) or "It holds no low-rank matrices."
-            raise StratypeError(f"{path} is not a LoRA. {reason}")
+            kind = kind_of(header.shapes)
+            if kind is None or kind in (LORA, OTHER_NETWORK):
+                raise StratypeError(f"{path} is not a LoRA. It holds no low-rank matrices.")
+            raise StratypeError(f"{path} is not a LoRA. It is {kind.describe()}.")
         return cls(path, weight, header, layers, AdapterConfig.read(path, header))
 
     def check(self, family: Family, widths: tuple[int, ...]) -> None:
@@ -80,37 +69,37 @@ class Lora:
                     f"and the model is {family.title} (text width {sum(widths)})."
                 )
 
-    def place(self, parts: Mapping[str, Module]) -> list[tuple[Target, Keys]]:
+    def match_layers(self, parts: Mapping[str, Module]) -> list[tuple[Target, Keys]]:
         """Pair each of its layers with the model's, or refuse. It reads only shapes, so empty models will do."""
         targets = Targets(parts)
-        placed: dict[Target, Keys] = {}
+        matched: dict[Target, Keys] = {}
         missing = []
         for address, keys in self.layers.items():
             candidates = targets.find(address)
             if candidates:
-                target = self._fitting(candidates, keys)
-                if target in placed:
-                    raise _twice(self.path, _first(placed[target]), _first(keys))
-                placed[target] = keys
-            elif address.path != "text_projection":  # Only SDXL's second encoder draws with its projection.
-                missing.append(_first(keys))
-        if missing or not placed:
+                target = self._target_that_fits(candidates, keys)
+                if target in matched:
+                    raise _duplicate_error(self.path, _main_key(matched[target]), _main_key(keys))
+                matched[target] = keys
+            elif address.path != "text_projection":  # Only SDXL's second encoder uses its projection.
+                missing.append(_main_key(keys))
+        if missing or not matched:
             lacking = f" The model has no layer for {name_some(missing)}." if missing else ""
-            raise self._misfit(f"{len(placed)} of its {len(self.layers)} layers match.{lacking}")
+            raise self._misfit_error(f"{len(matched)} of its {len(self.layers)} layers match.{lacking}")
         self._refuse_unknown_changes(targets)
-        return list(placed.items())
+        return list(matched.items())
 
     @torch.no_grad()
     def merge_into(self, parts: Mapping[str, Module]) -> None:
         """Change the weights of `parts`, which are the U-Net and the text encoders by name, a layer at a time."""
         used: set[str] = set()
         with safe_open(self.path, "pt") as file:
-            for target, keys in self.place(parts):
+            for target, keys in self.match_layers(parts):
                 device = target.module.weight.device
                 tensors = {role: file.get_tensor(key).float().to(device) for role, key in keys.items()}
                 self._merge_layer(target, tensors)
                 used.update(keys.values())
-        self._report(used)
+        self._report_unused(used)
 
     def _merge_layer(self, target: Target, tensors: Mapping[Role, Tensor]) -> None:
         """`W + weight * alpha / rank * up @ down` (Hu et al. 2021), summed in fp32 and rounded once."""
@@ -141,7 +130,7 @@ class Lora:
                 "Its training may have diverged, or its weight is too high for this precision."
             )
 
-    def _fitting(self, candidates: list[Target], keys: Keys) -> Target:
+    def _target_that_fits(self, candidates: list[Target], keys: Keys) -> Target:
         """The layer whose shape the tensors have, which also tells SDXL's two text encoders apart."""
         shapes = {role: self.header.shapes[key] for role, key in keys.items()}
         for target in candidates:
@@ -149,7 +138,8 @@ class Lora:
                 return target
         found = " and ".join(str(list(shape)) for role, shape in shapes.items() if role != "alpha")
         expected = list(candidates[0].module.weight.shape)
-        raise self._misfit(f"at {name_some([_first(keys)])} it holds {found}, and the layer's shape is {expected}.")
+        key = name_some([_main_key(keys)])
+        raise self._misfit_error(f"at {key} it holds {found}, and the layer's shape is {expected}.")
 
     def _refuse_unknown_changes(self, targets: Targets) -> None:
         """A tensor that we cannot read would have changed the picture if its key begins with a layer of the model."""
@@ -165,7 +155,7 @@ class Lora:
                         f"{name_some([key])} changes a layer in a way that Stratype does not merge."
                     )
 
-    def _report(self, used: set[str]) -> None:
+    def _report_unused(self, used: set[str]) -> None:
         unused = [key for key in self.header.shapes if key not in used and not key.startswith(BUNDLE_PREFIX)]
         if unused:
             logger.warning("The model has no use for part of the LoRA %s: %s.", self.path, name_some(unused))
@@ -178,7 +168,7 @@ class Lora:
                 "The LoRA %s has no %s beside it, so its alpha is taken to equal its rank.", self.path, CONFIG_FILE
             )
 
-    def _misfit(self, reason: str) -> StratypeError:
+    def _misfit_error(self, reason: str) -> StratypeError:
         return StratypeError(f"The LoRA {self.path} does not fit this model: {reason}")
 
 
@@ -193,7 +183,8 @@ def bundled_concepts(loading: LoadConfig) -> list[Concept]:
             except StratypeError as error:
                 logger.warning("The embedding <%s> in %s is left unused. %s", name, lora.path, error)
                 continue
-            if concepts.setdefault(name, concept).digest != concept.digest:
+            earlier = concepts.setdefault(name, concept)
+            if earlier.digest != concept.digest:
                 logger.warning(
                     "The embedding <%s> in %s is left unused: an earlier LoRA has that name.", name, lora.path
                 )
@@ -209,12 +200,14 @@ def _group_by_layer(path: Path, header: Header) -> dict[Address, Keys]:
         layer, role = split
         keys = layers.setdefault(address_of(layer), {})
         if role in keys:
-            raise _twice(path, keys[role], key)
+            raise _duplicate_error(path, keys[role], key)
         keys[role] = key
     for keys in layers.values():
         needs_matrices = keys.keys() & {"down", "up", "up_bias", "magnitude"}
         if needs_matrices and not keys.keys() >= {"down", "up"}:
-            raise StratypeError(f"The LoRA {path} is incomplete: {name_some([_first(keys)])} lacks its other matrix.")
+            raise StratypeError(
+                f"The LoRA {path} is incomplete: {name_some([_main_key(keys)])} lacks its other matrix."
+            )
     return {address: keys for address, keys in layers.items() if keys.keys() != {"alpha"}}
 
 
@@ -238,12 +231,12 @@ def _fits(target: Target, shapes: Mapping[Role, tuple[int, ...]]) -> bool:
     return all(0 < math.prod(shape) == sizes[role] for role, shape in shapes.items())
 
 
-def _first(keys: Keys) -> str:
+def _main_key(keys: Keys) -> str:
     """A key by which to name the layer in a message."""
     return keys.get("down") or next(iter(keys.values()))
 
 
-def _twice(path: Path, first: str, second: str) -> StratypeError:
+def _duplicate_error(path: Path, first: str, second: str) -> StratypeError:
     return StratypeError(
         f"The LoRA {path} holds two adapters for one layer: {name_some([first, second])}. Save each in its own file."
     )

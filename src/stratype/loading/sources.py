@@ -17,8 +17,8 @@ import huggingface_hub as hub
 from huggingface_hub import errors
 from tqdm import tqdm
 
-from stratype.errors import StratypeError
-from stratype.loading.settings import DEFAULT_MODEL, MINI
+from stratype.errors import StratypeError, option
+from stratype.loading.settings import DEFAULT_MODEL, MINI, PICKLE_SUFFIXES
 from stratype.textfiles import read_text
 
 logger = logging.getLogger(__name__)
@@ -27,7 +27,6 @@ Config = dict[str, Any]
 
 MINI_FOLDER = Path(__file__).parents[1] / "models" / MINI
 MINI_SUBJECTS = MINI_FOLDER / "subjects"
-PICKLE_SUFFIXES = (".ckpt", ".pt", ".pth", ".bin", ".pkl")
 HUB_TIMEOUT = 10
 """Seconds to wait for the Hub's first answer."""
 
@@ -42,9 +41,12 @@ class Folder:
     path: Path
 
     def files(self) -> set[str]:
-        """What can be had, two levels deep, as paths such as `unet/config.json`."""
+        """The available files, two levels deep, as paths such as `unet/config.json`."""
         found = (*self.path.glob("*"), *self.path.glob("*/*"))
         return {path.relative_to(self.path).as_posix() for path in found if os.path.isfile(path)}
+
+    def files_in(self, subfolder: str) -> list[str]:
+        return sorted(file for file in self.files() if Path(file).parent == Path(subfolder))
 
     def fetch(self, files: Iterable[str]) -> None:
         """Make sure that these files are under `path`."""
@@ -61,7 +63,7 @@ class Folder:
     def config(self, file: str) -> Config:
         path = self.file(file)
         try:
-            config = json.loads(read_text(path), object_hook=_without_kernels)
+            config = json.loads(read_text(path), object_hook=_without_kernel_names)
         except (OSError, ValueError, RecursionError) as error:
             raise StratypeError(f"Cannot read {file} of {self.name}: {error}.") from error
         if not isinstance(config, dict):
@@ -74,9 +76,9 @@ class Repository(Folder):
     """One commit of a Hub repository. `path` is its snapshot in the cache that diffusers uses too."""
 
     advice: str
-    """What to do if its files cannot be had."""
+    """What to do if its files cannot be downloaded."""
     listing: frozenset[str] = frozenset()
-    trouble: str = ""
+    offline_reason: str = ""
     """Why the Hub gave no listing, which leaves only the cached files."""
 
     @property
@@ -94,13 +96,14 @@ class Repository(Folder):
                 raise _unavailable(self.name, _explain(error), self.advice) from error
 
     def lacks(self, what: str) -> StratypeError:
-        if self.trouble:
-            return _unavailable(self.name, f"{self.trouble}, and the cached copy has no {what}", self.advice)
+        if self.offline_reason:
+            return _unavailable(self.name, f"{self.offline_reason}, and the cached copy has no {what}", self.advice)
         return super().lacks(what)
 
 
 def locate_model(name: str) -> Path | Folder:
-    return locate(name, "model", f"Name a folder or checkpoint with --model, or try the built-in one: --model {MINI}.")
+    advice = f"Name a folder or checkpoint with {option('model')}, or try the built-in one: {option('model', MINI)}."
+    return locate(name, "model", advice)
 
 
 def locate(name: str, role: str, advice: str = "") -> Path | Folder:
@@ -135,20 +138,21 @@ def open_repository(name: str, advice: str) -> Repository:
     try:
         entries = hub.HfApi().model_info(name, timeout=HUB_TIMEOUT).siblings or ()
         listing = frozenset(entry.rfilename for entry in entries)
-        if index := next((file for file in ("model_index.json", "config.json") if file in listing), None):
-            return Repository(name, _download(name, index).parent, advice, listing)
+        for index in ("model_index.json", "config.json"):
+            if index in listing:
+                return Repository(name, _download(name, index).parent, advice, listing)
     except _HUB_ERRORS as error:
         return _open_cached(name, _explain(error), advice)
     raise StratypeError(f"{name} is not in the diffusers layout. Download its .safetensors file, and name that.")
 
 
-def _open_cached(name: str, trouble: str, advice: str) -> Repository:
+def _open_cached(name: str, offline_reason: str, advice: str) -> Repository:
     try:
         path = Path(hub.snapshot_download(name, local_files_only=True, allow_patterns=[]))
     except _HUB_ERRORS as error:
-        raise _unavailable(name, trouble, advice) from error
-    logger.info("Using the cached copy of %s, since %s.", name, trouble)
-    return Repository(name, path, advice, trouble=trouble)
+        raise _unavailable(name, offline_reason, advice) from error
+    logger.info("Using the cached copy of %s, since %s.", name, offline_reason)
+    return Repository(name, path, advice, offline_reason=offline_reason)
 
 
 def _download(name: str, file: str, commit: str | None = None) -> Path:
@@ -185,6 +189,6 @@ def _unavailable(name: str, reason: str, advice: str) -> StratypeError:
     return StratypeError(f"Cannot get {name}: {reason}. {advice}".strip())
 
 
-def _without_kernels(config: Config) -> Config:
+def _without_kernel_names(config: Config) -> Config:
     """transformers takes a config's `attn_implementation` as the name of code to fetch from the Hub and run."""
     return {key: value for key, value in config.items() if not key.endswith("_implementation")}

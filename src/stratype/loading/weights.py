@@ -5,82 +5,56 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import diffusers
 import torch
 import transformers
 from accelerate import init_empty_weights
-from safetensors import SafetensorError, safe_open
-from torch import Tensor
+from torch import Tensor, nn
 
 from stratype.errors import StratypeError, is_out_of_memory
-from stratype.loading.sources import PICKLE_SUFFIXES, Config, Folder
+from stratype.headers import Header
+from stratype.loading.settings import PICKLE_SUFFIXES
+from stratype.loading.sources import Config, Folder
 
 _WEIGHTS = re.compile(r"(diffusion_pytorch_)?model(\.fp16)?(-\d+-of-\d+)?\.safetensors(\.index(\.fp16)?\.json)?")
 
 
-@dataclass(frozen=True)
-class Header:
-    """All that a safetensors file says of itself before its numbers begin."""
-
-    shapes: Mapping[str, tuple[int, ...]]
-    metadata: Mapping[str, str]
-
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        try:
-            with path.open("rb") as stream:
-                if stream.read(23) == b"version https://git-lfs":
-                    raise StratypeError(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull`.")
-            with safe_open(path, "pt") as file:
-                keys = file.keys()
-                return cls({key: tuple(file.get_slice(key).get_shape()) for key in keys}, file.metadata() or {})
-        except OSError as error:
-            raise StratypeError(f"Cannot read {path}: {error.strerror or error}.") from error
-        except SafetensorError as error:
-            raise StratypeError(f"{path} is cut short, damaged or not in the safetensors format ({error}).") from error
-
-    def find(self, pattern: str) -> tuple[int, ...] | None:
-        """The shape of the first tensor whose key holds a match for the regular expression."""
-        return next((shape for key, shape in self.shapes.items() if re.search(pattern, key)), None)
-
-    def recognise(self, kinds: Mapping[str, str]) -> str | None:
-        """The first of `kinds` whose regular expression is found in a key."""
-        return next((kind for pattern, kind in kinds.items() if self.find(pattern) is not None), None)
-
-
 def weight_files(folder: Folder, part: str, dtype: torch.dtype) -> list[str]:
-    """The files to load a part from. Its fp16 variant serves if it is all there is, or saves a download.
+    """The files to load a part from. Its fp16 variant is used if it is all there is, or if that saves a download.
 
-    It serves for bfloat16 too, which keeps fewer digits than float16.
+    It is used for bfloat16 too, which keeps fewer digits than float16.
     """
-    inside = sorted(file for file in folder.files() if Path(file).parent == Path(part))
-    weights = [file for file in inside if _WEIGHTS.fullmatch(Path(file).name)]
-    full, half = [file for file in weights if ".fp16" not in file], [file for file in weights if ".fp16" in file]
+    files = folder.files_in(part)
+    weights = [file for file in files if _WEIGHTS.fullmatch(Path(file).name)]
     if not weights:
-        pickled = any(file.endswith(PICKLE_SUFFIXES) for file in inside)
-        reason = ", only pickles, which can run code as they are read" if pickled else ""
-        raise folder.lacks(f"safetensors weights{f' for its {part}' if part else ''}{reason}")
+        lacking = f"safetensors weights for its {part}" if part else "safetensors weights"
+        if any(file.endswith(PICKLE_SUFFIXES) for file in files):
+            lacking += ", only pickles, which can run code as they are read"
+        raise folder.lacks(lacking)
+    full = [file for file in weights if ".fp16" not in file]
+    half = [file for file in weights if ".fp16" in file]
     is_half_precision = dtype in (torch.float16, torch.bfloat16)
     saves_download = is_half_precision and not all((folder.path / file).is_file() for file in full)
     return half if half and (saves_download or not full) else full
 
 
-def load_pretrained(kind: Any, folder: Folder, part: str, dtype: torch.dtype) -> Any:
-    """A model of the class `kind` from a diffusers folder. Left alone, transformers makes up missing weights."""
-    config, files = folder.config(Path(part, "config.json").as_posix()), weight_files(folder, part, dtype)
+def load_pretrained(model_class: Any, folder: Folder, part: str, dtype: torch.dtype) -> Any:
+    """One part of a diffusers folder, or the model at the top of the folder if `part` is empty."""
+    config = folder.config(Path(part, "config.json").as_posix())
+    files = weight_files(folder, part, dtype)
     what = f"The {part} of {folder.name}" if part else folder.name
     if config.get("quantization_config"):
         raise StratypeError(f"{what} is quantised. Use the model's fp16 or fp32 weights.")
     folder.fetch(files)
     for file in files:
         if file.endswith(".safetensors"):
-            Header.read(folder.path / file)
+            Header.read(folder.path / file)  # This names a damaged file better than the libraries do.
     variant = "fp16" if ".fp16" in files[0] else None
-    return load_complete(kind, folder.path / part, config, what, dtype=dtype, variant=variant, use_safetensors=True)
+    path = folder.path / part
+    return load_complete(model_class, path, config, what, dtype=dtype, variant=variant, use_safetensors=True)
 
 
 def load_complete(
@@ -105,38 +79,47 @@ def load_complete(
     return model
 
 
-def empty_model(kind: Any, config: Config) -> Any:
+def empty_model(model_class: Any, config: Config) -> Any:
     """A model whose parameters are on the meta device, and take no memory."""
     with init_empty_weights():
-        if issubclass(kind, transformers.PreTrainedModel):
-            return kind(kind.config_class.from_dict(config))
-        return kind.from_config(config)
+        if issubclass(model_class, transformers.PreTrainedModel):
+            return model_class(model_class.config_class.from_dict(config))
+        return model_class.from_config(config)
 
 
-def fill(model: Any, tensors: Mapping[str, Tensor], dtype: torch.dtype, what: str) -> Any:
-    """Give an empty model its weights. Spare ones, such as the unused last layer of SD 2's encoder, are left."""
-    wanted = model.state_dict()
-    for key, empty in wanted.items():
-        if tensors.get(key) is None:
+def assign_weights(model: nn.Module, tensors: Mapping[str, Tensor], dtype: torch.dtype, what: str) -> nn.Module:
+    """Give an empty model its weights. Spare ones, such as the unused last layer of SD 2's encoder, are ignored."""
+    state = {}
+    for key, parameter in model.state_dict().items():
+        tensor = tensors.get(key)
+        if tensor is None:
             raise StratypeError(f"{what} is incomplete, or of another architecture: it has no {key}.")
-        if tensors[key].shape != empty.shape:
-            found, expected = list(tensors[key].shape), list(empty.shape)
-            raise StratypeError(f"{what} does not fit the model: its {key} has the shape {found}, not {expected}.")
-    model.load_state_dict({key: tensors[key].to(dtype).contiguous() for key in wanted}, assign=True)
+        if tensor.shape != parameter.shape:
+            raise StratypeError(
+                f"{what} does not fit the model: "
+                f"its {key} has the shape {list(tensor.shape)}, not {list(parameter.shape)}."
+            )
+        state[key] = tensor.to(dtype).contiguous()
+    model.load_state_dict(state, assign=True)
     return model.eval()
 
 
 @contextmanager
 def quiet_libraries() -> Iterator[None]:
-    """Hold back the libraries' bars and advice while loading. Whatever matters in them, we check for ourselves."""
-    with ExitStack() as stack, warnings.catch_warnings():
+    """Hide the libraries' progress bars and warnings while loading. We check whatever matters in them ourselves."""
+    with ExitStack() as undo, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="diffusers|transformers")
-        for library in map(logging.getLogger, ("diffusers", "transformers")):
-            stack.callback(library.setLevel, library.level)
-            library.setLevel(logging.CRITICAL)
-        if (bars := diffusers.utils.logging).is_progress_bar_enabled():
-            stack.callback(bars.enable_progress_bar)
-            bars.disable_progress_bar()
-        hook = transformers.logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
-        stack.callback(transformers.logging.set_tqdm_hook, hook)
+        for library in ("diffusers", "transformers"):
+            logger = logging.getLogger(library)
+            undo.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        if diffusers.utils.logging.is_progress_bar_enabled():
+            undo.callback(diffusers.utils.logging.enable_progress_bar)
+            diffusers.utils.logging.disable_progress_bar()
+        previous_hook = transformers.logging.set_tqdm_hook(_hidden_bar)
+        undo.callback(transformers.logging.set_tqdm_hook, previous_hook)
         yield
+
+
+def _hidden_bar(bar_class: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return bar_class(*args, **kwargs | {"disable": True})
