@@ -18,11 +18,12 @@ def digest_of(terms: Sequence[LossTerm]) -> str:
 
     Tensors, lists and whatever a term assigns to are left out, since a term may keep its running state in them.
     """
-    facts = [list(_describe(term, ())) for term in terms]
+    facts = [list(_describe(term, callers=())) for term in terms]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:10]
 
 
 def _describe(term: Any, callers: tuple[Any, ...]) -> Iterator[object]:
+    """`callers` are the functions that led here, which stops a recursive one from being followed for ever."""
     if isinstance(term, functools.partial):
         yield from _describe(term.func, callers)
         for value in (*term.args, *sorted(term.keywords.items())):

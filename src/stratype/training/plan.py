@@ -5,7 +5,6 @@ import hashlib
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
-from types import SimpleNamespace
 from typing import Self
 
 from stratype.concepts.names import check_name, normalise_name
@@ -40,10 +39,7 @@ class TrainingPlan:
         like: str,
         config: TrainingConfig,
         spec: ModelSpec,
-        _size: int | None = None,
     ) -> None:
-        if _size is not None:
-            spec = SimpleNamespace(profile=spec, size=_size)  # type: ignore
         name = normalise_name(name)
         check_name(name)
         _check_starting_word(like)
