@@ -41,7 +41,7 @@ GROUPS = (SamplingConfig, Lettering, LoadConfig, TrainingConfig, EvalConfig)
         (SamplingConfig, "negative_prompt", np.str_("blur"), "blur"),
         (SamplingConfig, "scheduler", "DPM++ 2M Karras", "dpm++-karras"),
         (Lettering, "font", "x.ttf", Path("x.ttf")),
-        (LoadConfig, "model", Path("model"), "model"),
+        (EvalConfig, "text_judge", Path("clip"), "clip"),
         (LoadConfig, "model", "caf\udce9", "caf\udce9"),  # A file's name that is not UTF-8.
         (LoadConfig, "loras", [Path("a.safetensors")], ("a.safetensors",)),
         (LoadConfig, "dtype", torch.float16, "float16"),
