@@ -1,4 +1,4 @@
-"""`python -m mini train RUN` makes the model, and `python -m mini measure RUN/model` holds it to its targets."""
+"""`python -m mini train RUN` makes the model, and `python -m mini measure RUN/model` scores it."""
 
 import logging
 import sys
@@ -17,7 +17,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 
 Run = Annotated[Path, typer.Argument(help="The folder that holds the run's checkpoints and its model.")]
 Device = Annotated[Literal["cpu", "cuda"], typer.Option(help="Where to compute.")]
-_BEST: Literal["cpu", "cuda"] = "cuda" if torch.cuda.is_available() else "cpu"
+_DEFAULT_DEVICE: Literal["cpu", "cuda"] = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 @app.command()
@@ -25,7 +25,7 @@ def train(
     run: Run,
     plan: Annotated[Literal["cpu", "gpu"], typer.Option(help="How much the denoiser trains.")] = "cpu",
     until: Annotated[int | None, typer.Option(min=0, help="Pause at this denoiser step, and export a draft.")] = None,
-    device: Device = _BEST,
+    device: Device = _DEFAULT_DEVICE,
     workers: Annotated[int, typer.Option(min=0, help="Processes that draw pictures. A GPU needs a dozen.")] = 0,
 ) -> None:
     """Train the model, or go on from where RUN stopped, and export it to RUN/model."""
@@ -36,12 +36,12 @@ def train(
 def measure(
     model: Annotated[Path, typer.Argument(help="An exported model's folder.")],
     sheet: Annotated[Path | None, typer.Option(help="Save the first pictures of each test here.")] = None,
-    count: Annotated[int, typer.Option(min=1, help="Pictures a figure. The judge is tried on ten times more.")] = 200,
-    device: Device = _BEST,
+    count: Annotated[int, typer.Option(min=1, help="Pictures per figure. The judge gets ten times as many.")] = 200,
+    device: Device = _DEFAULT_DEVICE,
 ) -> None:
-    """Measure a model and its text judge against their targets."""
-    for figure in recipe.measure(model, device, count, sheet):
-        print(figure, flush=True)
+    """Measure a model and its text judge, and say whether each figure passes."""
+    for measurement in recipe.measure(model, device, count, sheet):
+        print(measurement, flush=True)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,7 @@
-"""The autoencoder: 96 px to 24 cells of four channels. It must keep colours and textures that the world never names."""
+"""The VAE: 96×96 pixels to 24×24 latents of four channels. It must also keep colours and textures with no name."""
 
 from pathlib import Path
 from random import Random
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +13,7 @@ from mini.training import Batch, Machine, Schedule, pixels, train
 from mini.world.canvas import SIZE, Array
 from mini.world.scenes import draw_scene
 
-CELL = 4
+VAE_SCALE_FACTOR = 4
 
 
 class AutoencoderLoss(nn.Module):
@@ -33,31 +32,35 @@ class AutoencoderLoss(nn.Module):
         nn.init.constant_(self.vae.quant_conv.bias[4:], -6)  # The posterior starts narrow.
 
     def forward(self, pictures: Tensor) -> Tensor:
-        """Besides reconstructing, tie three channels' coarse part to the colour, so that every colour has its place.
+        """Reconstruction and KL losses, and one that ties three latent channels to the downsampled colours.
 
-        The tie also holds the latents near unit variance, and so they need no scaling.
+        That term lets the latents encode any colour. It also holds them near unit variance, so they need no scaling.
         """
         posterior = self.vae.encode(pictures).latent_dist
-        mean, restored = posterior.mean.float(), self.vae.decode(posterior.sample()).sample.float()
-        error = l1_loss(restored, pictures) + 2 * mse_loss(restored, pictures)
-        tie = mse_loss(avg_pool2d(mean[:, :3], 2), 2 * avg_pool2d(pictures, 2 * CELL))
-        divergence: Tensor = (mean.square() + posterior.var - posterior.logvar).mean()
-        return error + 0.05 * tie + 5e-4 * divergence
+        mean = posterior.mean.float()
+        restored = self.vae.decode(posterior.sample()).sample.float()
+        reconstruction = l1_loss(restored, pictures) + 2 * mse_loss(restored, pictures)
+        colour_loss = mse_loss(avg_pool2d(mean[:, :3], 2), 2 * avg_pool2d(pictures, 2 * VAE_SCALE_FACTOR))
+        kl_loss: Tensor = (mean.square() + posterior.var - posterior.logvar).mean()
+        return reconstruction + 0.05 * colour_loss + 5e-4 * kl_loss
 
 
-def plan(rng: Random, size: int, progress: float) -> Batch:
-    """The busy middles of pictures teach most for their cost. Group norms tell crops apart, so whole ones follow."""
+def draw_batch(rng: Random, size: int, progress: float) -> Batch:
+    """Mostly central crops, which are cheap and detailed. Whole pictures take over, as group norms depend on size."""
     side = SIZE if rng.random() < max(0.1, 3 * progress - 2) else SIZE // 2
     crops = []
     for _ in range(size if side < SIZE else size // 2):
-        top, left = (round(rng.triangular(0, SIZE - side)) for _ in range(2))
-        crops.append(_recolour(rng, draw_scene(rng).picture[top : top + side, left : left + side]))
+        top = round(rng.triangular(0, SIZE - side))
+        left = round(rng.triangular(0, SIZE - side))
+        crop = draw_scene(rng).picture[top : top + side, left : left + side]
+        crops.append(_recolour(rng, crop))
     return (pixels(crops),)
 
 
-def train_autoencoder(schedule: Schedule, run: Path, machine: Machine) -> Any:
+def train_autoencoder(schedule: Schedule, run: Path, machine: Machine) -> AutoencoderKL:
     torch.manual_seed(schedule.seed)
-    train(model := AutoencoderLoss(), plan, schedule, run / "autoencoder.pt", machine)
+    model = AutoencoderLoss()
+    train(model, draw_batch, schedule, run / "autoencoder.pt", machine)
     return model.vae
 
 
@@ -65,5 +68,12 @@ def _recolour(rng: Random, picture: Array) -> Array:
     """Half of the time, swap the channels and give each a range of its own, which may run backwards."""
     if rng.random() < 0.5:
         return picture
-    ends = np.array([(rng.uniform(0, 0.3), rng.uniform(0.5, 1))[:: rng.choice([1, 1, -1])] for _ in range(3)])
-    return ends[:, 0] + (ends[:, 1] - ends[:, 0]) * picture[..., rng.sample(range(3), 3)]  # type: ignore[no-any-return]
+    ranges = []
+    for _ in range(3):
+        low = rng.uniform(0, 0.3)
+        high = rng.uniform(0.5, 1)
+        is_inverted = rng.choice([False, False, True])
+        ranges.append((high, low) if is_inverted else (low, high))
+    start, end = np.array(ranges).T
+    recoloured: Array = start + (end - start) * picture[..., rng.sample(range(3), 3)]
+    return recoloured

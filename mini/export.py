@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from random import Random
-from typing import Any
 
 import torch
 
@@ -15,16 +14,18 @@ from mini.judges import Tagger
 from mini.protocol import PROTOCOL
 from mini.trials import Trial, draw, mixed_trials, share_right, verdicts
 from mini.vocabulary import WORDS
+from stratype.backends.protocols import Pipeline
 from stratype.core.profile import PROFILE_FILE, Profile
 from stratype.generation.sheets import Cell, Row, draw_sheet
 from stratype.studies.protocol import PROTOCOL_FILE
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
-STEPS, GUIDANCE = 20, 4.0
+STEPS = 20
+GUIDANCE = 4.0
 
-SPLITS = "IN08-OUT03", "IN07-OUT06", "IN07-OUT07", "IN07-OUT08", "IN07-OUT09"
-"""Candidates for the `shape` group, growing outwards from the P+ paper's own."""
+SPLITS = ("IN08-OUT03", "IN07-OUT06", "IN07-OUT07", "IN07-OUT08", "IN07-OUT09")
+"""Candidates for the `shape` group, growing outwards from the P+ paper's choice."""
 
 SHOWCASE = (
     "a red striped cat on the beach", "a rocket in space", "a pink dotted elephant in a meadow",
@@ -34,7 +35,7 @@ SHOWCASE = (
 )  # fmt: skip
 
 
-def export(pipe: Any, folder: Path) -> None:
+def export(pipe: Pipeline, folder: Path) -> None:
     """Weights are stored in fp16, which is how `pipe` is left."""
     for part in (pipe.vae, pipe.text_encoder, pipe.unet):
         part.to("cpu", torch.float16, memory_format=torch.contiguous_format)
@@ -53,18 +54,23 @@ def write_profile(folder: Path, groups: Mapping[str, str]) -> None:
     (folder / PROFILE_FILE).write_text(json.dumps(asdict(profile), indent=2) + "\n", encoding="utf-8")
 
 
-def find_shape_layers(pipe: Any, judge: Tagger, pairs: int) -> str:
+def find_shape_layers(pipe: Pipeline, judge: Tagger, pairs: int) -> str:
     """The split that most often takes the object from one prompt and the colour from the other, as in P+ figure 3."""
     trials = list(mixed_trials(Random("split"), pairs))
-    expected, scores = [trial.expected for trial in trials], {}
+    expected = [trial.expected for trial in trials]
+    scores = {}
     for split in SPLITS:
-        seen = verdicts(judge, draw(pipe, trials, seed=10_000, shape=[split]))
-        parts = {key: share_right(expected, seen, key) for key in ("object", "colour", "texture")}
-        scores[split] = share_right(expected, seen, "object", "colour"), sum(parts.values())
-        log.info("shape = %s: %s", split, ", ".join(f"{key} {share:.0%}" for key, share in parts.items()))
+        images = draw(pipe, trials, seed=10_000, shape=[split])
+        seen = verdicts(judge, images)
+        shares = {key: share_right(expected, seen, key) for key in ("object", "colour", "texture")}
+        tie_breaker = sum(shares.values())
+        scores[split] = (share_right(expected, seen, "object", "colour"), tie_breaker)
+        logger.info("shape = %s: %s", split, ", ".join(f"{key} {share:.0%}" for key, share in shares.items()))
     return max(scores, key=scores.__getitem__)
 
 
-def write_showcase(pipe: Any, path: Path) -> None:
-    cells = list(map(Cell, draw(pipe, [Trial(prompt) for prompt in SHOWCASE], seed=0), SHOWCASE))
-    draw_sheet("mini", [Row("", "", cells[start : start + 6]) for start in range(0, len(cells), 6)]).save(path)
+def write_showcase(pipe: Pipeline, path: Path) -> None:
+    images = draw(pipe, [Trial(prompt) for prompt in SHOWCASE], seed=0)
+    cells = list(map(Cell, images, SHOWCASE))
+    rows = [Row("", "", cells[start : start + 6]) for start in range(0, len(cells), 6)]
+    draw_sheet("mini", rows).save(path)

@@ -21,8 +21,12 @@ NEW_PLACES = tuple(place for place in PLACES if place not in PHOTO_PLACES)
 
 
 def photograph(name: str, folder: Path) -> None:
-    rng, (colour, texture) = Random(name), SUBJECTS[name]
-    sprite = repaint(named(name), COLOURS[colour], accent(COLOURS[colour]), (TEXTURES | HELD_OUT_TEXTURES)[texture])
+    colour_name, texture_name = SUBJECTS[name]
+    colour = COLOURS[colour_name]
+    texture = (TEXTURES | HELD_OUT_TEXTURES)[texture_name]
+    subject = Subject(repaint(named(name), colour, accent(colour), texture), name)
+    rng = Random(name)
     folder.mkdir(parents=True, exist_ok=True)
     for place in PHOTO_PLACES:
-        to_image(compose(rng, Subject(sprite, name), place, freedom=0.5)).save(folder / f"{place}.png", optimize=True)
+        photo = to_image(compose(rng, subject, place, freedom=0.5))
+        photo.save(folder / f"{place}.png", optimize=True)

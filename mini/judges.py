@@ -1,6 +1,7 @@
 """Two small ResNets that score pictures. They learn from drawn pictures alone, and never see the model's."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -14,7 +15,7 @@ from mini.training import Batch, pixels
 from mini.world.canvas import LUMA, SIZE
 from mini.world.looks import COLOURS, TEXTURES
 from mini.world.places import PLACES
-from mini.world.scenes import SIGN, THING, Subject, compose, draw_sign, draw_thing, dress
+from mini.world.scenes import SIGN, THING, Subject, compose, draw_sign, draw_thing, with_named_look
 from mini.world.subjects import HELD_OUT_OBJECTS, OBJECTS, named, nameless
 
 OTHER = "other"
@@ -25,14 +26,14 @@ ANSWERS = {
     "texture": tuple(TEXTURES),
     "place": tuple(PLACES),
 }
-_TAGS = [tag for answers in ANSWERS.values() for tag in answers]
-_SIZES = [len(answers) for answers in ANSWERS.values()]
+_TAGS = list(chain.from_iterable(ANSWERS.values()))
+_GROUP_SIZES = [len(answers) for answers in ANSWERS.values()]
 
 Labels = Mapping[str, str | None]
 
 
 class Tagger(nn.Module):
-    """The text judge. It gives each object, colour, texture and place a probability of its own."""
+    """The text judge. It gives each object, colour, texture and place a separate probability."""
 
     def __init__(self, folder: Path | None = None) -> None:
         super().__init__()
@@ -43,24 +44,35 @@ class Tagger(nn.Module):
             self.net = ResNetForImageClassification(config)
 
     def forward(self, pictures: Tensor, tags: Tensor) -> Tensor:
-        scores, loss = self.net(_roughen(pictures)).logits.float(), torch.zeros(())
-        for own, truth in zip(scores.split(_SIZES, 1), tags.split(_SIZES, 1), strict=True):
-            each = F.binary_cross_entropy_with_logits(own, truth, reduction="none").sum(1)
-            loss = loss + ((F.cross_entropy(own, truth, reduction="none") + 0.2 * each) * truth.sum(1)).mean()
+        """Within each group of tags, a softmax loss and a lighter sigmoid one. An unlabelled group is left out."""
+        logits = self.net(_augment(pictures)).logits.float()
+        loss = torch.zeros(())
+        for group_logits, truth in zip(logits.split(_GROUP_SIZES, 1), tags.split(_GROUP_SIZES, 1), strict=True):
+            sigmoid_loss = F.binary_cross_entropy_with_logits(group_logits, truth, reduction="none").sum(1)
+            softmax_loss = F.cross_entropy(group_logits, truth, reduction="none")
+            label_count = truth.sum(1)
+            loss = loss + ((softmax_loss + 0.2 * sigmoid_loss) * label_count).mean()
         return loss
 
     @staticmethod
-    def plan(rng: Random, size: int, _progress: float) -> Batch:
+    def draw_batch(rng: Random, size: int, _progress: float) -> Batch:
         pictures, labels = draw_examples(rng, size)
-        return pictures, torch.tensor([[float(tag in own.values()) for tag in _TAGS] for own in labels])
+        multi_hot = []
+        for picture_labels in labels:
+            multi_hot.append([float(tag in picture_labels.values()) for tag in _TAGS])
+        return pictures, torch.tensor(multi_hot)
 
     @torch.no_grad()
     def read(self, pictures: Tensor, objects: Sequence[str] = ANSWERS["object"]) -> list[Labels]:
         """Each picture's object, chosen among `objects`, and its colour, texture and place."""
-        scores = self.net(pictures.to(self.net.device)).logits.cpu().split(_SIZES, 1)
-        scores[0][:, [name not in objects for name in ANSWERS["object"]]] = -torch.inf
-        choices = torch.stack([each.argmax(1) for each in scores], dim=1)
-        return [{key: ANSWERS[key][i] for key, i in zip(ANSWERS, row, strict=True)} for row in choices.tolist()]
+        logits = self.net(pictures.to(self.net.device)).logits.cpu()
+        groups = dict(zip(ANSWERS, logits.split(_GROUP_SIZES, 1), strict=True))
+        is_excluded = [name not in objects for name in ANSWERS["object"]]
+        groups["object"][:, is_excluded] = -torch.inf
+        labels: list[Labels] = []
+        for index in range(len(pictures)):
+            labels.append({key: ANSWERS[key][int(group[index].argmax())] for key, group in groups.items()})
+        return labels
 
 
 class Matcher(nn.Module):
@@ -76,23 +88,30 @@ class Matcher(nn.Module):
 
     def forward(self, pictures: Tensor, subjects: Tensor) -> Tensor:
         """The supervised contrastive loss (Khosla et al. 2020)."""
-        seen = F.normalize(self.net(_roughen(pictures)).pooler_output.flatten(1).float())
-        itself = torch.eye(len(seen), device=seen.device)
-        same = (subjects[:, None] == subjects).float() - itself
-        return F.cross_entropy((seen @ seen.T).float() / 0.15 - 100 * itself, same / same.sum(1, keepdim=True))
+        embeddings = F.normalize(self.net(_augment(pictures)).pooler_output.flatten(1).float())
+        identity = torch.eye(len(embeddings), device=embeddings.device)
+        positives = (subjects[:, None] == subjects).float() - identity
+        logits = (embeddings @ embeddings.T).float() / 0.15 - 100 * identity  # No picture is matched with itself.
+        return F.cross_entropy(logits, positives / positives.sum(1, keepdim=True))
 
     @staticmethod
-    def plan(rng: Random, size: int, _progress: float) -> Batch:
+    def draw_batch(rng: Random, size: int, _progress: float) -> Batch:
         """Each shape four times: in colour, two looks twice each, and in grey, four looks that count as one subject."""
-        pictures, subjects = [], []
+        pictures = []
+        subject_ids = []
         for index in range(0, size, 4):
             first = draw_thing(rng) if rng.random() < 0.4 else Subject(named(rng.choice(_NAMED)), THING)
-            grey = index >= size // 2
-            looks = [first, *(dress(rng, first) for _ in range(3))] if grey else [first, dress(rng, first)] * 2
-            scenes = [compose(rng, look, rng.choice(list(PLACES))) for look in looks]
-            pictures += [(scene @ LUMA)[..., None].repeat(3, 2) for scene in scenes] if grey else scenes
-            subjects += [index] * 4 if grey else [index, index + 1] * 2
-        return pixels(pictures), torch.tensor(subjects)
+            is_grey = index >= size // 2
+            if is_grey:
+                looks = [first, *(with_named_look(rng, first) for _ in range(3))]
+                subject_ids += [index] * 4
+            else:
+                looks = [first, with_named_look(rng, first)] * 2
+                subject_ids += [index, index + 1] * 2
+            for look in looks:
+                picture = compose(rng, look, rng.choice(list(PLACES)))
+                pictures.append((picture @ LUMA)[..., None].repeat(3, 2) if is_grey else picture)
+        return pixels(pictures), torch.tensor(subject_ids)
 
 
 def save_judge(judge: Tagger | Matcher, folder: Path) -> None:
@@ -102,27 +121,29 @@ def save_judge(judge: Tagger | Matcher, folder: Path) -> None:
 
 
 def draw_examples(rng: Random, count: int) -> tuple[Tensor, list[Labels]]:
-    """Pictures with their labels. A subject in its own colours has no label for colour or texture."""
+    """Pictures with their labels. A subject in its original colours has no label for colour or texture."""
     pictures = []
     labels: list[Labels] = []
     for _ in range(count):
-        noun, place = rng.choice([*ANSWERS["object"], OTHER, OTHER]), rng.choice(ANSWERS["place"])
+        noun = rng.choice([*ANSWERS["object"], OTHER, OTHER])
+        place = rng.choice(ANSWERS["place"])
         if noun == SIGN:
             subject = draw_sign(rng)
         else:
             subject = Subject(nameless(rng) if noun == OTHER else named(noun), noun)
-            subject = dress(rng, subject) if rng.random() < 0.8 else subject
+            if rng.random() < 0.8:
+                subject = with_named_look(rng, subject)
         pictures.append(compose(rng, subject, place))
         labels.append({"object": noun, "colour": subject.colour, "texture": subject.texture, "place": place})
     return pixels(pictures), labels
 
 
-def _config(**labels: Any) -> Any:
+def _config(**labels: Any) -> ResNetConfig:
     return ResNetConfig(embedding_size=24, hidden_sizes=[40, 80, 160], depths=[1, 1, 1], layer_type="basic", **labels)
 
 
-def _roughen(pictures: Tensor) -> Tensor:
-    """Warp, soften, tint and speckle, so that a picture need not be the world's to the pixel to be recognised."""
+def _augment(pictures: Tensor) -> Tensor:
+    """Warp, blur, tint and add noise, so that the judges also recognise pictures that are a little off."""
     count, _, side, _ = pictures.shape
     strength = torch.rand(count, 1, 1, 1).to(pictures.device)
 
@@ -133,5 +154,8 @@ def _roughen(pictures: Tensor) -> Tensor:
     warp = F.interpolate(0.045 * noise(2, 6, 6), size=side, mode="bilinear").permute(0, 2, 3, 1)
     warped = F.grid_sample(pictures, grid.to(warp) + warp, padding_mode="border", align_corners=False)
     warped = warped.contiguous(memory_format=torch.channels_last)
-    soft = F.avg_pool2d(warped, 3, 1, 1, count_include_pad=False)
-    return warped.lerp(soft, noise(1, 1, 1).abs().clamp(max=1)) + 0.05 * noise(3, 1, 1) + 0.04 * noise(1, side, side)
+    blurred = F.avg_pool2d(warped, 3, 1, 1, count_include_pad=False)
+    softened = warped.lerp(blurred, noise(1, 1, 1).abs().clamp(max=1))
+    tint = 0.05 * noise(3, 1, 1)
+    speckle = 0.04 * noise(1, side, side)
+    return softened + tint + speckle

@@ -1,4 +1,4 @@
-"""The Muon optimiser (Jordan et al. 2024), scaled to share Adam's rate (Liu et al. 2025)."""
+"""The Muon optimiser (Jordan et al. 2024), scaled to share Adam's learning rate (Liu et al. 2025)."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -32,10 +32,15 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            weights, rate, momentum = group["params"], group["lr"], group["momentum"]
+            weights = group["params"]
+            lr = group["lr"]
+            momentum = group["momentum"]
             gradients = torch.stack([weight.grad for weight in weights]).flatten(2)
             velocity = self.state[weights[0]].setdefault("velocity", torch.zeros_like(gradients))
-            updates = orthogonalise(gradients.lerp(velocity.lerp_(gradients, 1 - momentum), momentum))
-            size = 0.2 * max(updates.shape[1:]) ** 0.5
+            velocity.lerp_(gradients, 1 - momentum)
+            nesterov = gradients.lerp(velocity, momentum)
+            updates = orthogonalise(nesterov)
+            scale = 0.2 * max(updates.shape[1:]) ** 0.5
             for weight, update in zip(weights, updates, strict=True):
-                weight.mul_(1 - rate * group["decay"]).sub_(update.reshape(weight.shape), alpha=rate * size)
+                weight.mul_(1 - lr * group["decay"])
+                weight.sub_(update.reshape(weight.shape), alpha=lr * scale)

@@ -1,4 +1,4 @@
-"""The studies' protocol in the model's own words, and small enough for a CPU."""
+"""The studies' protocol in words that the model knows, and small enough for a CPU."""
 
 from mini.world.looks import COLOURS, TEXTURES
 from mini.world.places import PLACES
@@ -37,8 +37,8 @@ PROTOCOL = {
     "mixing_looks": [*COLOURS, *TEXTURES],
     "mixing_count": 2,
     "text_prompts": [
-        f'a {colour} sign that says "{text}" {_PHRASES[at % len(_PHRASES)]}'
-        for at, (text, colour) in enumerate(_SIGNS.items())
+        f'a {colour} sign that says "{text}" {_PHRASES[index % len(_PHRASES)]}'
+        for index, (text, colour) in enumerate(_SIGNS.items())
     ],
     "text_count": 2,
 }

@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -14,9 +12,10 @@ from mini.autoencoder import train_autoencoder
 from mini.denoiser import train_denoiser
 from mini.export import export, find_shape_layers, write_profile, write_showcase
 from mini.judges import Matcher, Tagger, save_judge
-from mini.targets import Figure, measure_judge, measure_mixing, measure_prompts, measure_subjects
+from mini.measures import Measurement, measure_judge, measure_mixing, measure_prompts, measure_subjects
 from mini.training import Machine, Schedule, train
 from mini.world.fonts import require_fonts
+from stratype.backends.protocols import Pipeline
 from stratype.errors import StratypeError
 from stratype.generation.sheets import draw_sheet
 from stratype.storage import prepare_folder
@@ -49,39 +48,49 @@ def make(plan: Plan, run: Path, machine: Machine, until: int | None = None) -> P
     vae = train_autoencoder(plan.autoencoder, run, machine)
     make_judges(plan, run, machine)
     model = run / "model"
-    export(train_denoiser(vae, plan.channels, plan.denoiser, run, machine, until), model)
+    trained = train_denoiser(vae, plan.channels, plan.denoiser, run, machine, until)
+    export(trained, model)
     pipe = _load(model, machine.device)
     write_showcase(pipe, run / "showcase.png")
-    write_profile(model, groups={"shape": find_shape_layers(pipe, Tagger(model / "text_judge"), plan.split_pairs)})
+    shape_layers = find_shape_layers(pipe, Tagger(model / "text_judge"), plan.split_pairs)
+    write_profile(model, groups={"shape": shape_layers})
     return model
 
 
 def make_judges(plan: Plan, run: Path, machine: Machine) -> None:
     torch.manual_seed(plan.tagger.seed)
-    train(tagger := Tagger(), Tagger.plan, plan.tagger, run / "text_judge.pt", machine)
-    train(matcher := Matcher(tagger), Matcher.plan, plan.matcher, run / "subject_judge.pt", machine)
+    tagger = Tagger()
+    train(tagger, Tagger.draw_batch, plan.tagger, run / "text_judge.pt", machine)
+    matcher = Matcher(tagger)
+    train(matcher, Matcher.draw_batch, plan.matcher, run / "subject_judge.pt", machine)
     save_judge(tagger, run / "model/text_judge")
     save_judge(matcher, run / "model/subject_judge")
 
 
-def measure(model: Path, device: str, count: int, sheet: Path | None = None) -> Iterator[Figure]:
+def measure(model: Path, device: str, count: int, sheet: Path | None = None) -> Iterator[Measurement]:
     """Yield each figure as it is known, and save the pictures behind them to `sheet`, if it is given."""
     if not (model / "text_judge").is_dir():
         raise StratypeError(f"There is no judge in {model}. Name the folder that `python -m mini train` printed.")
     require_fonts()
-    judge, pipe, rows = Tagger(model / "text_judge"), _load(model, device), []
+    judge = Tagger(model / "text_judge")
+    pipe = _load(model, device)
     yield from measure_judge(judge, 10 * count)
-    parts = measure_prompts, measure_mixing, partial(measure_subjects, photos=model / "subjects")
-    for result in chain(*(part(pipe, judge, count) for part in parts)):
-        if isinstance(result, Figure):
+    results = chain(
+        measure_prompts(pipe, judge, count),
+        measure_mixing(pipe, judge, count),
+        measure_subjects(pipe, judge, count, model / "subjects"),
+    )
+    rows = []
+    for result in results:
+        if isinstance(result, Measurement):
             yield result
         else:
             rows.append(result)
     if sheet:
-        draw_sheet("mini against its targets", rows).save(sheet)
+        draw_sheet("The pictures behind mini's figures", rows).save(sheet)
 
 
-def _load(model: Path, device: str) -> Any:
+def _load(model: Path, device: str) -> Pipeline:
     """The exported model, as a user gets it."""
     pipe = stratype.load_pipeline(model, device=device, dtype="float32")
     pipe.set_progress_bar_config(disable=True)

@@ -1,4 +1,4 @@
-"""The one training loop. A step draws from the seed and its own number, so a resumed run equals an unbroken one."""
+"""The one training loop. A step's randomness depends only on the seed and its number, so resuming is exact."""
 
 import io
 import logging
@@ -20,14 +20,14 @@ from mini.world.canvas import Array
 from stratype.errors import StratypeError
 from stratype.storage import write_file
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 SAVE_EVERY = 100
 _THREADS = ThreadPoolExecutor(2)
 _OUTER_LAYERS = ("conv_in", "conv_out", "quant_conv", "embeddings", "embedder", "classifier")
 
 Batch = tuple[Tensor, ...]
-TrainingPlan = Callable[[Random, int, float], Batch]
+DrawBatch = Callable[[Random, int, float], Batch]
 """Draws a batch, given a generator, the batch's size and the run's progress from 0 to 1."""
 
 
@@ -36,12 +36,13 @@ class Schedule:
     steps: int
     batch: int
     rate: float
+    """The peak learning rate."""
     seed: int = 0
     shares: int = 1
     """Parts of a batch that go through the model side by side, in a thread each. Such a model must draw no noise."""
 
     def rate_at(self, step: int) -> float:
-        """Warm up, hold, then fall to nothing over the second half, which makes an average of weights needless."""
+        """The learning rate warms up, holds, then decays to zero over the second half, so no EMA is needed."""
         return self.rate * min((step + 1) / 40, 1, 2 * (1 - step / self.steps))
 
 
@@ -64,7 +65,7 @@ def pixels(pictures: Sequence[Array]) -> Tensor:
 
 
 def train(
-    model: nn.Module, plan: TrainingPlan, schedule: Schedule, path: Path, machine: Machine, until: int | None = None
+    model: nn.Module, draw: DrawBatch, schedule: Schedule, path: Path, machine: Machine, until: int | None = None
 ) -> int:
     """Bring `model` from the checkpoint at `path` to the last step, or to step `until`, and return the steps done.
 
@@ -74,26 +75,30 @@ def train(
     optimisers = _optimisers(model)
     done = _restore(path, schedule, model, optimisers)
     steps = range(done, schedule.steps if until is None else min(until, schedule.steps))
-    draw = partial(_draw, plan, schedule)
-    batches = DataLoader(steps, batch_size=None, collate_fn=draw, num_workers=machine.workers)  # type: ignore[arg-type, var-annotated]
-    losses, clock = [], time.perf_counter()
+    batch_at = partial(_batch_at, draw, schedule)
+    batches = DataLoader(steps, batch_size=None, collate_fn=batch_at, num_workers=machine.workers)  # type: ignore[arg-type, var-annotated]
+    losses = []
+    started = time.perf_counter()
     for step, batch in zip(steps, batches, strict=True):
         torch.manual_seed(Random(f"noise {schedule.seed} {step}").getrandbits(32))
         loss = _backward(model, batch, schedule.shares, machine)
         nn.utils.clip_grad_norm_(model.parameters(), 1.0, error_if_nonfinite=True)
-        list(_THREADS.map(partial(_update, rate=schedule.rate_at(step), machine=machine), optimisers))
+        update = partial(_update, learning_rate=schedule.rate_at(step), machine=machine)
+        list(_THREADS.map(update, optimisers))
         losses.append(loss)
-        if (done := step + 1) % SAVE_EVERY == 0 or done == steps.stop:
+        done = step + 1
+        if done % SAVE_EVERY == 0 or done == steps.stop:
             _save(path, schedule, done, model, optimisers)
-            pace = (time.perf_counter() - clock) / len(losses)
-            log.info("%s %d/%d: loss %.4f, %.2f s a step", path.stem, done, schedule.steps, np.mean(losses), pace)
-            losses, clock = [], time.perf_counter()
+            seconds = (time.perf_counter() - started) / len(losses)
+            logger.info("%s %d/%d: loss %.4f, %.2f s a step", path.stem, done, schedule.steps, np.mean(losses), seconds)
+            losses = []
+            started = time.perf_counter()
     model.eval().requires_grad_(False).zero_grad()  # Stale gradients would count in a later stage's clipping.
     return done
 
 
-def _draw(plan: TrainingPlan, schedule: Schedule, step: int) -> Batch:
-    return plan(Random(f"lesson {schedule.seed} {step}"), schedule.batch, step / schedule.steps)
+def _batch_at(draw: DrawBatch, schedule: Schedule, step: int) -> Batch:
+    return draw(Random(f"lesson {schedule.seed} {step}"), schedule.batch, step / schedule.steps)
 
 
 def _backward(model: nn.Module, batch: Batch, shares: int, machine: Machine) -> float:
@@ -101,20 +106,22 @@ def _backward(model: nn.Module, batch: Batch, shares: int, machine: Machine) -> 
     weights = [weight for weight in model.parameters() if weight.requires_grad]
 
     def differentiate(share: int) -> tuple[Tensor, ...]:
+        inputs = [tensor[share::shares].to(machine.device) for tensor in batch]
         with machine.autocast():
-            loss = model(*(tensor[share::shares].to(machine.device) for tensor in batch)) / shares
+            loss = model(*inputs) / shares
         return loss.detach(), *torch.autograd.grad(loss, weights)
 
-    parts = _THREADS.map(differentiate, range(shares))
-    loss, *gradients = (reduce(torch.add, column) for column in zip(*parts, strict=True))
+    results = _THREADS.map(differentiate, range(shares))
+    totals = [reduce(torch.add, terms) for terms in zip(*results, strict=True)]
+    loss, *gradients = totals
     for weight, gradient in zip(weights, gradients, strict=True):
         weight.grad = gradient
     return loss.item()
 
 
-def _update(optimiser: torch.optim.Optimizer, rate: float, machine: Machine) -> None:
+def _update(optimiser: torch.optim.Optimizer, learning_rate: float, machine: Machine) -> None:
     for group in optimiser.param_groups:
-        group["lr"] = rate
+        group["lr"] = learning_rate
     with machine.autocast():  # For Muon's matrix products. The weights and all state stay in fp32.
         optimiser.step()
 
@@ -123,9 +130,12 @@ def _optimisers(model: nn.Module) -> list[torch.optim.Optimizer]:
     hidden: list[Tensor] = []
     others: list[Tensor] = []
     for name, weight in model.named_parameters():
-        if weight.requires_grad:
-            is_hidden = weight.ndim > 1 and not any(layer in name for layer in _OUTER_LAYERS)
-            (hidden if is_hidden else others).append(weight)
+        if not weight.requires_grad:
+            continue
+        if weight.ndim > 1 and not any(layer in name for layer in _OUTER_LAYERS):
+            hidden.append(weight)
+        else:
+            others.append(weight)
     # Two Muons, so that each thread updates half of the matrices.
     return [Muon(hidden[::2]), Muon(hidden[1::2]), torch.optim.Adam(others, betas=(0.9, 0.99))]
 
@@ -142,8 +152,9 @@ def _restore(path: Path, schedule: Schedule, model: nn.Module, optimisers: list[
     if not path.exists():
         return 0
     checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-    if (begun := Schedule(**checkpoint["schedule"])) != schedule:
-        raise StratypeError(f"{path} was begun with {begun}, not {schedule}. Use its plan, or move the file away.")
+    saved = Schedule(**checkpoint["schedule"])
+    if saved != schedule:
+        raise StratypeError(f"{path} was begun with {saved}, not {schedule}. Use its plan, or move the file away.")
     model.load_state_dict(checkpoint["model"])
     for optimiser, state in zip(optimisers, checkpoint["optimisers"], strict=True):
         optimiser.load_state_dict(state)

@@ -1,9 +1,8 @@
-"""Pictures drawn through Stratype's own interface, each beside what the judge should see in it."""
+"""Pictures drawn through Stratype's public interface, each beside what the judge should see in it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
-from typing import Any
 
 import torch
 from PIL import Image
@@ -14,12 +13,15 @@ from mini.training import pixels
 from mini.world.canvas import to_array
 from mini.world.places import PLACES
 from mini.world.subjects import OBJECTS
-from stratype.backends.unet.backbone import UNetBackbone
+from stratype.backends.protocols import Pipeline
+from stratype.backends.selection import backbone_of
 
-BATCH = 8
+BATCH_SIZE = 8
 SHAPE = ("shape",)
 SHAPE_WITHOUT_TEXTURE = ("IN07-OUT07", "OUT08@0-0.45")
 """OUT08 carries both the outline and the texture. It settles the outline first, so a window parts the two."""
+
+_TRAINED_WORDS = {**ANSWERS, "object": tuple(OBJECTS)}
 
 
 @dataclass(frozen=True)
@@ -27,13 +29,13 @@ class Trial:
     prompt: str
     expected: Labels = field(default_factory=dict)
     look: str | None = None
-    """The prompt for the `look` layers, if they have one of their own."""
+    """The prompt for the `look` layers, if it differs."""
 
 
 def plain_trials(rng: Random, count: int) -> Iterator[Trial]:
     """Prompts that name an object, a colour, a texture and a place."""
     for _ in range(count):
-        labels = {key: rng.choice(list(OBJECTS if key == "object" else answers)) for key, answers in ANSWERS.items()}
+        labels = {key: rng.choice(answers) for key, answers in _TRAINED_WORDS.items()}
         yield Trial(_prompt(labels), labels)
 
 
@@ -41,31 +43,34 @@ def mixed_trials(rng: Random, count: int) -> Iterator[Trial]:
     """One prompt's object with another's look. The two share their place, and differ in all else."""
     for _ in range(count):
         place = rng.choice(list(PLACES))
-        nouns, colours, textures = (
-            rng.sample(list(each), 2) for each in (OBJECTS, ANSWERS["colour"], ANSWERS["texture"])
-        )
-        shape, look = ({"object": nouns[i], "colour": colours[i], "texture": textures[i]} for i in range(2))
-        yield Trial(_prompt(shape | {"place": place}), look | {"object": nouns[0]}, _prompt(look | {"place": place}))
+        shape = {}
+        look = {}
+        for key in ("object", "colour", "texture"):
+            shape[key], look[key] = rng.sample(_TRAINED_WORDS[key], 2)
+        expected = look | {"object": shape["object"]}
+        yield Trial(_prompt(shape | {"place": place}), expected, _prompt(look | {"place": place}))
 
 
 def draw(
-    pipe: Any,
+    pipe: Pipeline,
     trials: Sequence[Trial],
     seed: int,
     shape: Sequence[str] = SHAPE,
     concepts: Sequence[stratype.Concept] = (),
 ) -> list[Image.Image]:
     """Picture i has the seed `seed + i`. Where a trial has two prompts, `shape` selects the layers of its first."""
-    model, images = UNetBackbone(pipe), []
-    for start in range(0, len(trials), BATCH):
-        batch = trials[start : start + BATCH]
-        prompts, looks = [trial.prompt for trial in batch], [trial.look or trial.prompt for trial in batch]
-        used = [concept for concept in concepts if f"<{concept.name}>" in " ".join(prompts + looks)]
+    spec = backbone_of(pipe).spec
+    images = []
+    for start in range(0, len(trials), BATCH_SIZE):
+        batch = trials[start : start + BATCH_SIZE]
+        prompts = [trial.prompt for trial in batch]
+        looks = [trial.look or trial.prompt for trial in batch]
+        layers = {} if looks == prompts else dict.fromkeys(shape, prompts)
+        mentioned = [concept for concept in concepts if f"<{concept.name}>" in " ".join(prompts + looks)]
         generators = [torch.Generator().manual_seed(seed + start + i) for i in range(len(batch))]
-        layers = dict.fromkeys(shape if looks != prompts else (), prompts)
-        with stratype.steer(pipe, looks, layers=layers, concepts=used) as inputs:
-            options = {"num_inference_steps": model.spec.steps, "guidance_scale": model.spec.guidance}
-            images += pipe(**inputs, **options, generator=generators).images
+        with stratype.steer(pipe, looks, layers=layers, concepts=mentioned) as inputs:
+            output = pipe(**inputs, num_inference_steps=spec.steps, guidance_scale=spec.guidance, generator=generators)
+        images += output.images
     return images
 
 
@@ -75,8 +80,11 @@ def verdicts(judge: Tagger, images: Sequence[Image.Image], objects: Sequence[str
 
 def share_right(expected: Sequence[Labels], seen: Sequence[Labels], *keys: str) -> float:
     """Of the pictures that have a label for each of `keys`, the share in which the judge saw them all."""
-    pairs = [(want, got) for want, got in zip(expected, seen, strict=True) if all(want[key] for key in keys)]
-    return sum(all(want[key] == got[key] for key in keys) for want, got in pairs) / len(pairs)
+    outcomes = []
+    for truth, verdict in zip(expected, seen, strict=True):
+        if all(truth[key] for key in keys):
+            outcomes.append(all(truth[key] == verdict[key] for key in keys))
+    return sum(outcomes) / len(outcomes)
 
 
 def _prompt(labels: Mapping[str, str]) -> str:

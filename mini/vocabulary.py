@@ -7,7 +7,6 @@ is added to that word's vector. The code is thrown away after training, and inve
 
 import re
 from itertools import product
-from typing import Any
 
 import numpy as np
 from tokenizers.pre_tokenizers import ByteLevel
@@ -29,19 +28,23 @@ _COSINES = np.cos(np.pi * np.arange(11)[:, None] * X[0])
 _TYPICAL_OUTLINE = np.clip(1.6 - 3 * np.hypot(X - 0.5, Y - 0.5), 0, 1)
 
 
-def build_tokenizer() -> Any:
+def build_tokenizer() -> CLIPTokenizer:
     """CLIP's tokenizer, with a token for each known word. Any other word is spelled out, so every prompt runs.
 
     Words are merged from their last letter backwards. Only one merge can then apply at a time, and none spoils another.
     """
     letters = sorted(ByteLevel.alphabet())
-    merges = sorted({(word[i], f"{word[i + 1 :]}</w>") for word in WORDS for i in range(len(word) - 1)})
+    pairs = set()
+    for word in WORDS:
+        for i in range(len(word) - 1):
+            pairs.add((word[i], f"{word[i + 1 :]}</w>"))
+    merges = sorted(pairs)
     tokens = [*letters, *(f"{letter}</w>" for letter in letters), *map("".join, merges)]
     vocab = {token: i for i, token in enumerate([*tokens, "<|startoftext|>", "<|endoftext|>"])}
     return CLIPTokenizer(vocab=vocab, merges=merges, model_max_length=TOKENS)
 
 
-def meaning(sprite: Array) -> Array:
+def subject_code(sprite: Array) -> Array:
     """What a sprite adds to the vector of `thing`. Subjects that look alike get codes that lie close."""
     outline = sprite[..., 3]
     colour = np.tensordot(outline, sprite[..., :3]) / outline.sum()
@@ -49,27 +52,30 @@ def meaning(sprite: Array) -> Array:
     brightness = markings @ LUMA
     contrast = np.tensordot(brightness, markings) / outline.sum() / (0.02 + brightness.std())
     parts = [
-        2.0 * _coarse(outline - _TYPICAL_OUTLINE, orders=11),
+        2.0 * _low_frequencies(outline - _TYPICAL_OUTLINE, orders=11),
         1.2 * (colour - 0.5),
-        *(4.0 * _coarse(markings[..., channel], orders=5)[1:] for channel in range(3)),
+        *(4.0 * _low_frequencies(markings[..., channel], orders=5)[1:] for channel in range(3)),
         0.8 * contrast,
-        4.0 * _grain(brightness),
+        4.0 * _band_amplitudes(brightness),
     ]
     code = np.concatenate(parts).astype(np.float32)
     return np.pad(code, (0, WIDTH - len(code)))
 
 
-def _coarse(mask: Array, orders: int) -> Array:
-    """The lowest cosine coefficients, with the finer ones raised so that they are not lost beside the rest."""
+def _low_frequencies(mask: Array, orders: int) -> Array:
+    """The lowest DCT coefficients, with the finer ones raised so that they are not lost beside the rest."""
     order = np.add.outer(range(orders), range(orders))
     spectrum = _COSINES[:orders] @ mask @ _COSINES[:orders].T / SIZE**2
     return np.asarray(spectrum * np.sqrt(1 + order))[order < orders]
 
 
-def _grain(mask: Array) -> Array:
+def _band_amplitudes(mask: Array) -> Array:
     """The amplitude in two bands of frequency and four directions, which tells stripes from spots wherever they lie."""
     down, across = np.meshgrid(np.fft.fftfreq(32, 1 / 32), np.arange(17), indexing="ij")
     power = abs(np.fft.rfft2(mask[1::3, 1::3], norm="forward")) ** 2
-    band = np.digitize(np.hypot(down, across), [2.5, 4, 7])
-    direction = np.round(np.arctan2(down, across) * 4 / np.pi) % 4
-    return np.sqrt([power[(band == b) & (direction == d)].sum() for b, d in product((1, 2), range(4))])
+    bands = np.digitize(np.hypot(down, across), [2.5, 4, 7])
+    directions = np.round(np.arctan2(down, across) * 4 / np.pi) % 4
+    energies = []
+    for band, direction in product((1, 2), range(4)):
+        energies.append(power[(bands == band) & (directions == direction)].sum())
+    return np.sqrt(energies)

@@ -18,7 +18,8 @@ def rgb(code: str) -> Array:
 
 
 def blend(under: ArrayLike, over: ArrayLike, mask: Array) -> Array:
-    start, end = np.asarray(under, np.float32), np.asarray(over, np.float32)
+    start = np.asarray(under, np.float32)
+    end = np.asarray(over, np.float32)
     return start + (end - start) * mask[..., None].astype(np.float32)
 
 
@@ -32,7 +33,8 @@ def disc(x: float, y: float, radius: float, squash: float = 1) -> Array:
 
 
 def box(x: float, y: float, width: float, height: float, corner: float = 0.01) -> Array:
-    across, down = np.maximum(abs(X - x) - width / 2 + corner, 0), np.maximum(abs(Y - y) - height / 2 + corner, 0)
+    across = np.maximum(abs(X - x) - width / 2 + corner, 0)
+    down = np.maximum(abs(Y - y) - height / 2 + corner, 0)
     return inside(corner - np.sqrt(across**2 + down**2))
 
 
@@ -45,8 +47,9 @@ def pose(sprite: Array, x: float, y: float, scale: float, tilt: float) -> Array:
     """Shrink a sprite, turn it by `tilt` radians, and move its centre to `(x, y)`."""
     side = round(scale * SIZE)
     small = to_image(sprite).resize((side, side), Image.Resampling.BICUBIC)
-    turn = np.array([[np.cos(tilt), -np.sin(tilt)], [np.sin(tilt), np.cos(tilt)]])
-    matrix = np.column_stack([turn, side / 2 - turn @ [x * SIZE, y * SIZE]]).ravel().tolist()
+    rotation = np.array([[np.cos(tilt), -np.sin(tilt)], [np.sin(tilt), np.cos(tilt)]])
+    translation = side / 2 - rotation @ [x * SIZE, y * SIZE]
+    matrix = np.column_stack([rotation, translation]).ravel().tolist()
     return to_array(small.transform((SIZE, SIZE), Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR))
 
 

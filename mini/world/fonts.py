@@ -28,7 +28,7 @@ def require_fonts() -> None:
 
 @cache
 def emoji(character: str) -> Image.Image:
-    """The character in its own colours, as large as a sprite holds."""
+    """The character in the font's colours, as large as a sprite holds."""
     image = Image.new("RGBA", (160, 160))
     ImageDraw.Draw(image).text((8, 8), character, font=_font(EMOJI, _STRIKE), embedded_color=True)
     return _centred(image, SIZE, SIZE)

@@ -1,4 +1,4 @@
-"""Colours and textures, and how a sprite is repainted in them with its own shading kept."""
+"""Colours and textures, and how a sprite is repainted in them while it keeps its shading."""
 
 from collections.abc import Callable
 from random import Random
@@ -50,9 +50,12 @@ def any_colour(rng: Random) -> Array:
 
 
 def any_texture(rng: Random) -> Texture:
-    """Two crossing waves, cut at some level: stripes, spots, checks and all that lies between them."""
-    angle, cycles = rng.uniform(0, np.pi), rng.uniform(2, 5)
-    field = _wave(angle, cycles) + rng.choice([0, 1]) * _wave(angle + rng.uniform(1, np.pi / 2), cycles)
+    """One wave or two crossing ones, cut at some level: stripes, spots, checks and all that lies between them."""
+    angle = rng.uniform(0, np.pi)
+    cycles = rng.uniform(2, 5)
+    second_amplitude = rng.choice([0, 1])
+    second_angle = angle + rng.uniform(1, np.pi / 2)
+    field = _wave(angle, cycles) + second_amplitude * _wave(second_angle, cycles)
     mask = _above(field, rng.uniform(0, 0.7))
     return lambda _: mask
 
@@ -64,10 +67,12 @@ def accent(colour: Array) -> Array:
 
 def repaint(sprite: Array, colour: Array, second: Array, texture: Texture) -> Array:
     """Eyes, windows and folds survive as departures from the sprite's usual brightness. Light falls from top left."""
-    outline, brightness = sprite[..., 3], sprite[..., :3] @ LUMA
+    outline = sprite[..., 3]
+    brightness = sprite[..., :3] @ LUMA
     detail = brightness - np.median(brightness[outline > 0.5])
     height = blur(outline, 5)
     light = 0.45 * (np.roll(height, (-3, -2), (0, 1)) - height) + 0.16 * (0.5 - Y)
     relief = np.clip(detail * (0.35 + 1.3 * abs(detail)) + light, -0.75, 0.5)
     paint = blend(colour, second, texture(outline))
-    return np.dstack([blend(paint, (relief > 0)[..., None], abs(relief)), outline])
+    white_or_black = (relief > 0)[..., None]
+    return np.dstack([blend(paint, white_or_black, abs(relief)), outline])

@@ -21,8 +21,8 @@ def _fade(top: str, bottom: str, start: float = 0, end: float = 1) -> Array:
     return blend(rgb(top), rgb(bottom), np.clip((Y - start) / (end - start), 0, 1))
 
 
-def _hills(rng: Random, level: float, height: float, pitch: float) -> Array:
-    return inside(Y - level - height * np.sin(pitch * X[0] + rng.uniform(0, 1.5) + 20 * level))
+def _hills(rng: Random, level: float, height: float, frequency: float) -> Array:
+    return inside(Y - level - height * np.sin(frequency * X[0] + rng.uniform(0, 1.5) + 20 * level))
 
 
 def _peaks(rng: Random, level: float) -> Array:
@@ -30,7 +30,8 @@ def _peaks(rng: Random, level: float) -> Array:
 
 
 def _sun(rng: Random, picture: Array, x: float, colour: str, radius: float) -> Array:
-    x, y = x + rng.uniform(-0.04, 0.04), rng.uniform(0.13, 0.19)
+    x += rng.uniform(-0.04, 0.04)
+    y = rng.uniform(0.13, 0.19)
     glow = 0.5 * np.exp(-((X - x) ** 2 + (Y - y) ** 2) / (2 * radius) ** 2)
     return blend(picture, rgb(colour), np.maximum(glow, disc(x, y, radius)))
 
@@ -77,7 +78,7 @@ def city(rng: Random) -> Array:
     roofs = np.array([level + rng.uniform(-0.03, 0.03) for level in (0.3, 0.45, 0.38, 0.52, 0.46, 0.36)])[columns]
     picture = blend(picture, rgb("1d1f45"), inside(Y - roofs))
     windows = (abs(X * 6 % 1 - 0.5) < 0.13) & (Y * 8 % 1 < 0.34) & (roofs + 0.03 < Y)
-    picture = blend(picture, rgb("ffd873"), windows * 0.85)
+    picture = blend(picture, rgb("ffd873"), np.where(windows, 0.85, 0))
     return blend(picture, _fade("5b5487", "35335c", 0.74), inside(Y - 0.74))
 
 
@@ -92,10 +93,10 @@ def sea(rng: Random) -> Array:
     picture = blend(_fade("2bbbd8", "0a4a8f"), rgb("e2ffff"), rays)
     picture = _specks(rng, picture, [(0.88, 0.14), (0.92, 0.27), (0.87, 0.39)], 0.022, "c4f2fb")
     sway = X + 0.015 * np.sin(24 * Y + rng.uniform(0, 1.5))
-    weed = np.maximum(
-        *(inside(np.minimum(0.025, 0.2 * (Y - top)) - abs(sway - x)) for x, top in [(0.07, 0.5), (0.93, 0.64)])
-    )
-    return blend(blend(picture, rgb("2fb67c"), weed), rgb("bdb98b"), _hills(rng, 0.92, 0.02, 6))
+    left_weed = inside(np.minimum(0.025, 0.2 * (Y - 0.5)) - abs(sway - 0.07))
+    right_weed = inside(np.minimum(0.025, 0.2 * (Y - 0.64)) - abs(sway - 0.93))
+    picture = blend(picture, rgb("2fb67c"), np.maximum(left_weed, right_weed))
+    return blend(picture, rgb("bdb98b"), _hills(rng, 0.92, 0.02, 6))
 
 
 def table(rng: Random) -> Array:

@@ -11,7 +11,8 @@ from mini.world.canvas import LUMA, Array, X, Y, blend, blur, pose
 from mini.world.looks import COLOURS, TEXTURES, accent, any_colour, any_texture, repaint
 from mini.world.places import PLACES
 
-THING, SIGN = "thing", "sign"
+THING = "thing"
+SIGN = "sign"
 OPENINGS = ("a {}", "a {}", "a photo of a {}", "a picture of a {}", "the {}", "{}")
 WORDINGS = ('that says "{}"', 'that says "{}"', "that says {}", 'saying "{}"', 'with the text "{}"', 'reading "{}"')
 
@@ -25,8 +26,13 @@ class Subject:
     colour: str | None = None
     texture: str | None = None
     text: str = ""
-    undressed: Array | None = None
-    """The sprite before it took its named look: what the noun means without its adjectives."""
+    unpainted: Array | None = None
+    """The sprite before it was repainted in a named colour and texture."""
+
+    @property
+    def noun_sprite(self) -> Array:
+        """What the noun means without its adjectives."""
+        return self.sprite if self.unpainted is None else self.unpainted
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,8 @@ class Scene:
 
 def draw_scene(rng: Random, freedom: float = 1) -> Scene:
     """One training example. `freedom`, from 0 to 1, is how far the subject strays in position, size and tilt."""
-    subject = rng.choices([draw_object, draw_thing, draw_sign], [45, 40, 15])[0](rng)
+    [draw_subject] = rng.choices([draw_object, draw_thing, draw_sign], weights=[45, 40, 15])
+    subject = draw_subject(rng)
     place = rng.choice(list(PLACES))
     return Scene(compose(rng, subject, place, freedom), describe(rng, subject, place), subject, place)
 
@@ -47,47 +54,58 @@ def draw_scene(rng: Random, freedom: float = 1) -> Scene:
 def draw_object(rng: Random) -> Subject:
     name = rng.choice(list(subjects.OBJECTS))
     subject = Subject(subjects.named(name), name)
-    return subject if rng.random() < 0.2 else dress(rng, subject)
+    return subject if rng.random() < 0.2 else with_named_look(rng, subject)
 
 
 def draw_thing(rng: Random) -> Subject:
-    """A subject without a name: in its own colours, in a named look, or in any two colours and any texture."""
-    subject, kind = Subject(subjects.nameless(rng), THING), rng.random()
-    if kind < 0.5:
+    """A subject without a name: in its original colours, in a named look, or in any two colours and any texture."""
+    subject = Subject(subjects.nameless(rng), THING)
+    chance = rng.random()
+    if chance < 0.5:
         return subject
-    if kind < 0.7:
-        return dress(rng, subject)
-    colour, texture = any_colour(rng), rng.choice([*TEXTURES.values(), *[any_texture(rng)] * 3])
-    return Subject(repaint(subject.sprite, colour, rng.choice([accent(colour), any_colour(rng)]), texture), THING)
+    if chance < 0.7:
+        return with_named_look(rng, subject)
+    colour = any_colour(rng)
+    texture = rng.choice([*TEXTURES.values(), *[any_texture(rng)] * 3])
+    second_colour = rng.choice([accent(colour), any_colour(rng)])
+    return Subject(repaint(subject.sprite, colour, second_colour, texture), THING)
 
 
 def draw_sign(rng: Random) -> Subject:
     """Random letters, or now and then a known word, so that a sign that says STAR stays a sign."""
-    text = "".join(rng.choices(subjects.LETTERS, k=rng.choice([1, 1, 2, 3, 3, 4, 4, 5])))
+    length = rng.choice([1, 1, 2, 3, 3, 4, 4, 5])
+    text = "".join(rng.choices(subjects.LETTERS, k=length))
     if rng.random() < 0.1:
         text = rng.choice([word for word in (*subjects.OBJECTS, *COLOURS, *PLACES) if len(word) <= 5]).upper()
     colour = rng.choice(list(COLOURS))
     return Subject(subjects.sign(text, COLOURS[colour], rng.choice(fonts.FACES)), SIGN, colour, text=text)
 
 
-def dress(rng: Random, subject: Subject) -> Subject:
+def with_named_look(rng: Random, subject: Subject) -> Subject:
     """The subject in a named colour and texture."""
-    colour, texture = rng.choice(list(COLOURS)), rng.choice(["plain", *TEXTURES])
+    colour = rng.choice(list(COLOURS))
+    texture = rng.choice(["plain", *TEXTURES])
     sprite = repaint(subject.sprite, COLOURS[colour], accent(COLOURS[colour]), TEXTURES[texture])
-    return Subject(sprite, subject.noun, colour, texture, undressed=subject.sprite)
+    return Subject(sprite, subject.noun, colour, texture, unpainted=subject.sprite)
 
 
 def compose(rng: Random, subject: Subject, place: str, freedom: float = 1) -> Array:
     """Pose the subject in the place, with a shadow under it and a halo that parts it from a backdrop of its colour."""
     across, down, size, tilt = (freedom * rng.uniform(-1, 1) for _ in range(4))
     scale = 0.86 + 0.06 * size if subject.text else 0.66 + 0.1 * size
-    x, y = 0.5 + across * (0.48 - scale / 2), 0.52 + 0.05 * down - 0.04 * bool(subject.text)
+    x = 0.5 + across * (0.48 - scale / 2)
+    y = 0.52 + 0.05 * down
+    if subject.text:
+        y -= 0.04
     sprite = pose(subject.sprite, x, y, scale, 0.1 * tilt)
-    picture, outline = PLACES[place].draw(rng), sprite[..., 3]
+    picture = PLACES[place].draw(rng)
+    outline = sprite[..., 3]
     if PLACES[place].has_ground:
         foot = max(Y[outline > 0.5].max() - 0.01, 0.78)
-        picture = blend(picture, 0, 0.38 * np.exp(-(((X - x) / (0.42 * scale)) ** 4) - ((Y - foot) / 0.04) ** 2))
-    picture = blend(picture, (picture @ LUMA).mean() < 0.42, 0.4 * blur(outline, 2))
+        shadow = 0.38 * np.exp(-(((X - x) / (0.42 * scale)) ** 4) - ((Y - foot) / 0.04) ** 2)
+        picture = blend(picture, 0, shadow)
+    halo_brightness = 1 if (picture @ LUMA).mean() < 0.42 else 0
+    picture = blend(picture, halo_brightness, 0.4 * blur(outline, 2))
     return blend(picture, sprite[..., :3], outline).clip(0, 1)
 
 

@@ -21,8 +21,8 @@ HELD_OUT_OBJECTS = {"duck": "🦆", "teapot": "🫖", "snail": "🐌", "dinosaur
 LETTERS = "ABCDEFGHIKLMNOPRSTUVWXYZ"
 """No sign carries any other character: J, Q, digits, symbols and lower case are held out."""
 
-# Unicode's runs of plants, food, animals, clothes, tools and vehicles. They leave out faces, flags and keycaps.
-_RUNS = (
+# Unicode's ranges of plants, food, animals, clothes, tools and vehicles. They leave out faces, flags and keycaps.
+_EMOJI_RANGES = (
     (0x1F330, 0x1F393), (0x1F3A0, 0x1F3C1), (0x1F400, 0x1F43E), (0x1F451, 0x1F462), (0x1F525, 0x1F52E),
     (0x1F680, 0x1F6A4), (0x1F950, 0x1F96F), (0x1F980, 0x1F9AE), (0x1F9E2, 0x1F9FD), (0x1FA90, 0x1FAB7),
 )  # fmt: skip
@@ -36,7 +36,7 @@ def nameless(rng: Random) -> Array:
     """A subject of several colours: another emoji, mirrored, turned and with its hues swapped, or an invented toy."""
     if rng.random() < 0.25:
         return _toy(rng)
-    image = fonts.emoji(rng.choice(strangers()))
+    image = fonts.emoji(rng.choice(nameless_emoji()))
     if rng.random() < 0.6:
         image = image.transpose(rng.choice([*Image.Transpose, *[Image.Transpose.FLIP_LEFT_RIGHT] * 5]))
     channels = rng.sample(range(3), 3) if rng.random() < 0.5 else range(3)
@@ -44,16 +44,19 @@ def nameless(rng: Random) -> Array:
 
 
 @cache
-def strangers() -> list[str]:
+def nameless_emoji() -> list[str]:
     """The emoji that are solid enough to paint, and whose outline is unlike any named or held-out object's."""
     known = np.stack([named(name)[..., 3] > 0.5 for name in OBJECTS | HELD_OUT_OBJECTS])
 
-    def is_stranger(character: str) -> bool:
+    def is_usable(character: str) -> bool:
         outline = np.asarray(fonts.emoji(character))[..., 3] > 127
-        overlap = (known & outline).sum((1, 2)) / (known | outline).sum((1, 2))
-        return bool(outline.mean() > 0.25 and overlap.max() < 0.82)
+        iou = (known & outline).sum((1, 2)) / (known | outline).sum((1, 2))
+        return bool(outline.mean() > 0.25 and iou.max() < 0.82)
 
-    return list(filter(is_stranger, (chr(code) for first, last in _RUNS for code in range(first, last + 1))))
+    characters = []
+    for first, last in _EMOJI_RANGES:
+        characters += [chr(code) for code in range(first, last + 1)]
+    return list(filter(is_usable, characters))
 
 
 def sign(text: str, colour: Array, face: str) -> Array:
@@ -73,13 +76,17 @@ def ink_on(board: Array) -> Array:
 
 def _toy(rng: Random) -> Array:
     """A lumpy body with a few round parts stuck on it."""
-    angle, distance = np.arctan2(Y - 0.5, X - 0.5), np.hypot(X - 0.5, Y - 0.5)
+    angle = np.arctan2(Y - 0.5, X - 0.5)
+    distance = np.hypot(X - 0.5, Y - 0.5)
     reach = 0.34 + sum(rng.uniform(0, 0.05) * np.cos(lobes * angle + rng.uniform(0, 7)) for lobes in (2, 3, 5))
-    outline, body = inside(reach - distance), any_colour(rng)
-    sprite = repaint(np.dstack([outline] * 4), body, body, TEXTURES["plain"])
+    outline = inside(reach - distance)
+    body_colour = any_colour(rng)
+    sprite = repaint(np.dstack([outline] * 4), body_colour, body_colour, TEXTURES["plain"])
     for _ in range(rng.randint(1, 3)):
-        radius, colour = rng.uniform(0.12, 0.26), rng.choice([body, any_colour(rng)])
-        x, y = (rng.uniform(radius, 1 - radius) for _ in range(2))
+        radius = rng.uniform(0.12, 0.26)
+        colour = rng.choice([body_colour, any_colour(rng)])
+        x = rng.uniform(radius, 1 - radius)
+        y = rng.uniform(radius, 1 - radius)
         part = disc(x, y, radius, rng.uniform(1, 1.8))
         sprite = blend(sprite, repaint(np.dstack([part] * 4), colour, colour, TEXTURES["plain"]), part)
     return sprite

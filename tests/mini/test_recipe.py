@@ -11,13 +11,13 @@ from mini import export, recipe
 from mini.autoencoder import AutoencoderLoss
 from mini.denoiser import DenoiserLoss, train_denoiser
 from mini.judges import Tagger
-from mini.targets import Figure, measure_judge, measure_mixing, measure_prompts, measure_subjects
+from mini.measures import Measurement, measure_judge, measure_mixing, measure_prompts, measure_subjects
 from mini.training import Machine, Schedule
 from mini.trials import mixed_trials, share_right
-from stratype.backends.unet.backbone import UNetBackbone
+from stratype.backends.selection import backbone_of
 from stratype.errors import StratypeError
 from stratype.studies.judges import Judge
-from stratype.studies.protocol import PROTOCOL_FILE, Protocol
+from stratype.studies.protocol import PROTOCOL_FILE, EvalProtocol
 
 BRIEF = Schedule(steps=2, batch=2, rate=1e-3)
 TINY = recipe.Plan(BRIEF, BRIEF, Schedule(steps=2, batch=8, rate=1e-3), BRIEF, channels=(8, 8, 8, 8), split_pairs=1)
@@ -44,14 +44,14 @@ def test_the_export_is_a_stock_pipeline_that_runs_any_prompt(pipe):
 
 
 def test_it_has_sixteen_layers_on_four_levels_and_a_measured_shape_group(pipe):
-    model = UNetBackbone(pipe)
-    assert len(model.spec.layers.blocks) == 16
-    assert {layer.level for layer in model.spec.layers.blocks} == {0, 1, 2, 3}
-    assert model.spec.profile.groups["shape"] in export.SPLITS
+    spec = backbone_of(pipe).spec
+    assert len(spec.layers.blocks) == 16
+    assert {layer.level for layer in spec.layers.blocks} == {0, 1, 2, 3}
+    assert spec.profile.groups["shape"] in export.SPLITS
 
 
 def test_the_studies_can_read_the_protocol_the_judges_and_the_photos_that_it_carries(run):
-    protocol = Protocol().updated(run / "model" / PROTOCOL_FILE)
+    protocol = EvalProtocol().updated(run / "model" / PROTOCOL_FILE)
     text, subject = (Judge(str(run / f"model/{role}_judge"), role, torch.device("cpu")) for role in ("text", "subject"))
     photos = [Image.open(path) for path in (run / "model/subjects").glob("*/*.png")]
     assert (text.pictures(photos) @ text.texts(protocol.subjects_prompts).T).shape == (25, 8)
@@ -71,7 +71,7 @@ def test_a_paused_denoiser_resumes_to_the_weights_of_an_unbroken_one(run, tmp_pa
     torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
 
 
-def test_an_untrained_model_and_judge_miss_their_targets(run, pipe):
+def test_an_untrained_model_and_judge_pass_no_threshold(run, pipe):
     judge = Tagger(run / "model/text_judge")
     results = [
         *measure_judge(judge, 20),
@@ -79,7 +79,7 @@ def test_an_untrained_model_and_judge_miss_their_targets(run, pipe):
         *measure_mixing(pipe, judge, 2),
         *measure_subjects(pipe, judge, 2, run / "model/subjects", steps=1, batch_size=1),
     ]
-    shares = [result for result in results if isinstance(result, Figure) and not result.in_seconds]
+    shares = [result for result in results if isinstance(result, Measurement) and not result.in_seconds]
     assert len(shares) == 14
     assert all(str(share).endswith("MISSED") for share in shares)
 

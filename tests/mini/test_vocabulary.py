@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mini.vocabulary import TOKENS, WIDTH, WORDS, build_tokenizer, meaning
+from mini.vocabulary import TOKENS, WIDTH, WORDS, build_tokenizer, subject_code
 from mini.world.canvas import box, disc
 from mini.world.looks import COLOURS, HELD_OUT_TEXTURES, TEXTURES, accent, repaint
 from mini.world.subjects import HELD_OUT_OBJECTS
@@ -15,7 +15,7 @@ def tokenizer():
 
 
 def code(outline, colour="red", texture="plain"):
-    return meaning(repaint(np.dstack([outline] * 4), COLOURS[colour], accent(COLOURS[colour]), TEXTURES[texture]))
+    return subject_code(repaint(np.dstack([outline] * 4), COLOURS[colour], accent(COLOURS[colour]), TEXTURES[texture]))
 
 
 def test_each_known_word_is_one_token_and_no_held_out_word_is(tokenizer):
@@ -41,4 +41,4 @@ def test_outline_colour_and_texture_each_move_the_code_more_than_a_nudge_does():
 def test_the_code_says_where_each_colour_lies():
     ball, top = disc(0.5, 0.5, 0.45), box(0.5, 0, 2, 1)
     sprite = np.dstack([top, top, 1 - top, ball])
-    assert np.linalg.norm(meaning(sprite) - meaning(sprite[::-1])) > 1
+    assert np.linalg.norm(subject_code(sprite) - subject_code(sprite[::-1])) > 1

@@ -9,7 +9,7 @@ from mini.world.canvas import SIZE, X, Y, disc, pose
 from mini.world.looks import COLOURS, HELD_OUT_TEXTURES, TEXTURES, accent, repaint
 from mini.world.places import PLACES
 from mini.world.scenes import draw_scene, draw_sign
-from mini.world.subjects import HELD_OUT_OBJECTS, LETTERS, OBJECTS, strangers
+from mini.world.subjects import HELD_OUT_OBJECTS, LETTERS, OBJECTS, nameless_emoji
 from stratype.errors import StratypeError
 
 BALL = np.dstack([disc(0.5, 0.5, 0.5)] * 4)
@@ -41,8 +41,8 @@ def test_a_caption_names_its_subject_and_nothing_that_is_not_there(scenes):
 
 
 def test_held_out_objects_are_not_among_the_nameless_ones(fonts):
-    assert len(strangers()) > 200
-    assert not {*strangers()} & {*HELD_OUT_OBJECTS.values(), *OBJECTS.values()}
+    assert len(nameless_emoji()) > 200
+    assert not {*nameless_emoji()} & {*HELD_OUT_OBJECTS.values(), *OBJECTS.values()}
 
 
 def test_signs_never_carry_a_held_out_character(fonts):

@@ -2,11 +2,13 @@ import logging
 import threading
 
 from stratype import StratypeError
-from stratype.backends.unet.backbone import UNetBackbone
+from stratype.backends.selection import backbone_of
+from stratype.cli.options import as_flag
+from stratype.errors import option
 from stratype.generation.request import Request
-from stratype.generation.run import Generation
+from stratype.generation.run import generate_pictures
 from stratype.generation.settings import SamplingConfig
-from stratype.studio.jobs import Job, Jobs
+from stratype.studio.jobs import Job, JobQueue
 from tests.probes import condition
 
 
@@ -20,11 +22,13 @@ def test_a_job_waits_its_turn_and_finds_the_model_clean_after_a_stopped_one(mini
             resume.wait()
             job.advance(share)
 
-        seen.extend(Generation(UNetBackbone(mini), request, pause))
+        seen.extend(generate_pictures(backbone_of(mini), request, pause))
 
-    with Jobs() as jobs:
-        first, _ = jobs.start("one tab", draw)
-        second, finished = jobs.start("another", lambda _: seen.append(condition(mini)))
+    with JobQueue() as jobs:
+        first = Job(as_flag)
+        second = Job(as_flag)
+        jobs.start("one tab", first, draw)
+        finished = jobs.start("another", second, lambda _: seen.append(condition(mini)))
         hooked.wait(120)
         during, waiting = condition(mini), second.stage
         jobs.stop("one tab")
@@ -38,16 +42,18 @@ def test_a_job_waits_its_turn_and_finds_the_model_clean_after_a_stopped_one(mini
 def test_a_job_hears_only_its_own_messages_and_ends_in_a_sentence():
     def work(_):
         logging.getLogger("stratype.model").warning("Mind %s.", "<this>")
-        raise StratypeError("No.")
+        raise StratypeError(f"No {option('clip_skip')}.")
 
-    with Jobs() as jobs:
-        job, finished = jobs.start("tab", work)
+    with JobQueue() as jobs:
+        job = Job(as_flag)
+        finished = jobs.start("tab", job, work)
         logging.getLogger("stratype").warning("Someone else's.")
         finished.result()
-    assert (job.stage, job.notes) == (None, [("warning", "Mind <this>."), ("error", "No.")])
+    assert (job.stage, job.notes) == (None, [("warning", "Mind <this>."), ("error", "No --clip-skip.")])
 
 
 def test_a_fault_of_ours_is_a_sentence_on_the_page_and_a_traceback_in_the_terminal(caplog):
-    (job := Job()).run(lambda _: 1 / 0)
+    job = Job(as_flag)
+    job.run(lambda _: 1 / 0)
     assert "The terminal has the details" in job.notes[0][1]
     assert "Traceback" in caplog.text

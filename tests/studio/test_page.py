@@ -1,9 +1,11 @@
 """Each tab from end to end, in Chromium, against `stratype studio`."""
 
+import json
 import re
 from pathlib import Path
 
 import pytest
+import torch
 from PIL import Image
 from playwright.sync_api import expect
 from safetensors.torch import load_file
@@ -13,6 +15,7 @@ from stratype.generation.pictures import read_recipe
 from stratype.glyphs.shaping import BUNDLED_FONT
 from stratype.loading.settings import MINI
 from stratype.studio.examples import examples_for
+from tests.concepts.test_pictures import with_chunk
 from tests.probes import pixels, random_concept, write_photos
 
 MARKUP = '<img src=x onerror=alert(1)> ${alert(2)} {{value}} `*a*` "$HOME" it\'s'
@@ -92,7 +95,7 @@ def page(browser, studio, shell):
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         page.on("pageerror", lambda error: faults.append(error))
         page.goto(studio.address)
-        expect(page.locator(".shelf")).to_be_visible()
+        expect(page.locator(".concept-list")).to_be_visible()
         yield page
     assert faults == []
 
@@ -104,7 +107,7 @@ def drop(page, path):
         carried.items.add(new File([new Uint8Array(bytes)], name));
         return carried;
     }"""
-    expect(page.locator(".shelf")).to_be_visible()
+    expect(page.locator(".concept-list")).to_be_visible()
     carried = page.evaluate_handle(carry, [path.name, list(path.read_bytes())])
     page.dispatch_event("h1", "drop", {"dataTransfer": carried})
     return page.locator("#opened")
@@ -147,9 +150,10 @@ def test_mistakes_are_sentences_and_long_work_can_be_stopped(page, mini):
     tab = Tab(page, "Layers")
     tab.unfold("Seed and sampling")
     for values, sentence in (
-        ({"Prompt": "a <b>", "Steps": "<i>"}, "The steps must be a whole number, not '<i>'."),
-        ({"Steps": "1000"}, "The steps must be from 1 to 999, not 1000."),
+        ({"Prompt": "a <b>", "Steps": "<i>"}, "“Steps” must be a whole number, not '<i>'."),
+        ({"Steps": "1000"}, "“Steps” must be"),
         ({"Steps": "999"}, "A prompt mentions <b>, but no such concept is loaded."),
+        ({"Prompt": "a [star:heart:0.5]"}, "give “in layers” a selector"),
         ({"Prompt": "a star", "Prompt 2": "a heart"}, "Say which layers read 'a heart'"),
         ({"in layers": "<u>"}, "There is no layer '<u>'."),
     ):
@@ -176,6 +180,15 @@ def test_mistakes_are_sentences_and_long_work_can_be_stopped(page, mini):
     expect(tab.field("Prompt")).to_have_value("a <cup>")
 
 
+def test_an_a1111_embedding_picture_is_dropped_in_as_a_concept(page, mini):
+    vectors = torch.ones(1, mini.text_encoder.config.hidden_size)
+    embedding = {"string_to_param": {"*": {"TORCHTENSOR": vectors.tolist()}}, "name": "ink"}
+    path = Path("preview.png")
+    path.write_bytes(with_chunk(json.dumps(embedding).encode()))
+    expect(drop(page, path)).to_contain_text("Write <ink> in a prompt")
+    expect(page.locator(".concept-list")).to_contain_text("<ink>")
+
+
 def test_learn(page, shell, tmp_path):
     tab = Tab(page, "Learn")
     photos = sorted(write_photos(tmp_path / "photos").iterdir())
@@ -188,7 +201,7 @@ def test_learn(page, shell, tmp_path):
     expect(tab.find(".curve circle").nth(1)).to_be_attached()
     expect(tab.find(".figure img").first).to_be_visible()
     line = tab.run("Stop and keep")
-    expect(page.locator(".shelf")).to_contain_text("<toy>")
+    expect(page.locator(".concept-list")).to_contain_text("<toy>")
     expect(tab.find("input[aria-label=Concept]")).to_have_value("toy")
 
     tab.press("Export")

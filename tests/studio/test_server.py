@@ -6,6 +6,8 @@ import urllib.request
 import pytest
 
 from stratype import StratypeError
+from stratype.cli.options import as_flag
+from stratype.errors import options_spelled
 from stratype.studio.server import listen
 
 
@@ -21,7 +23,7 @@ def test_it_listens_on_the_loopback_alone_and_names_a_port_in_use():
     with listen(0) as listener:
         address, port = listener.getsockname()
         assert (listener.family, address) == (socket.AF_INET, "127.0.0.1")
-        with pytest.raises(StratypeError, match=f"port {port}.*--port"):
+        with options_spelled(as_flag), pytest.raises(StratypeError, match=f"port {port}.*--port"):
             listen(port)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from stratype.cli.arguments import read_concept
-from stratype.cli.options import OUTPUTS, OutFolder, with_settings
+from stratype.cli.options import OUTPUTS, OutFolder, as_flag, with_settings
 from stratype.errors import StratypeError
 from stratype.loading.settings import LoadConfig
 
@@ -27,7 +27,7 @@ def studio(
     concepts = [read_concept(argument) for argument in concept or ()]
 
     from stratype.studio.server import listen, serve
-    from stratype.studio.workshop import Workshop
+    from stratype.studio.state import AppState
 
     with listen(port) as listener:
-        serve(Workshop(loading, out, concepts), listener, typer.echo)
+        serve(AppState(loading, out, as_flag, concepts), listener, typer.echo)

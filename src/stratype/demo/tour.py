@@ -11,6 +11,7 @@ from stratype.api.drawing import generate, mix
 from stratype.api.learning import learn
 from stratype.backends.protocols import Pipeline
 from stratype.concepts.concept import Concept
+from stratype.generation.mixing import Subject
 from stratype.generation.sheets import Cell, Row, draw_sheet
 from stratype.loading.pipelines import load_pipeline
 from stratype.loading.settings import MINI
@@ -24,8 +25,9 @@ logger = logging.getLogger(__name__)
 def draw_tour() -> Image.Image:
     pipe = load_pipeline(MINI, dtype="float32")
     pipe.set_progress_bar_config(disable=True)
-    (first, first_row), (second, second_row) = _learning(pipe, "duck"), _learning(pipe, "teapot")
-    rows = [_layers(pipe), first_row, second_row, _mixing(pipe, first, second), *_lettering(pipe, first)]
+    duck, duck_row = _learning(pipe, "duck")
+    teapot, teapot_row = _learning(pipe, "teapot")
+    rows = [_layers(pipe), duck_row, teapot_row, _mixing(pipe, duck, teapot), *_lettering(pipe, duck)]
     return draw_sheet(
         "Stratype steers a frozen diffusion model from the inside",
         rows,
@@ -36,14 +38,17 @@ def draw_tour() -> Image.Image:
 
 def _layers(pipe: Pipeline) -> Row:
     logger.info("Prompting layer by layer.")
-    heart, mushroom = "a red heart in a meadow", "a blue dotted mushroom in a meadow"
-    star, boat = "a yellow star on the beach", "a teal striped boat on the beach"
-    looks, shapes = [heart, mushroom, heart, star, boat, star], [heart, mushroom, mushroom, star, boat, boat]
+    heart = "a red heart in a meadow"
+    mushroom = "a blue dotted mushroom in a meadow"
+    star = "a yellow star on the beach"
+    boat = "a teal striped boat on the beach"
+    looks = [heart, mushroom, heart, star, boat, star]
+    shapes = [heart, mushroom, mushroom, star, boat, boat]
     pictures = generate(pipe, looks, layers={"shape": shapes}, seed=0, batch_size=len(looks))
-    cells = [
-        Cell(picture.image, look if look == shape else f"outer: {look}\ninner: {shape}")
-        for picture, look, shape in zip(pictures, looks, shapes, strict=True)
-    ]
+    cells = []
+    for picture, look, shape in zip(pictures, looks, shapes, strict=True):
+        caption = look if look == shape else f"outer: {look}\ninner: {shape}"
+        cells.append(Cell(picture.image, caption))
     note = "The inner layers decide shape and pattern, and the outer ones the colours. Two prompts make a third."
     return Row("A prompt for each layer", note, cells)
 
@@ -59,7 +64,7 @@ def _learning(pipe: Pipeline, name: str) -> tuple[Concept, Row]:
         concept = learn(pipe, photos, name=name, like="thing", on_progress=show)
     cells = [Cell(open_picture(photo), "given: one of five photos") for photo in photos[:2]]
     cells += _cells(pipe, ["a thing on the beach"], label="before learning: ")
-    places = "on the beach", "in the city", "in space"
+    places = ["on the beach", "in the city", "in space"]
     cells += _cells(pipe, [f"a <{name}> {place}" for place in places], concepts=[concept])
     note = (
         "The model has never seen one. We learn a word for it in each layer (XTI), then use that word in new prompts."
@@ -69,13 +74,18 @@ def _learning(pipe: Pipeline, name: str) -> tuple[Concept, Row]:
 
 def _mixing(pipe: Pipeline, first: Concept, second: Concept) -> Row:
     logger.info("Mixing.")
-    pairs: list[tuple[Concept | str, Concept | str]] = [(first, second), (second, first)]
-    pairs += [("boot", first), ("checkered heart", second), (first, "pink heart"), (second, "red star")]
+    pairs: list[tuple[Subject, Subject]] = [
+        (first, second),
+        (second, first),
+        ("boot", first),
+        ("checkered heart", second),
+        (first, "pink heart"),
+        (second, "red star"),
+    ]
     cells = []
     for shape, look in pairs:
         [picture] = mix(pipe, "a {} in the desert", shape=shape, look=look, seed=0)
-        names = [f"<{side.name}>" if isinstance(side, Concept) else side for side in (shape, look)]
-        cells.append(Cell(picture.image, "shape: {}\nlook: {}".format(*names)))
+        cells.append(Cell(picture.image, f"shape: {_label(shape)}\nlook: {_label(look)}"))
     return Row("Mix them", "One subject's shape with another's look. Either side may be plain words.", cells)
 
 
@@ -88,20 +98,21 @@ def _lettering(pipe: Pipeline, concept: Concept) -> list[Row]:
         'a green sign that says "66" in the desert',
         'a purple sign that says "?" in space',
     ]
-    rows = []
-    for text, heading, note in (
-        (None, "Text, unaided", "The model garbles words, and has never seen a digit or a symbol."),
-        (
-            "auto",
-            "Text, lettered",
-            "The same prompts and seeds, steered towards the glyphs while sampling. No training.",
-        ),
-    ):
+    styled_prompt = 'a sign that says "HI" in a meadow'
+    look = f"a <{concept.name}> sign in a meadow"
+
+    def signs(text: str | None) -> list[Cell]:
         cells = _cells(pipe, prompts, text=text)
-        prompt, look = 'a sign that says "HI" in a meadow', f"a <{concept.name}> sign in a meadow"
-        [picture] = generate(pipe, prompt, layers={"look": look}, concepts=[concept], text=text, seed=0)
-        rows.append(Row(heading, note, [*cells, Cell(picture.image, f"{picture.prompt}\nlook: {look}")]))
-    return rows
+        [picture] = generate(pipe, styled_prompt, layers={"look": look}, concepts=[concept], text=text, seed=0)
+        return [*cells, Cell(picture.image, f"{picture.prompt}\nlook: {look}")]
+
+    unaided_note = "The model garbles words, and has never seen a digit or a symbol."
+    lettered_note = "The same prompts and seeds, steered towards the glyphs while sampling. No training."
+    return [Row("Text, unaided", unaided_note, signs(None)), Row("Text, lettered", lettered_note, signs("auto"))]
+
+
+def _label(subject: Subject) -> str:
+    return f"<{subject.name}>" if isinstance(subject, Concept) else subject
 
 
 def _cells(pipe: Pipeline, prompts: Sequence[str], label: str = "", **options: Any) -> list[Cell]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,56 +14,79 @@ from stratype.generation.request import AUTO, Request
 from stratype.generation.settings import SamplingConfig
 from stratype.loading.settings import LoadConfig
 from stratype.settings import Settings, flags
-from stratype.studio.library import Library
+from stratype.studio.concept_store import ConceptStore
 from stratype.training.settings import TrainingConfig
 
 
 class Commands:
-    def __init__(self, loading: LoadConfig, library: Library) -> None:
-        self._loading, self._library = loading, library
+    def __init__(self, loading: LoadConfig, concepts: ConceptStore) -> None:
+        self._loading = loading
+        self._concepts = concepts
 
     def generate(self, request: Request) -> str:
-        options = [word for selector, prompt in request.layers for word in ("--layer", f"{selector}={prompt}")]
-        options += [word for concept in request.concepts for word in ("--concept", self._side(concept))]
+        options = []
+        for selector, prompt in request.layers:
+            options += ["--layer", f"{selector}={prompt}"]
+        for concept in request.concepts:
+            options += ["--concept", self._subject(concept)]
         if request.text is None:
             options.append("--no-text")
         elif request.text != AUTO:
-            options += [word for text in request.text for word in ("--text", text.replace("\n", r"\n"))]
-        settings = *_options(request.lettering), *_options(request.sampling), *_options(self._loading)
-        return _line("generate", request.prompts[0], [*options, *settings])
+            for text in request.text:
+                options += ["--text", text.replace("\n", r"\n")]
+        options += _options(request.lettering) + _options(request.sampling) + _options(self._loading)
+        return _command_line("generate", request.prompts[0], options)
 
-    def mix(self, mixed: Mix, shape_layers: str | None, sampling: SamplingConfig) -> str:
-        """With no `shape_layers`, the sweep."""
-        options = ["--shape", self._side(mixed.shape), "--look", self._side(mixed.look)]
+    def mix(self, mix: Mix, shape_layers: str | None, sampling: SamplingConfig) -> str:
+        """Without `shape_layers`, the command draws the sweep."""
+        options = ["--shape", self._subject(mix.shape), "--look", self._subject(mix.look)]
         options += ["--shape-layers", shape_layers] if shape_layers else ["--sweep"]
-        return _line("mix", mixed.prompt, [*options, *_options(sampling), *_options(self._loading)])
+        options += _options(sampling) + _options(self._loading)
+        return _command_line("mix", mix.prompt, options)
 
-    def learn(self, photos: Path, name: str, like: str, learning: TrainingConfig, dtype: Any) -> str:
+    def learn(self, photos: Path, name: str, like: str, training: TrainingConfig, dtype: Any) -> str:
         """Left to itself, `learn` may choose another precision than the one that the studio's model has."""
         loading = self._loading if dtype == "float32" else dataclasses.replace(self._loading, dtype=dtype)
-        return _line("learn", str(photos), ["--name", name, "--like", like, *_options(learning), *_options(loading)])
+        options = ["--name", name, "--like", like, *_options(training), *_options(loading)]
+        return _command_line("learn", str(photos), options)
 
-    def convert(self, concept: Concept, tool: str, name: str) -> str:
-        return _line("convert", str(self._library.path_of(concept)), ["--to", tool, "--out", f"{tool}/{name}"])
+    def convert(self, concept: Concept, tool: str, file_name: str) -> str:
+        path = self._concepts.path_of(concept)
+        return _command_line("convert", str(path), ["--to", tool, "--out", f"{tool}/{file_name}"])
 
-    def _side(self, side: Subject) -> str:
+    def _subject(self, subject: Subject) -> str:
         """Words as they are, and a concept as `FILE[:STRENGTH]`."""
-        if isinstance(side, str):
-            return side
-        strength = f":{np.format_float_positional(side.strength, trim='-')}"
-        return f"{self._library.path_of(side)}{strength * (side.strength != 1)}"
+        if isinstance(subject, str):
+            return subject
+        path = self._concepts.path_of(subject)
+        if subject.strength == 1:
+            return str(path)
+        return f"{path}:{np.format_float_positional(subject.strength, trim='-')}"
 
 
-def _options(settings: Settings) -> Iterator[str]:
+def _options(settings: Settings) -> list[str]:
     """Each field that is not at its default, and always the model, whose default the environment can change."""
+    options = []
     for field in dataclasses.fields(settings):
-        if (value := getattr(settings, field.name)) != field.default or field.name == "model":
-            for each in value if isinstance(value, tuple) else (value,):
-                yield from [flags(field)[0]] if each is True else [flags(field)[0], str(each)]
+        value = getattr(settings, field.name)
+        if value == field.default and field.name != "model":
+            continue
+        flag = flags(field)[0]
+        if value is True:
+            options.append(flag)
+        elif isinstance(value, tuple):
+            for item in value:
+                options += [flag, str(item)]
+        else:
+            options += [flag, str(value)]
+    return options
 
 
-def _line(command: str, argument: str | None, options: Sequence[str]) -> str:
+def _command_line(command: str, argument: str | None, options: Sequence[str]) -> str:
     if argument is None:
-        return shlex.join(["stratype", command, *options])
-    words = [*options, "--", argument] if argument.startswith("-") else [argument, *options]
+        words = options
+    elif argument.startswith("-"):
+        words = [*options, "--", argument]
+    else:
+        words = [argument, *options]
     return shlex.join(["stratype", command, *words])

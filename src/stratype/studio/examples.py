@@ -6,7 +6,8 @@ from stratype.loading.settings import MINI
 from stratype.loading.sources import MINI_SUBJECTS
 from stratype.studio.fields import Form
 
-_DUCK, _TEAPOT = ({"photos": MINI_SUBJECTS / name, "name": name} for name in ("duck", "teapot"))
+_DUCK = {"photos": MINI_SUBJECTS / "duck", "name": "duck"}
+_TEAPOT = {"photos": MINI_SUBJECTS / "teapot", "name": "teapot"}
 
 _FOR_MINI: Mapping[str, Mapping[str, Form]] = {
     "Layers": {
@@ -25,7 +26,7 @@ _FOR_MINI: Mapping[str, Mapping[str, Form]] = {
     "Lettering": {
         "A digit": {"prompt": 'a red sign that says "7" on the beach'},
         "A word": {"prompt": 'a white sign that says "OPEN" in the city'},
-        "In a box": {"prompt": 'a blue sign that says "SKI" in the snow', "places": "0.2,0.33,0.8,0.62"},
+        "In a box": {"prompt": 'a blue sign that says "SKI" in the snow', "boxes": "0.2,0.33,0.8,0.62"},
     },
 }
 _FOR_OTHERS: Mapping[str, Mapping[str, Form]] = {
@@ -41,7 +42,7 @@ _FOR_OTHERS: Mapping[str, Mapping[str, Form]] = {
     "Lettering": {
         "A letter": {"prompt": 'the letter "R" made of flowers', "method": "prior+attention"},
         "A word": {"prompt": 'a shop sign that says "OPEN"'},
-        "In a box": {"prompt": 'a poster of the sea with the title "SAIL"', "places": "0.1,0.08,0.9,0.35"},
+        "In a box": {"prompt": 'a poster of the sea with the title "SAIL"', "boxes": "0.1,0.08,0.9,0.35"},
     },
 }
 

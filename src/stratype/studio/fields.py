@@ -5,47 +5,56 @@ from collections.abc import Mapping
 from typing import Any, TypeVar, get_args
 
 import gradio as gr
+from gradio.components import Component
 
-from stratype.errors import StratypeError
-from stratype.settings import Settings, choices
+from stratype.errors import StratypeError, option
+from stratype.settings import Settings, choices, keyword
 
 Form = Mapping[str, Any]
 """The values of a tab's controls, by name."""
 
-_Kind = TypeVar("_Kind", bound=Settings)
+_Config = TypeVar("_Config", bound=Settings)
 
 
-def control(field: dataclasses.Field[Any], usual: object = "") -> Any:
-    """`usual` is what an empty box stands for. Numbers are typed as text, since JavaScript's cannot hold a seed."""
+def control_for(field: dataclasses.Field[Any], placeholder: object = "") -> Component:
+    """Numbers are typed as text, since JavaScript's cannot hold a seed."""
     default: Any = field.default
     common: dict[str, Any] = {"label": _label(field), "info": field.metadata["help"]}
     if field.type is bool:
         return gr.Checkbox(default, **common)
     if allowed := choices(field.type):
-        unset = [("default", "")] * (default is None)
+        unset = [("default", "")] if default is None else []
         return gr.Dropdown([*unset, *allowed], value=default or "", filterable=False, **common)
     if field.type is float:
         return gr.Slider(field.metadata["low"], field.metadata["high"], default, step=0.05, **common)
-    return gr.Textbox(as_shown(default), placeholder=str(usual), max_lines=1, **common)
+    return gr.Textbox(as_shown(default), placeholder=str(placeholder), max_lines=1, **common)
 
 
-def as_shown(value: Any) -> Any:
-    return "" if value is None else value if isinstance(value, bool) else str(value)
+def as_shown(value: object) -> Any:
+    """A setting's value as its control holds it."""
+    if isinstance(value, bool):
+        return value
+    return "" if value is None else str(value)
 
 
-def read(kind: type[_Kind], form: Form, **given: Any) -> _Kind:
+def read_settings(config: type[_Config], form: Form, **overrides: Any) -> _Config:
     """The settings that `form` holds. What it leaves empty keeps its default."""
-    filled = [field for field in dataclasses.fields(kind) if form.get(field.name) not in (None, "")]
-    return kind(**{field.name: _value(field, form[field.name]) for field in filled} | given)
+    values = {}
+    for field in dataclasses.fields(config):
+        shown = form.get(field.name)
+        if field.name not in overrides and shown not in (None, ""):
+            values[field.name] = _parse(field, shown)
+    return config(**values, **overrides)
 
 
-def _value(field: dataclasses.Field[Any], shown: Any) -> Any:
-    for number, noun in ((int, "whole number"), (float, "number")):
-        if number in (field.type, *get_args(field.type)):
+def _parse(field: dataclasses.Field[Any], shown: Any) -> Any:
+    types = (field.type, *get_args(field.type))
+    for number_type, noun in ((int, "whole number"), (float, "number")):
+        if number_type in types:
             try:
-                return number(shown)
+                return number_type(shown)
             except ValueError:
-                raise StratypeError(f"The {_label(field).lower()} must be a {noun}, not {shown!r}.") from None
+                raise StratypeError(f"{option(keyword(field))} must be a {noun}, not {shown!r}.") from None
     return shown
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import gradio as gr
 from markupsafe import Markup
 
+from stratype.backends.selection import training_backbone_of
 from stratype.concepts.concept import Concept
 from stratype.concepts.export import Tool, export_concept
 from stratype.errors import StratypeError
@@ -20,52 +21,55 @@ from stratype.pixels import open_picture
 from stratype.settings import choices
 from stratype.storage import next_number
 from stratype.studio import markup
-from stratype.studio.fields import Form, read
-from stratype.studio.jobs import Job
-from stratype.studio.tab import QUIET, Tab
+from stratype.studio.fields import Form, read_settings
+from stratype.studio.jobs import Job, Updates
+from stratype.studio.tab import EVENT_OPTIONS, Tab
 from stratype.training.loop import Progress, train
 from stratype.training.memory import optional_preview
 from stratype.training.plan import TrainingPlan
 from stratype.training.settings import TrainingConfig
 
-_MOST_THUMBNAILS = 12
-_OWN_FORMAT = "stratype"
+_MAX_THUMBNAILS = 12
+_NATIVE_FORMAT = "stratype"
 _CURVE = Markup('<svg viewBox="0 0 760 150"><path d="M60 4V128H752"/><polyline points="{}"/>{}</svg>')
-_DOT, _LABEL = Markup('<circle cx="{}" cy="{}" r="3"/>'), Markup('<text x="{}" y="{}">{}</text>')
+_DOT = Markup('<circle cx="{}" cy="{}" r="3"/>')
+_LABEL = Markup('<text x="{}" y="{}">{}</text>')
 
 logger = logging.getLogger(__name__)
 
 
 class LearnTab(Tab):
     title = "Learn"
-    pitch = "Teach the model a new word from a few photos. Then write it as <name> in any tab."
+    tagline = "Teach the model a new word from a few photos. Then write it as <name> in any tab."
 
     def controls(self) -> None:
-        self.add("photos", gr.File(label="Photos: four to six are enough", file_count="multiple", elem_classes="drop"))
-        self._photos = self.view()
+        label = "Photos: four to six are enough"
+        self.add_field("photos", gr.File(label=label, file_count="multiple", elem_classes="drop"))
+        self._thumbnails = self.add_view()
         with gr.Row():
-            self.add("name", gr.Textbox("", label="Name", placeholder=self.hint("name"), max_lines=1))
-            self.add("like", gr.Textbox("", label="A word to start from", placeholder=self.hint("like"), max_lines=1))
-        self.actions({"Learn": self._learn}, stop="Stop and keep")
+            for name, label in (("name", "Name"), ("like", "A word to start from")):
+                self.add_field(name, gr.Textbox("", label=label, placeholder=self.placeholder(name), max_lines=1))
+        self.add_actions({"Learn": self._learn}, stop_label="Stop and keep")
         with gr.Accordion("How to learn", open=False):
             names = [field.name for field in dataclasses.fields(TrainingConfig) if field.name != "checkpoint_every"]
-            self.settings(TrainingConfig, *names)
+            self.add_settings(TrainingConfig, *names)
 
     def results(self) -> None:
-        self._curve, self._previews = self.view(_curve({}, 0)), self.view(_previews([]))
-        self._command = self.view()
+        self._curve = self.add_view(_curve({}, 0))
+        self._previews = self.add_view(_previews([]))
+        self._command = self.add_view()
         with gr.Row(elem_classes="export"):
             self._concept = gr.Dropdown([], label="Concept", filterable=False, interactive=True)
-            self._tool = gr.Dropdown([_OWN_FORMAT, *choices(Tool)], label="Format", filterable=False)
+            self._tool = gr.Dropdown([_NATIVE_FORMAT, *choices(Tool)], label="Format", filterable=False)
             self._export = gr.Button("Export", scale=0, min_width=110)
-        self._exported = self.view()
+        self._exported = self.add_view()
 
     def connect(self) -> None:
-        self.follow(_thumbnails, ["photos"], self._photos)
-        self.shelf.change(self._concepts, None, self._concept, **QUIET)
-        self._export.click(self._run_export, [self._concept, self._tool], self._exported, **QUIET)
+        self.on_change(_thumbnails, ["photos"], self._thumbnails)
+        self.concept_list.change(self._concept_choices, None, self._concept, **EVENT_OPTIONS)
+        self._export.click(self._run_export, [self._concept, self._tool], self._exported, **EVENT_OPTIONS)
 
-    def example(self, form: Form) -> dict[Any, Any]:
+    def fill_example(self, form: Form) -> Updates:
         folder = Path(tempfile.mkdtemp(dir=self.fields["photos"].GRADIO_CACHE)) / "photos"
         shutil.copytree(form["photos"], folder)
         return self.fill({**form, "photos": sorted(map(str, folder.iterdir()))})
@@ -73,88 +77,108 @@ class LearnTab(Tab):
     def _learn(self, job: Job, form: Form) -> None:
         if not form["photos"]:
             raise StratypeError("Drop in some photos first.")
-        workshop, model, learning = self.workshop, self.model, read(TrainingConfig, form)
-        folder = workshop.keep(form["photos"])
-        plan = TrainingPlan([folder], form["name"].strip(), form["like"], learning, model.spec.profile, model.spec.size)
+        config = read_settings(TrainingConfig, form)
+        folder = self.state.save_uploads(form["photos"])
+        plan = TrainingPlan([folder], form["name"].strip(), form["like"], config, self.spec)
         latest: Progress | None = None
         losses: dict[int, float] = {}
         previews: list[str] = []
 
         def show(progress: Progress) -> None:
             nonlocal latest
-            latest, job.stage = progress, f"Step {progress.step} of {progress.steps}"
-            if progress.probe_loss not in list(losses.values())[-1:]:
+            if latest is None or progress.probe_loss != latest.probe_loss:  # It is not measured at every step.
                 losses[progress.step] = progress.probe_loss
-                job.shown[self._curve] = _curve(losses, progress.steps)
+                job.updates[self._curve] = _curve(losses, progress.steps)
+            latest = progress
+            job.stage = f"Step {progress.step} of {progress.steps}"
             job.advance(progress.step / progress.steps)
             if preview_due(progress.step, progress.steps):
                 with optional_preview(progress.step):
-                    pictures = [
-                        markup.small(picture.image)
-                        for picture in draw_previews(model, progress.concept, plan.captions[0][0].source, plan.size)
-                    ]
-                    previews.append(markup.box("figure", pictures, markup.box("caption", f"step {progress.step}")))
-                    job.shown[self._previews] = _previews(previews)
+                    previews.append(self._preview(plan, progress))
+                    job.updates[self._previews] = _previews(previews)
 
         job.begin("Reading the photos")
-        job.shown |= {self._curve: _curve({}, plan.steps), self._previews: _previews([]), self._command: ""}
+        job.updates |= {self._curve: _curve({}, plan.steps), self._previews: _previews([]), self._command: ""}
         try:
-            train(model, plan, (), None, show)
+            train(training_backbone_of(self.state.backbone.pipe), plan, on_progress=show)
         finally:  # A run that is stopped, or fails, keeps its last good step.
-            if latest and latest.step:
-                self._keep(latest)
-                learning = dataclasses.replace(learning, steps=latest.step)
-                dtype = str(model.dtype).removeprefix("torch.")
-                line = workshop.commands.learn(folder, plan.name, plan.like, learning, dtype)
-                job.shown |= {self._command: markup.command(line), self.shelf: markup.shelf(workshop.library.named)}
+            if latest and latest.step > 0:
+                self._keep(job, folder, plan, latest)
 
-    def _keep(self, progress: Progress) -> None:
-        path = self.workshop.library.add(progress.concept)
+    def _preview(self, plan: TrainingPlan, progress: Progress) -> str:
+        caption = plan.captions[0][0].source
+        pictures = draw_previews(self.state.backbone, progress.concept, caption, plan.size)
+        images = [markup.inline_image(picture.image) for picture in pictures]
+        return markup.box("figure", images, markup.box("caption", f"step {progress.step}"))
+
+    def _keep(self, job: Job, photos: Path, plan: TrainingPlan, progress: Progress) -> None:
+        """Store the concept, and show the command that learns it as far as this step."""
+        state = self.state
+        path = state.concepts.add(progress.concept)
         logger.info("Kept <%s> after %d steps, as %s.", progress.concept.name, progress.step, path)
+        config = dataclasses.replace(plan.config, steps=progress.step)
+        dtype = str(state.backbone.dtype).removeprefix("torch.")
+        command = state.commands.learn(photos, plan.name, plan.like, config, dtype)
+        job.updates[self._command] = markup.command(command)
+        job.updates[self.concept_list] = markup.concept_list(state.concepts.by_name)
 
-    def _concepts(self) -> Any:
-        names = list(self.workshop.library.named)
+    def _concept_choices(self) -> Any:
+        names = list(self.state.concepts.by_name)
         return gr.update(choices=names, value=names[-1] if names else None)
 
     def _run_export(self, name: str | None, tool: Any) -> str:
-        def export(job: Job) -> None:
-            if not (concept := workshop.library.named.get(name or "")):
+        links: list[str] = []
+
+        def export(_: Job) -> None:
+            concept = self.state.concepts.by_name.get(name or "")
+            if concept is None:
                 raise StratypeError("There is no concept to export yet. Learn one, or drop its file in at the top.")
-            parts.extend(self._files(concept, tool))
+            links.extend(self._export_links(concept, tool))
 
-        workshop, job, parts = self.workshop, Job(), list[str]()
+        job = Job(self.spell)
         job.run(export)
-        return markup.box("stack", parts, markup.status(job))
+        return markup.box("stack", links, markup.status(job))
 
-    def _files(self, concept: Concept, tool: Any) -> list[str]:
+    def _export_links(self, concept: Concept, tool: Any) -> list[str]:
         """Other tools take the trigger word from the file's name, so the number goes on its folder."""
-        workshop, name = self.workshop, f"{concept.name}.safetensors"
-        if tool == _OWN_FORMAT:
-            return [markup.download(workshop.publish(workshop.library.add(concept)), name)]
-        folder = workshop.out / "exports"
-        paths = export_concept(concept, tool, folder / f"{next_number(folder):05d}-{tool}" / name)
-        links = [markup.download(workshop.publish(path), path.name) for path in paths]
-        return [*links, markup.command(workshop.commands.convert(concept, tool, name))]
+        state = self.state
+        file_name = f"{concept.name}.safetensors"
+        if tool == _NATIVE_FORMAT:
+            path = state.concepts.add(concept)
+            return [markup.download(state.publish(path), file_name)]
+        exports = state.out / "exports"
+        folder = exports / f"{next_number(exports):05d}-{tool}"
+        paths = export_concept(concept, tool, folder / file_name)
+        links = [markup.download(state.publish(path), path.name) for path in paths]
+        return [*links, markup.command(state.commands.convert(concept, tool, file_name))]
 
 
 def _thumbnails(form: Form) -> str:
     pictures = []
-    for path in (form["photos"] or ())[:_MOST_THUMBNAILS]:
+    for path in (form["photos"] or ())[:_MAX_THUMBNAILS]:
         with suppress(StratypeError):  # A caption, or a damaged photo, which learning will name.
-            pictures.append(markup.small(open_picture(Path(path))))
+            pictures.append(markup.inline_image(open_picture(Path(path))))
     return markup.box("photos", pictures)
 
 
 def _curve(losses: Mapping[int, float], steps: int) -> str:
     """The axis spans only the losses so far, since a whole run may move them by little."""
-    low, high = min(losses.values(), default=0), max(losses.values(), default=0)
-    heights = {loss: round(12 + 104 * (high - loss) / (high - low or 1)) for loss in losses.values()}
-    points = [(round(60 + 692 * step / steps), heights[loss]) for step, loss in losses.items()]
-    marks = [_DOT.format(*point) for point in points]
+    lowest = min(losses.values(), default=0)
+    highest = max(losses.values(), default=0)
+
+    def y_of(loss: float) -> int:
+        return round(12 + 104 * (highest - loss) / (highest - lowest or 1))
+
+    points = []
+    marks = []
+    for step, loss in losses.items():
+        x = round(60 + 692 * step / steps)
+        points.append(f"{x},{y_of(loss)}")
+        marks.append(_DOT.format(x, y_of(loss)))
     if losses:
-        marks += [_LABEL.format(52, heights[loss] + 4, f"{loss:.4f}") for loss in {low, high}]
+        marks += [_LABEL.format(52, y_of(loss) + 4, f"{loss:.4f}") for loss in {lowest, highest}]
         marks.append(_LABEL.format(752, 145, f"step {steps}"))
-    drawing = _CURVE.format(" ".join(f"{x},{y}" for x, y in points), Markup().join(marks))
+    drawing = _CURVE.format(" ".join(points), Markup().join(marks))
     return markup.box("curve", drawing, markup.box("caption", "How far it still is from your photos: the probe loss"))
 
 

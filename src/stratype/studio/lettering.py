@@ -1,28 +1,29 @@
 """The Lettering tab: a prompt's text, before and after it is steered towards its glyphs."""
 
 import logging
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import gradio as gr
 from markupsafe import Markup
 
 from stratype.errors import StratypeError
 from stratype.generation.pictures import Picture
-from stratype.generation.prompts import read_prompts, with_breaks
+from stratype.generation.prompts import read_prompts, texts_in, with_breaks
 from stratype.generation.request import AUTO, Request
 from stratype.glyphs.font_files import FONT_SUFFIXES
 from stratype.lettering.reading import ReadBack, read_back, require_reader
 from stratype.lettering.settings import METHODS_USING, Lettering, parse_box
-from stratype.prompts.finding.texts import find_texts
 from stratype.studio import markup
-from stratype.studio.fields import Form, read
+from stratype.studio.fields import Form, read_settings
 from stratype.studio.jobs import Job
 from stratype.studio.layer_prompts import add_layer_prompts, read_layers
-from stratype.studio.tab import QUIET, Tab, reseeded
+from stratype.studio.tab import EVENT_OPTIONS, Tab, with_new_seed
 
-_BEFORE, _AFTER = "The model unaided", "Lettered"
+_BEFORE = "The model unaided"
+_AFTER = "Lettered"
 _BOX = Markup('<div class="placed" style="left:{:.1%};top:{:.1%};right:{:.1%};bottom:{:.1%}"></div>')
 
 logger = logging.getLogger(__name__)
@@ -30,115 +31,126 @@ logger = logging.getLogger(__name__)
 
 class LetteringTab(Tab):
     title = "Lettering"
-    pitch = "Have the text in your prompt spelled right, in the place and the font that you choose."
+    tagline = "Have the text in your prompt spelled right, in the place and the font that you choose."
+    field_names: ClassVar[Mapping[str, str]] = {"text_method": "method", "text_hold": "hold", "layers": "layers1"}
 
     def controls(self) -> None:
-        self.add("prompt", gr.Textbox("", label="Prompt", placeholder=self.hint("prompt")))
-        self._found = self.view(_found({"prompt": "", "words": ""}))
+        self.add_field("prompt", gr.Textbox("", label="Prompt", placeholder=self.placeholder("prompt")))
+        self._found = self.add_view(_found({"prompt": "", "text": ""}))
         hint = "Drag on the left picture to place each text. Empty lets the model choose."
-        self.add("places", gr.Textbox("", label="Boxes", info=hint, placeholder="left,top,right,bottom"))
-        self.actions({"Draw": self._draw, "New seed": reseeded(self._draw)})
+        self.add_field("boxes", gr.Textbox("", label="Boxes", info=hint, placeholder="left,top,right,bottom"))
+        self.add_actions({"Draw": self._generate, "New seed": with_new_seed(self._generate)})
         with gr.Accordion("Font and method", open=False):
-            self.add("font_file", gr.File(label="Font", file_types=list(FONT_SUFFIXES), elem_classes="drop"))
-            self.settings(Lettering, "method", "hold")
+            self.add_field("font", gr.File(label="Font", file_types=list(FONT_SUFFIXES), elem_classes="drop"))
+            self.add_settings(Lettering, "method", "hold")
             hint = r"One text a line, instead of those found in the prompt. `\n` breaks a line within a text."
-            self.add("words", gr.Textbox("", label="Words to letter", info=hint, lines=2))
+            self.add_field("text", gr.Textbox("", label="Words to letter", info=hint, lines=2))
         with gr.Accordion("Layer prompts", open=False):
             add_layer_prompts(self)
-        self.sampling_settings()
+        self.add_sampling_settings()
 
     def results(self) -> None:
-        self._pictures = self.view(
-            markup.box(
-                "pair", markup.figure(None, _BEFORE, "Drag here to place the text."), markup.figure(None, _AFTER)
-            ),
-            js_on_load=markup.asset("pad.js"),
-            elem_classes="pad",
-            boxes="",
-        )
-        self._details = self.view()
+        blanks = [markup.figure(None, _BEFORE, "Drag here to place the text."), markup.figure(None, _AFTER)]
+        script = markup.asset("pad.js")
+        self._pictures = self.add_view(markup.box("pair", blanks), js_on_load=script, elem_classes="pad", boxes="")
+        self._details = self.add_view()
 
     def connect(self) -> None:
-        self.follow(_found, ["prompt", "words"], self._found)
-        self.follow(_outlines, ["places"], self._pictures)
-        inputs = [self.fields[name] for name in ("prompt", "words", "places")]
-        self._pictures.select(_place, inputs, self.fields["places"], **QUIET)
+        self.on_change(_found, ["prompt", "text"], self._found)
+        self.on_change(_box_outlines, ["boxes"], self._pictures)
+        inputs = [self.fields[name] for name in ("prompt", "text", "boxes")]
+        self._pictures.select(_place, inputs, self.fields["boxes"], **EVENT_OPTIONS)
 
-    def _draw(self, job: Job, form: Form) -> None:
+    def _generate(self, job: Job, form: Form) -> None:
         request = self._request(job, form)
-        [script] = read_prompts(request)
-        if not script.texts:
+        [prompt] = read_prompts(request)
+        if not prompt.texts:
             raise StratypeError('The prompt asks for no text. Say that it is written: a sign that says "OPEN".')
-        after, [lettered, *traces] = self.draw(job, "Lettering", request)
-        unaided = replace(request, prompts=[script.base.source], text=None, lettering=Lettering())
-        before, [address] = self.draw(job, "Drawing without lettering", unaided)
+        after, [after_url, *trace_urls] = self.generate(job, "Lettering", request)
+        unaided = replace(request, prompts=[prompt.base.source], text=None, lettering=Lettering())
+        before, [before_url] = self.generate(job, "Drawing without lettering", unaided)
+
         job.begin("Reading the text back")
-        readings = _readings(before, after, placed=bool(request.lettering.boxes))
-        figures = markup.figure(address, _BEFORE, *readings[0]), markup.figure(lettered, _AFTER, *readings[1])
-        job.shown[self._pictures] = markup.box("pair", figures)
-        details = [markup.command(self.workshop.commands.generate(request))]
-        note = "The text goes where its words draw attention. prior+attention and textit add self-attention maps."
-        for trace in traces:
-            caption = note if request.lettering.method == "prior" else "The glyphs' outlines are in blue."
-            details.append(markup.box("trace", markup.figure(trace, "Step by step", caption)))
-        job.shown[self._details] = markup.box("stack", details)
+        before_caption, after_caption = _ocr_captions(before, after, has_boxes=bool(request.lettering.boxes))
+        before_figure = markup.figure(before_url, _BEFORE, *before_caption)
+        after_figure = markup.figure(after_url, _AFTER, *after_caption)
+        job.updates[self._pictures] = markup.box("pair", before_figure, after_figure)
+
+        if request.lettering.method == "prior":
+            caption = (
+                "The text goes where its words draw attention. prior+attention and textit add self-attention maps."
+            )
+        else:
+            caption = "The glyphs' outlines are in blue."
+        details = [markup.command(self.state.commands.generate(request))]
+        for url in trace_urls:
+            details.append(markup.box("trace", markup.figure(url, "Step by step", caption)))
+        job.updates[self._details] = markup.box("stack", details)
 
     def _request(self, job: Job, form: Form) -> Request:
-        font = form["font_file"] and next(self.workshop.keep([form["font_file"]]).iterdir())
-        layers, sampling = list(read_layers(form).values()), self.sampling(job, form)
-        prompts = [form["prompt"], sampling.negative_prompt, *(prompt for _, prompt in layers)]
+        font = None
+        if form["font"]:
+            [font] = self.state.save_uploads([form["font"]]).iterdir()
         trace = form["method"] in METHODS_USING["trace"]
-        return Request(
-            prompts=prompts[:1],
-            layers=layers,
-            concepts=self.workshop.library.mentioned(prompts),
-            text=list(map(with_breaks, _lines(form["words"]))) or AUTO,
-            sampling=sampling,
-            lettering=read(Lettering, form, font=font, boxes=tuple(_lines(form["places"])), trace=trace),
+        request = Request(
+            prompts=[form["prompt"]],
+            layers=list(read_layers(form).values()),
+            text=_typed_texts(form["text"]) or AUTO,
+            sampling=self.read_sampling(job, form),
+            lettering=read_settings(Lettering, form, font=font, boxes=tuple(_lines(form["boxes"])), trace=trace),
         )
+        return self.state.concepts.supply(request)
 
 
 def _lines(text: str) -> list[str]:
     return [line.strip() for line in text.splitlines() if line.strip()]
 
 
-def _texts(prompt: str, words: str) -> list[str]:
-    return _lines(words) or [found.text for found in find_texts(prompt)]
+def _typed_texts(typed: str) -> list[str]:
+    return [with_breaks(line) for line in _lines(typed)]
+
+
+def _texts(prompt: str, typed: str) -> list[str]:
+    return _typed_texts(typed) or texts_in(prompt)
 
 
 def _found(form: Form) -> str:
-    if texts := _texts(form["prompt"], form["words"]):
-        return markup.box("caption found", "To be lettered:", (markup.chip(text, 1) for text in texts))
+    chips = [markup.chip(text, 1) for text in _texts(form["prompt"], form["text"])]
+    if chips:
+        return markup.box("caption found", "To be lettered:", chips)
     return markup.box("caption found", "No text found yet. Say that it is written, as in: a sign that says “OPEN”.")
 
 
-def _place(drag: gr.EventData, prompt: str, words: str, places: str) -> str:
+def _place(drag: gr.EventData, prompt: str, typed_texts: str, typed_boxes: str) -> str:
     """Each drag places the next text. Once all have a box, it starts again from the first."""
-    boxes = _lines(places)
-    return "\n".join([*(boxes if len(boxes) < len(_texts(prompt, words)) else []), drag.box])
+    boxes = _lines(typed_boxes)
+    if len(boxes) >= len(_texts(prompt, typed_texts)):
+        boxes = []
+    return "\n".join([*boxes, drag.box])
 
 
-def _outlines(form: Form) -> Any:
+def _box_outlines(form: Form) -> Any:
     outlines = []
-    for line in _lines(form["places"]):
+    for line in _lines(form["boxes"]):
         with suppress(StratypeError):  # It is still being typed.
             left, top, right, bottom = parse_box(line)
             outlines.append(_BOX.format(left, top, 1 - right, 1 - bottom))
     return gr.update(boxes=Markup().join(outlines))
 
 
-def _readings(before: Picture, after: Picture, *, placed: bool) -> list[list[str]]:
-    """What OCR reads where the texts went. The unaided model knew of no box, so is not held to one."""
+def _ocr_captions(before: Picture, after: Picture, *, has_boxes: bool) -> tuple[list[str], list[str]]:
+    """What OCR reads in each picture, where the texts went. The unaided model knew of no box, so is not held to one."""
 
-    def reading(picture: Picture) -> list[str]:
+    def caption(picture: Picture) -> list[str]:
         return [_verdict(found) for found in read_back(picture.image, after.texts, after.boxes)]
 
     try:
         require_reader()
     except StratypeError as error:
         logger.info("%s", error)
-        return [[], []]
-    return [[] if placed else reading(before), reading(after)]
+        return [], []
+    before_caption = [] if has_boxes else caption(before)
+    return before_caption, caption(after)
 
 
 def _verdict(found: ReadBack) -> str:

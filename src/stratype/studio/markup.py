@@ -21,9 +21,14 @@ def asset(name: str) -> str:
     return (Path(__file__).parent / "static" / name).read_text("utf-8")
 
 
-def box(kind: str, *parts: str | Iterable[str]) -> Markup:
-    flat = [each for part in parts for each in ([part] if isinstance(part, str) else part)]
-    return Markup('<div class="{}">{}</div>').format(kind, Markup().join(flat))
+def box(css_class: str, *parts: str | Iterable[str]) -> Markup:
+    children = []
+    for part in parts:
+        if isinstance(part, str):
+            children.append(part)
+        else:
+            children.extend(part)
+    return Markup('<div class="{}">{}</div>').format(css_class, Markup().join(children))
 
 
 def chip(text: str, colour: int | None = None) -> Markup:
@@ -31,36 +36,41 @@ def chip(text: str, colour: int | None = None) -> Markup:
     return Markup('<span class="chip {}">{}</span>').format("" if colour is None else f"ink{colour}", text)
 
 
-def figure(address: str | None, title: str, *caption: str) -> Markup:
+def figure(url: str | None, title: str, *caption: str) -> Markup:
     """A picture that fills its column however small it is, and downloads when clicked, or else the place for one."""
-    link = Markup('<a href="{0}" download><img src="{0}" alt="{1}"></a>').format(address, title)
-    frame = box("frame", link if address else box("blank"), box("over"))
+    link = Markup('<a href="{0}" download><img src="{0}" alt="{1}"></a>').format(url, title)
+    frame = box("frame", link if url else box("blank"), box("over"))
     return box("figure", frame, box("title", title), box("caption", caption))
 
 
-def small(picture: Image.Image) -> Markup:
-    """A picture that is only for looking at, and has no file."""
+def inline_image(picture: Image.Image) -> Markup:
+    """A thumbnail that is only for looking at, and has no file."""
     data = base64.b64encode(png_bytes(thumbnail(picture))).decode()
     return Markup('<img src="data:image/png;base64,{}" alt="">').format(data)
 
 
-def download(address: str, name: str) -> Markup:
-    return Markup('<a class="saved" href="{0}" download="{1}">↓ {1}</a>').format(address, name)
+def download(url: str, name: str) -> Markup:
+    return Markup('<a class="saved" href="{0}" download="{1}">↓ {1}</a>').format(url, name)
 
 
 def command(line: str) -> Markup:
-    words = Markup(" ").join(map(Markup("<span>{}</span>").format, line.split(" ")))  # No break within --an-option.
+    spans = [Markup("<span>{}</span>").format(word) for word in line.split(" ")]  # No line break within an option.
+    words = Markup(" ").join(spans)
     return box("command", Markup('<code>{}</code><button class="copy">Copy</button>').format(words))
 
 
 def status(job: Job) -> Markup:
     notes = [box(f"note {kind}", text) for kind, text in job.notes]
-    if (stage := job.stage) is None:
+    stage = job.stage  # Another thread may change it.
+    if stage is None:
         return box("status done", notes)
-    bar = Markup('<span>{}</span><progress value="{:.3f}"></progress>').format(stage, job.share)
+    bar = Markup('<span>{}</span><progress value="{:.3f}"></progress>').format(stage, job.progress)
     return box("status busy", box("stage", bar), notes)
 
 
-def shelf(concepts: Mapping[str, Concept]) -> Markup:
-    names = [f"<{own.name}>" + f" × {own.strength:g}" * (own.strength != 1) for own in concepts.values()]
-    return box("caption shelf", "Concepts:" if names else "No concepts yet.", map(chip, names))
+def concept_list(concepts: Mapping[str, Concept]) -> Markup:
+    chips = []
+    for name, concept in concepts.items():
+        strength = "" if concept.strength == 1 else f" × {concept.strength:g}"
+        chips.append(chip(f"<{name}>{strength}"))
+    return box("caption concept-list", "Concepts:" if chips else "No concepts yet.", chips)

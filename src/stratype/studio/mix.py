@@ -1,83 +1,115 @@
 """The Mix tab: one subject's shape with another's look."""
 
+from collections.abc import Mapping
+from typing import ClassVar
+
 import gradio as gr
 
+from stratype.core.prompts import Mention
 from stratype.errors import StratypeError
 from stratype.generation.mixing import Mix, Subject, shape_ranges
+from stratype.generation.request import Request
+from stratype.generation.settings import SamplingConfig
+from stratype.prompts.syntax import parse
 from stratype.studio import markup
 from stratype.studio.fields import Form
 from stratype.studio.jobs import Job
-from stratype.studio.tab import Tab, reseeded
+from stratype.studio.tab import Tab, with_new_seed
 from stratype.studio.unet import draw_unet
 
-_TITLES = ("The shape alone", "The mix", "The look alone")
+_SHAPE_ALONE = "The shape alone"
+_MIXED = "The mix"
+_LOOK_ALONE = "The look alone"
 
 
 class MixTab(Tab):
     title = "Mix"
-    pitch = "Draw one subject's shape with another's look. Each can be a concept or a few words."
+    tagline = "Draw one subject's shape with another's look. Each can be a concept or a few words."
+    field_names: ClassVar[Mapping[str, str]] = {"shape_layers": "range"}
 
     def controls(self) -> None:
-        self._ranges = shape_ranges(self.model.spec)
         for side, colour in (("shape", 1), ("look", 2)):
             with gr.Row(elem_classes=["inked", f"ink{colour}"]):
-                label, hint = f"The {side} of", "Words, or a <concept>"
-                self.add(side, gr.Textbox("", label=label, placeholder=hint, max_lines=1))
+                subject = gr.Textbox("", label=f"The {side} of", placeholder="Words, or a <concept>", max_lines=1)
+                self.add_field(side, subject)
         hint = "Optional. `{}` is where the subject goes."
-        self.add("prompt", gr.Textbox("", label="Scene", info=hint, placeholder=self.hint("prompt")))
-        usual = 1 + [*map(self.model.spec.layers.select, self._ranges)].index(self.model.spec.layers.groups["shape"])
+        self.add_field("prompt", gr.Textbox("", label="Scene", info=hint, placeholder=self.placeholder("prompt")))
+
+        self._ranges = shape_ranges(self.spec)
+        layers_of_ranges = [self.spec.layers.select(selector) for selector in self._ranges]
+        default = 1 + layers_of_ranges.index(self.spec.layers.groups["shape"])
         hint = "How far the shape spreads from the middle layers outwards."
-        self.add("reach", gr.Slider(1, len(self._ranges), usual, step=1, precision=0, label="Range", info=hint))
-        self.actions({"Mix": self._mix, "Sweep": self._sweep, "New seed": reseeded(self._mix)})
-        self.sampling_settings()
+        self.add_field("range", gr.Slider(1, len(self._ranges), default, step=1, precision=0, label="Range", info=hint))
+        self.add_actions({"Mix": self._mix, "Sweep": self._sweep, "New seed": with_new_seed(self._mix)})
+        self.add_sampling_settings()
 
     def results(self) -> None:
-        self._unet = self.view(self._drawing({"reach": self.fields["reach"].value}))
-        self._pictures = self.view(markup.box("grid", (markup.figure(None, title) for title in _TITLES)))
+        self._unet = self.add_view(self._diagram({"range": self.fields["range"].value}))
+        blanks = [markup.figure(None, title) for title in (_SHAPE_ALONE, _MIXED, _LOOK_ALONE)]
+        self._pictures = self.add_view(markup.box("grid", blanks))
 
     def connect(self) -> None:
-        self.follow(self._drawing, ["reach"], self._unet)
+        self.on_change(self._diagram, ["range"], self._unet)
 
-    def _drawing(self, form: Form) -> str:
+    def _diagram(self, form: Form) -> str:
         selector = self._selector(form)
-        legend = markup.chip("shape", 1), markup.chip("look", 2), self._count(selector)
-        return draw_unet(self.model, {2: "all", 1: selector}, *legend)
+        legend = [markup.chip("shape", 1), markup.chip("look", 2), self._describe(selector)]
+        return draw_unet(self.spec, {2: "all", 1: selector}, *legend)
 
     def _mix(self, job: Job, form: Form) -> None:
-        mixed, sampling, selector = self._read(form), self.sampling(job, form), self._selector(form)
-        shape, look = markup.chip(form["shape"], 1), markup.chip(form["look"], 2)
-        captions: list[list[str]] = [[shape], [shape, look, f"seed {sampling.seed}"], [look]]
-        figures = []
-        for title, layers, caption in zip(_TITLES, ("all", selector, None), captions, strict=True):
-            _, [address] = self.draw(job, f"Drawing {title.lower()}", mixed.request(layers, sampling))
-            figures.append(markup.figure(address, title, *caption))
-        line = self.workshop.commands.mix(mixed, selector, sampling)
-        job.shown[self._pictures] = markup.box("grid", figures) + markup.command(line)
+        sampling = self.read_sampling(job, form)
+        mix = self._read_mix(form, sampling)
+        selector = self._selector(form)
+
+        def figure(title: str, shape_layers: str | None, *caption: str) -> str:
+            _, [url] = self.generate(job, f"Drawing {title.lower()}", mix.request(shape_layers, sampling))
+            return markup.figure(url, title, *caption)
+
+        shape_chip = markup.chip(form["shape"], 1)
+        look_chip = markup.chip(form["look"], 2)
+        figures = [
+            figure(_SHAPE_ALONE, "all", shape_chip),
+            figure(_MIXED, selector, shape_chip, look_chip, f"seed {sampling.seed}"),
+            figure(_LOOK_ALONE, None, look_chip),
+        ]
+        command = markup.command(self.state.commands.mix(mix, selector, sampling))
+        job.updates[self._pictures] = markup.box("grid", figures) + command
 
     def _sweep(self, job: Job, form: Form) -> None:
-        mixed, sampling, figures = self._read(form), self.sampling(job, form), []
-        line = markup.command(self.workshop.commands.mix(mixed, None, sampling))
-        for reach, selector in enumerate([None, *self._ranges]):
-            stage = f"Drawing {reach + 1} of {len(self._ranges) + 1}"
-            _, [address] = self.draw(job, stage, mixed.request(selector, sampling))
-            labels = (f"Range {reach}", self._count(selector)) if selector else (_TITLES[-1], "")
-            figures.append(markup.figure(address, *labels))
-            job.shown[self._pictures] = markup.box("grid sweep", figures) + line
+        sampling = self.read_sampling(job, form)
+        mix = self._read_mix(form, sampling)
+        command = markup.command(self.state.commands.mix(mix, None, sampling))
+        sweep = list(mix.sweep(self.spec, sampling))
+        figures = []
+        for index, (selector, request) in enumerate(sweep):
+            _, [url] = self.generate(job, f"Drawing {index + 1} of {len(sweep)}", request)
+            if selector is None:
+                figures.append(markup.figure(url, _LOOK_ALONE))
+            else:
+                figures.append(markup.figure(url, f"Range {index}", self._describe(selector)))
+            job.updates[self._pictures] = markup.box("grid sweep", figures) + command
 
-    def _read(self, form: Form) -> Mix:
-        return Mix(self._side(form, "shape"), self._side(form, "look"), form["prompt"].strip() or None)
+    def _read_mix(self, form: Form, sampling: SamplingConfig) -> Mix:
+        shape = self._read_subject(form, "shape", sampling)
+        look = self._read_subject(form, "look", sampling)
+        return Mix(shape, look, form["prompt"].strip() or None)
 
-    def _side(self, form: Form, side: str) -> Subject:
-        if not (words := form[side].strip()):
+    def _read_subject(self, form: Form, side: str, sampling: SamplingConfig) -> Subject:
+        words: str = form[side].strip()
+        if not words:
             raise StratypeError(f"Say what gives the {side}: a few words, or a concept.")
-        concepts = self.workshop.library.mentioned([words])
-        if concepts and words != f"<{concepts[0].name}>":
-            raise StratypeError(f"Write <{concepts[0].name}> alone for the {side}, and put other words in the scene.")
-        return concepts[0] if concepts else str(words)
+        request = Request(prompts=[words], text=None, sampling=SamplingConfig(plain=sampling.plain))
+        concepts = self.state.concepts.supply(request).concepts
+        if not concepts:
+            return words
+        concept = concepts[0]
+        if parse(words).pieces != [Mention(concept.name)]:
+            raise StratypeError(f"Write <{concept.name}> alone for the {side}, and put other words in the scene.")
+        return concept
 
     def _selector(self, form: Form) -> str:
-        return self._ranges[int(form["reach"]) - 1]
+        return self._ranges[int(form["range"]) - 1]
 
-    def _count(self, selector: str) -> str:
-        layers = self.model.spec.layers
+    def _describe(self, selector: str) -> str:
+        layers = self.spec.layers
         return f"{len(layers.select(selector))} of {len(layers.names)} layers read the shape"

@@ -11,70 +11,95 @@ from typing import Any, cast
 import gradio as gr
 from markupsafe import Markup
 
+from stratype.concepts.concept import Concept
 from stratype.concepts.files import load_concept
 from stratype.core.devices import hardware
+from stratype.errors import StratypeError
+from stratype.generation.pictures import read_recipe
 from stratype.studio import markup
-from stratype.studio.jobs import Job
+from stratype.studio.jobs import Job, Updates
 from stratype.studio.layers import LayersTab
 from stratype.studio.learn import LearnTab
 from stratype.studio.lettering import LetteringTab
 from stratype.studio.mix import MixTab
 from stratype.studio.restoring import restore
-from stratype.studio.tab import QUIET
-from stratype.studio.workshop import Workshop
+from stratype.studio.state import AppState
+from stratype.studio.tab import EVENT_OPTIONS
 
 _FONT = gr.themes.LocalFont("IBM Plex Sans", weights=(400, 700))  # From Gradio's wheel, whose 600 lacks most letters.
 _THEME = gr.themes.Base(primary_hue="indigo", neutral_hue="stone", radius_size="lg", font=[_FONT, "sans-serif"])
-LOOK: dict[str, Any] = {
+APPEARANCE: dict[str, Any] = {
     "theme": _THEME.set(block_info_text_color="*neutral_500", block_title_text_color="*body_text_color"),
     "css": markup.asset("page.css"),
     "js": markup.asset("page.js"),
     "favicon_path": str(Path(__file__).parent / "static" / "icon.svg"),
 }
+_CONCEPT_SUFFIXES = (".safetensors", ".pt", ".bin", ".ckpt")
 
 logger = logging.getLogger(__name__)
 
 
-def build_page(workshop: Workshop) -> gr.Blocks:
+def build_page(state: AppState) -> gr.Blocks:
     def open_file(job: Job, path: Path) -> None:
-        if path.suffix.lower() in (".safetensors", ".pt", ".bin", ".ckpt"):
-            workshop.library.add(concept := load_concept(path))
+        concept = _concept_in(path)
+        if concept:
+            state.concepts.add(concept)
             logger.info("Write <%s> in a prompt to use it.", concept.name)
-        else:
-            form = restore(workshop, path)
-            tab = lettering if "words" in form else layers
-            job.shown |= {**tab.fill(form), tabs: gr.Tabs(selected=tab.title)}
+            return
+        form = restore(state, path)
+        tab = lettering_tab if "text" in form else layers_tab
+        job.updates |= tab.fill(form)
+        job.updates[tab_bar] = gr.Tabs(selected=tab.title)
 
-    def open_files(uploads: list[str]) -> dict[Any, Any]:
-        """Side by side in one folder, where the two files of an SDXL concept find each other."""
-        job, folder = Job(), tempfile.mkdtemp(dir=drop.GRADIO_CACHE)
-        for path in [Path(shutil.copy(upload, folder)) for upload in uploads]:
+    def open_files(uploads: list[str]) -> Updates:
+        """They are copied into one folder, where the two files of an SDXL concept find each other."""
+        folder = tempfile.mkdtemp(dir=drop_box.GRADIO_CACHE)
+        paths = [Path(shutil.copy(upload, folder)) for upload in uploads]
+        job = Job(lettering_tab.spell)  # That tab has every field that a recipe can fill.
+        for path in paths:
             job.run(partial(open_file, path=path))
         job.notes = [(kind, text.replace(folder + os.sep, "")) for kind, text in job.notes]
-        return {**job.shown, notes: markup.status(job), shelf: concepts()}
+        return {**job.updates, notes: markup.status(job), concept_list: list_concepts()}
 
-    def concepts() -> str:
-        return markup.shelf(workshop.library.named)
+    def list_concepts() -> str:
+        return markup.concept_list(state.concepts.by_name)
 
     with gr.Blocks(title="Stratype studio", analytics_enabled=False) as page:
         with gr.Row(elem_id="masthead"):
-            gr.HTML(_heading(workshop), js_on_load=None, apply_default_css=False)
-            shelf = gr.HTML(js_on_load=None, apply_default_css=False)
+            gr.HTML(_heading(state), js_on_load=None, apply_default_css=False)
+            concept_list = gr.HTML(js_on_load=None, apply_default_css=False)
             label = "Drop a Stratype PNG or a concept file"
-            drop = gr.UploadButton(label, file_count="multiple", size="md", scale=0, min_width=290, elem_id="open")
+            drop_box = gr.UploadButton(label, file_count="multiple", size="md", scale=0, min_width=290, elem_id="open")
         notes = gr.HTML(js_on_load=None, apply_default_css=False, elem_id="opened")
-        with gr.Tabs() as tabs:
-            each = [kind(workshop, shelf) for kind in (LayersTab, LearnTab, MixTab, LetteringTab)]
-        layers, *_, lettering = each
-        restored = [*layers.fields.values(), *lettering.fields.values()]
-        drop.upload(open_files, drop, [*restored, tabs, notes, shelf], **QUIET)
-        page.load(concepts, None, shelf, **QUIET)
-        for tab in each:  # Nobody could stop a job whose page is gone.
-            page.unload(tab.stop)
+        with gr.Tabs() as tab_bar:
+            layers_tab = LayersTab(state, concept_list)
+            learn_tab = LearnTab(state, concept_list)
+            mix_tab = MixTab(state, concept_list)
+            lettering_tab = LetteringTab(state, concept_list)
+
+        restored_fields = [*layers_tab.fields.values(), *lettering_tab.fields.values()]
+        drop_box.upload(open_files, drop_box, [*restored_fields, tab_bar, notes, concept_list], **EVENT_OPTIONS)
+        page.load(list_concepts, None, concept_list, **EVENT_OPTIONS)
+        for tab in (layers_tab, learn_tab, mix_tab, lettering_tab):
+            page.unload(tab.stop)  # Nobody could stop a job whose page is gone.
     return cast(gr.Blocks, page)
 
 
-def _heading(workshop: Workshop) -> str:
-    model = workshop.model
-    facts = f"{workshop.model_name} · {model.spec.size} px · {hardware(model.device, model.dtype)}"
+def _concept_in(path: Path) -> Concept | None:
+    """The concept in a dropped file, or `None` for a picture with a recipe. A1111 keeps embeddings in pictures too."""
+    if path.suffix.lower() in _CONCEPT_SUFFIXES:
+        return load_concept(path)
+    try:
+        read_recipe(path)
+    except StratypeError as recipe_error:
+        try:
+            return load_concept(path)
+        except StratypeError as concept_error:
+            raise StratypeError(f"{recipe_error} {concept_error}") from concept_error
+    return None
+
+
+def _heading(state: AppState) -> str:
+    backbone = state.backbone
+    facts = f"{state.model_name} · {backbone.spec.size} px · {hardware(backbone.device, backbone.dtype)}"
     return markup.box("heading", Markup("<h1>Stratype</h1>"), markup.box("caption", facts))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from stratype.errors import StratypeError
-from stratype.generation.pictures import damage_reported, read_recipe
+from stratype.generation.pictures import read_recipe
 from stratype.generation.recipes import Recipe, digest_of
 from stratype.generation.reproduce import recorded_text, redraw
 from stratype.generation.request import AUTO, Request
@@ -15,37 +15,51 @@ from stratype.generation.settings import SamplingConfig
 from stratype.lettering.settings import Lettering
 from stratype.studio.fields import Form, as_shown
 from stratype.studio.layer_prompts import layers_form
-from stratype.studio.workshop import Workshop
+from stratype.studio.state import AppState
 
 logger = logging.getLogger(__name__)
 
 
-def restore(workshop: Workshop, picture: Path) -> Form:
-    """The form has `words` if the picture was lettered. Whatever it needs that the studio lacks is a warning."""
+def restore(state: AppState, picture: Path) -> Form:
+    """The form has `text` if the picture was lettered. Whatever it needs that the studio lacks is a warning."""
     recipe = read_recipe(picture)
-    with damage_reported(picture):
-        form: dict[str, Any] = {"prompt": str(recipe["prompt"]), **layers_form(recipe["layers"])}
-        form |= {name: as_shown(value) for name, value in asdict(SamplingConfig(**recipe["sampling"])).items()}
-        font = _kept_font(workshop, recipe)
-        if text := recorded_text(recipe):
-            lettering = Lettering(**recipe["lettering"])
-            form |= {"method": lettering.method, "hold": lettering.hold, "places": "\n".join(lettering.boxes)}
-            form["words"] = "" if text == AUTO else "\n".join(words.replace("\n", r"\n") for words in text)
-            form["font_file"] = font and str(shutil.copy(font, picture.parent))  # Gradio takes only its own files.
-        for concept in recipe["concepts"]:
-            workshop.library.recall(concept["name"], concept["digest"], concept["strength"])
-        concepts = workshop.library.mentioned(f"<{concept['name']}>" for concept in recipe["concepts"])
+    form: dict[str, Any] = {"prompt": recipe["prompt"], **layers_form(recipe["layers"])}
+    sampling = SamplingConfig(**recipe["sampling"])
+    for name, value in asdict(sampling).items():
+        form[name] = as_shown(value)
+
+    font = _saved_font(state, recipe)
+    text = recorded_text(recipe)
+    if text:
+        lettering = Lettering(**recipe.get("lettering", {}))
+        form["method"] = lettering.method
+        form["hold"] = as_shown(lettering.hold)
+        form["boxes"] = "\n".join(lettering.boxes)
+        form["text"] = "" if text == AUTO else "\n".join(words.replace("\n", r"\n") for words in text)
+        if font:
+            form["font"] = str(shutil.copy(font, picture.parent))  # Gradio takes only files in its upload folder.
+
+    concepts = []
+    for record in recipe["concepts"]:
+        concept = state.concepts.recall(record["name"], record["digest"], record["strength"])
+        if concept:
+            concepts.append(concept)
     logger.info("Restored the settings of %s.", picture.name)
-    given = Request(prompts=[], concepts=concepts, lettering=Lettering(font=font))
+
+    available = Request(prompts=[], concepts=concepts, lettering=Lettering(font=font))
     try:
-        redraw(picture, given, workshop.loading, model_given=True)
+        redraw(picture, available, state.loading, model_given=True)
     except StratypeError as error:
         logger.warning("It will not come out the same here. %s", error)
     return form
 
 
-def _kept_font(workshop: Workshop, recipe: Recipe) -> Path | None:
-    if not (font := recipe.get("font")):
+def _saved_font(state: AppState, recipe: Recipe) -> Path | None:
+    """The recipe's font, if it was once uploaded to this studio."""
+    font = recipe.get("font")
+    if font is None:
         return None
-    namesakes = (path for path in workshop.out.glob("inputs/*/*") if path.name == font["name"])
-    return next((path for path in namesakes if digest_of(path) == font["digest"]), None)
+    for path in state.out.glob("inputs/*/*"):
+        if path.name == font["name"] and digest_of(path) == font["digest"]:
+            return path
+    return None

@@ -18,8 +18,8 @@ from fastapi.responses import FileResponse, PlainTextResponse
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from stratype.errors import StratypeError
-from stratype.studio.workshop import Workshop
+from stratype.errors import StratypeError, option
+from stratype.studio.state import AppState
 
 ADDRESS = "127.0.0.1"
 MAX_UPLOAD = "100mb"
@@ -40,39 +40,41 @@ def listen(port: int) -> socket.socket:
         return socket.create_server((ADDRESS, port))
     except OSError as error:
         cause = os.strerror(error.errno or 0)
-        raise StratypeError(f"Cannot listen on port {port}: {cause}. Choose another with --port.") from error
+        raise StratypeError(f"Cannot listen on port {port}: {cause}. Choose another with {option('port')}.") from error
 
 
-def serve(workshop: Workshop, listener: socket.socket, announce: Callable[[str], object]) -> None:
+def serve(state: AppState, listener: socket.socket, announce: Callable[[str], object]) -> None:
     """Run until interrupted. `announce` is given the page's address."""
-    with tempfile.TemporaryDirectory(prefix="stratype-") as uploads, workshop.jobs:
-        app = _guarded(_application(workshop, Path(uploads).resolve()))
+    with tempfile.TemporaryDirectory(prefix="stratype-") as uploads, state.jobs:
+        app = _guarded(_application(state, Path(uploads).resolve()))
         config = uvicorn.Config(app, log_level="critical", ws="none", proxy_headers=False, timeout_graceful_shutdown=1)
         logger.info("Open this address in a browser. Ctrl+C stops the studio.")
         announce(f"http://{ADDRESS}:{listener.getsockname()[1]}")
         uvicorn.Server(config).run([listener])
 
 
-def _application(workshop: Workshop, uploads: Path) -> FastAPI:
-    for name in [name for name in os.environ if name.startswith("GRADIO_")]:  # Meant for the user's other apps.
-        del os.environ[name]
+def _application(state: AppState, uploads: Path) -> FastAPI:
+    for name in list(os.environ):
+        if name.startswith("GRADIO_"):  # These are meant for the user's other apps.
+            del os.environ[name]
     # Gradio serves whatever is in these two folders, and by default shares them with other apps.
     os.environ.update(GRADIO_TEMP_DIR=str(uploads), GRADIO_EXAMPLES_CACHE=str(uploads), GRADIO_ANALYTICS_ENABLED="0")
 
     import gradio as gr
 
-    from stratype.studio.page import LOOK, build_page
+    from stratype.studio.page import APPEARANCE, build_page
 
     app = FastAPI(openapi_url=None)
 
     @app.get("/results/{key}/{_name}")
     def result(key: str, _name: str) -> FileResponse:
-        if not (path := workshop.published.get(key)) or not path.is_file():
+        path = state.published.get(key)
+        if path is None or not path.is_file():
             raise HTTPException(404)
         return FileResponse(path)
 
-    page = build_page(workshop)
-    gr.mount_gradio_app(app, page, "/", footer_links=[], run_history=False, max_file_size=MAX_UPLOAD, **LOOK)
+    page = build_page(state)
+    gr.mount_gradio_app(app, page, "/", footer_links=[], run_history=False, max_file_size=MAX_UPLOAD, **APPEARANCE)
     return app
 
 
@@ -85,14 +87,15 @@ def _guarded(app: ASGIApp) -> ASGIApp:
                 MutableHeaders(scope=message)["Content-Security-Policy"] = _POLICY
             await send(message)
 
-        answer = app
+        responder = app
         if scope["type"] == "http":
             headers = Headers(scope=scope)
-            own = f"http://{headers.get('host')}"
-            if not _LOCAL_HOST.fullmatch(headers.get("host", "")) or headers.get("origin", own) != own:
-                answer = PlainTextResponse(f"The studio answers only its own page, at {ADDRESS} or localhost.", 403)
+            host = headers.get("host", "")
+            is_same_origin = headers.get("origin") in (None, f"http://{host}")
+            if not (_LOCAL_HOST.fullmatch(host) and is_same_origin):
+                responder = PlainTextResponse(f"The studio answers only its own page, at {ADDRESS} or localhost.", 403)
             elif not _ROUTES.fullmatch(scope["path"]):
-                answer = PlainTextResponse("Not found.", 404)
-        await answer(scope, receive, send_with_policy)
+                responder = PlainTextResponse("Not found.", 404)
+        await responder(scope, receive, send_with_policy)
 
     return guard

@@ -15,37 +15,41 @@ from stratype.generation.settings import SamplingConfig
 from stratype.settings import Settings
 from stratype.studio import markup
 from stratype.studio.examples import examples_for
-from stratype.studio.fields import Form, control, read
-from stratype.studio.jobs import Job
-from stratype.studio.workshop import Workshop
+from stratype.studio.fields import Form, control_for, read_settings
+from stratype.studio.jobs import Job, Updates
+from stratype.studio.state import AppState
 
-Work = Callable[[Job, Form], object]
+Action = Callable[[Job, Form], object]
 
-QUIET: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private", "concurrency_limit": None}
-"""For every event. Jobs wait their turn in our own queue, and show their own progress."""
+EVENT_OPTIONS: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private", "concurrency_limit": None}
+"""For every event. Jobs wait their turn in our queue rather than Gradio's, and show their progress themselves."""
 _POLL_SECONDS = 0.2
 
 
-def reseeded(work: Work) -> Work:
-    return lambda job, form: work(job, {**form, "seed": ""})
+def with_new_seed(action: Action) -> Action:
+    return lambda job, form: action(job, {**form, "seed": ""})
 
 
 class Tab:
     """A tab lays out its `controls` on the left and its `results` on the right."""
 
     title: ClassVar[str]
-    pitch: ClassVar[str]
+    tagline: ClassVar[str]
+    field_names: ClassVar[Mapping[str, str]] = {}
+    """By a setting's Python keyword, the name of its field, where the two differ."""
 
-    def __init__(self, workshop: Workshop, shelf: gr.HTML) -> None:
-        """`shelf` lists the concepts, in the page's header."""
-        self.workshop, self.model, self.shelf = workshop, workshop.model, shelf
-        self._examples = examples_for(self.title, workshop.model_name)
+    def __init__(self, state: AppState, concept_list: gr.HTML) -> None:
+        self.state = state
+        self.spec = state.backbone.spec
+        self.concept_list = concept_list
         self.fields: dict[str, Any] = {}
-        self.views: list[Any] = [shelf]
-        self._actions: list[tuple[gr.Button, Work]] = []
+        self.views: list[Any] = [concept_list]
+        self._examples = examples_for(self.title, state.model_name)
+        self._actions: dict[gr.Button, Action] = {}
+
         with gr.Tab(self.title, id=self.title, elem_id=self.title.lower(), render_children=True):
             with gr.Row(elem_classes="examples"):
-                gr.HTML(markup.box("pitch", self.pitch), js_on_load=None, scale=1)
+                gr.HTML(markup.box("tagline", self.tagline), js_on_load=None, scale=1)
                 buttons = [gr.Button(f"Try: {label}", size="sm", scale=0, min_width=0) for label in self._examples]
             with gr.Row():
                 with gr.Column(scale=2, min_width=340):
@@ -53,16 +57,7 @@ class Tab:
                 with gr.Column(scale=3, min_width=340):
                     self.results()
         self._defaults = {name: field.value for name, field in self.fields.items()}
-        self._stop.click(self.stop, **QUIET)
-        for button, work in self._actions:
-            self._run_on(button.click, work)
-        for button, example in zip(buttons, self._examples.values(), strict=True):
-            filled = button.click(partial(self.example, example), outputs=list(self.fields.values()), **QUIET)
-            self._run_on(filled.success, self._actions[0][1])
-        if "prompt" in self.fields:
-            typed = [field.submit for field in self.fields.values() if isinstance(field, gr.Textbox)]
-            # By default, Gradio drops an Enter that comes before the last job's stream has closed.
-            self._run_on(partial(gr.on, typed, trigger_mode="multiple"), self._actions[0][1])
+        self._connect_actions(buttons)
         self.connect()
 
     def controls(self) -> None:
@@ -72,91 +67,119 @@ class Tab:
         raise NotImplementedError
 
     def connect(self) -> None:
-        """Add the tab's own events, once all of its parts exist."""
+        """Add this tab's events, once all of its parts exist."""
 
-    def add(self, name: str, field: Any) -> Any:
+    def add_field(self, name: str, field: Any) -> None:
         self.fields[name] = field
-        return field
 
-    def hint(self, name: str) -> str:
-        """A placeholder in words that this model knows."""
-        return f"such as {next(iter(self._examples.values()))[name]}"
+    def add_settings(self, config: type[Settings], *names: str, **placeholders: object) -> None:
+        """A control for each named setting, and for each in `placeholders`, which say what an empty box stands for."""
+        declared = {field.name: field for field in dataclasses.fields(config)}
+        for name in (*names, *placeholders):
+            self.add_field(name, control_for(declared[name], placeholders.get(name, "")))
 
-    def settings(self, kind: type[Settings], *names: str, **usual: object) -> None:
-        """A control for each named setting, and for each in `usual`, which says what an empty box stands for."""
-        declared = {field.name: field for field in dataclasses.fields(kind)}
-        for name in (*names, *usual):
-            self.add(name, control(declared[name], usual.get(name, "")))
-
-    def sampling_settings(self) -> None:
-        model = self.model
+    def add_sampling_settings(self) -> None:
         with gr.Accordion("Seed and sampling", open=False):
-            self.settings(SamplingConfig, seed="random", steps=model.spec.steps, guidance=model.spec.guidance)
-            self.settings(SamplingConfig, width=model.spec.size, height=model.spec.size)
-            self.settings(SamplingConfig, "negative_prompt", "scheduler", "timestep_spacing", "clip_skip", "plain")
+            self.add_settings(SamplingConfig, seed="random", steps=self.spec.steps, guidance=self.spec.guidance)
+            self.add_settings(SamplingConfig, width=self.spec.size, height=self.spec.size)
+            self.add_settings(SamplingConfig, "negative_prompt", "scheduler", "timestep_spacing", "clip_skip", "plain")
         self.views.append(self.fields["seed"])
 
-    def actions(self, works: Mapping[str, Work], stop: str = "Stop") -> None:
+    def add_actions(self, actions: Mapping[str, Action], stop_label: str = "Stop") -> None:
         """A button for each, and below them the job's progress and messages. Examples and Enter run the first."""
         with gr.Row(elem_classes="actions"):
-            for label, work in works.items():
+            for label, action in actions.items():
                 button = gr.Button(label, variant="secondary" if self._actions else "primary", min_width=70)
-                self._actions.append((button, work))
-            self._stop = gr.Button(stop, interactive=False, min_width=70)
-        self.status = gr.HTML(js_on_load=None)
+                self._actions[button] = action
+            self._stop_button = gr.Button(stop_label, interactive=False, min_width=70)
+        self._status = gr.HTML(js_on_load=None)
 
-    def view(self, value: str = "", **options: Any) -> gr.HTML:
-        """A part of the page that jobs fill, through `job.shown`."""
-        self.views.append(view := gr.HTML(value, **{"js_on_load": None, "apply_default_css": False, **options}))
+    def add_view(self, value: str = "", js_on_load: str | None = None, **options: Any) -> gr.HTML:
+        """A part of the page that jobs fill, through `job.updates`."""
+        view = gr.HTML(value, js_on_load=js_on_load, apply_default_css=False, **options)
+        self.views.append(view)
         return view
 
-    def follow(self, show: Callable[[Form], Any], names: Sequence[str], outputs: Any) -> None:
+    def placeholder(self, name: str) -> str:
+        """A field's value in the first example, which is in words that this model knows."""
+        first_example = next(iter(self._examples.values()))
+        return f"such as {first_example[name]}"
+
+    def spell(self, keyword: str, value: str | None) -> str:
+        """The tab's `Spelling`: a setting goes by its field's label, or by its flag if it has no field here."""
+        field = self.fields.get(self.field_names.get(keyword, keyword))
+        if field is None:
+            return self.state.as_flag(keyword, value)
+        return f"“{field.label}”" if value is None else f"“{field.label}” set to {value}"
+
+    def on_change(self, render: Callable[[Form], Any], names: Sequence[str], outputs: Any) -> None:
         """Keep `outputs` up to date with the named controls."""
         fields = [self.fields[name] for name in names]
 
         def update(*values: Any) -> Any:
-            return show(dict(zip(names, values, strict=True)))
+            return render(dict(zip(names, values, strict=True)))
 
-        gr.on([field.change for field in fields], update, fields, outputs, trigger_mode="always_last", **QUIET)
+        gr.on([field.change for field in fields], update, fields, outputs, trigger_mode="always_last", **EVENT_OPTIONS)
 
-    def fill(self, form: Form) -> dict[Any, Any]:
+    def fill(self, form: Form) -> Updates:
         """Updates that set every control: to its value in `form`, or else to its default."""
         return {field: form.get(name, self._defaults[name]) for name, field in self.fields.items()}
 
-    def example(self, form: Form) -> dict[Any, Any]:
+    def fill_example(self, form: Form) -> Updates:
         return self.fill(form)
 
-    def sampling(self, job: Job, form: Form) -> SamplingConfig:
+    def read_sampling(self, job: Job, form: Form) -> SamplingConfig:
         """A random seed is written into the form, so that the next picture differs only by what the user changes."""
-        sampling = read(SamplingConfig, form)
+        sampling = read_settings(SamplingConfig, form)
+        seed = sampling.seed_or_random()
         if sampling.seed is None:
-            sampling = dataclasses.replace(sampling, seed=sampling.seed_or_random())
-            job.shown[self.fields["seed"]] = str(sampling.seed)
-        return sampling
+            job.updates[self.fields["seed"]] = str(seed)
+        return dataclasses.replace(sampling, seed=seed)
 
-    def draw(self, job: Job, stage: str, request: Request) -> tuple[Picture, list[str]]:
-        """The picture, with the addresses of its file and of any trace."""
+    def generate(self, job: Job, stage: str, request: Request) -> tuple[Picture, list[str]]:
+        """The picture, with the URLs of its file and of any trace."""
         job.begin(stage)
-        [picture] = generate_pictures(self.model, request, job.advance)
-        return picture, [self.workshop.publish(path) for path in self.workshop.album.add(picture)]
+        [picture] = generate_pictures(self.state.backbone, request, job.advance)
+        paths = self.state.output_folder.add(picture)
+        return picture, [self.state.publish(path) for path in paths]
 
     def stop(self, request: gr.Request) -> None:
-        self.workshop.jobs.stop((request.session_hash, self.title))
+        self.state.jobs.stop((request.session_hash, self.title))
 
-    def _run_on(self, trigger: Callable[..., Any], work: Work) -> None:
-        def run(request: gr.Request, *values: Any) -> Iterator[dict[Any, Any]]:
-            owner, form = (request.session_hash, self.title), dict(zip(self.fields, values, strict=True))
-            job, future = self.workshop.jobs.start(owner, lambda job: work(job, form))
-            sent: dict[Any, Any] = {}
-            while self.workshop.jobs.latest[owner] is job:
-                over = future.done() or (job.stopping and future.cancel())
-                if over:
+    def _connect_actions(self, example_buttons: Sequence[gr.Button]) -> None:
+        self._stop_button.click(self.stop, **EVENT_OPTIONS)
+        for button, action in self._actions.items():
+            self._run_on(button.click, action)
+
+        main_action = next(iter(self._actions.values()))
+        fields = list(self.fields.values())
+        for button, example in zip(example_buttons, self._examples.values(), strict=True):
+            filled = button.click(partial(self.fill_example, example), outputs=fields, **EVENT_OPTIONS)
+            self._run_on(filled.success, main_action)
+        if "prompt" in self.fields:
+            submits = [field.submit for field in fields if isinstance(field, gr.Textbox)]
+            # By default, Gradio drops an Enter that comes before the last job's stream has closed.
+            self._run_on(partial(gr.on, submits, trigger_mode="multiple"), main_action)
+
+    def _run_on(self, trigger: Callable[..., Any], action: Action) -> None:
+        def run(request: gr.Request, *values: Any) -> Iterator[Updates]:
+            owner = (request.session_hash, self.title)
+            form = dict(zip(self.fields, values, strict=True))
+            job = Job(self.spell)
+            future = self.state.jobs.start(owner, job, lambda job: action(job, form))
+            sent: Updates = {}
+            while self.state.jobs.latest[owner] is job:
+                is_over = future.done() or (job.stopping and future.cancel())
+                if is_over:
                     job.stage = None
-                now = {**job.shown, self.status: markup.status(job), self._stop: gr.update(interactive=not over)}
-                yield {part: value for part, value in now.items() if value != sent.get(part)} or gr.skip()
-                if over:
+                current = dict(job.updates)
+                current[self._status] = markup.status(job)
+                current[self._stop_button] = gr.update(interactive=not is_over)
+                changed = {component: value for component, value in current.items() if value != sent.get(component)}
+                yield changed or gr.skip()
+                if is_over:
                     return
-                sent = now
+                sent = current
                 wait([future], _POLL_SECONDS)
 
-        trigger(run, list(self.fields.values()), [*self.views, self.status, self._stop], **QUIET)
+        trigger(run, list(self.fields.values()), [*self.views, self._status, self._stop_button], **EVENT_OPTIONS)
