@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
@@ -95,7 +95,7 @@ class Concept:
         return digest.hexdigest()[:12]
 
 
-def _as_tensors(vectors: Sequence[Any] | Tensor) -> tuple[Tensor, ...]:
+def _as_tensors(vectors: Any) -> tuple[Tensor, ...]:
     """One tensor for each text encoder, from tensors or numpy arrays."""
     tensors = []
     for values in vectors if isinstance(vectors, list | tuple) else [vectors]:
