@@ -151,7 +151,7 @@ def test_mistakes_are_sentences_and_long_work_can_be_stopped(page, mini):
     tab.unfold("Seed and sampling")
     for values, sentence in (
         ({"Prompt": "a <b>", "Steps": "<i>"}, "“Steps” must be a whole number, not '<i>'."),
-        ({"Steps": "1000"}, "“Steps” must be"),
+        ({"Steps": "1000"}, "“Steps” must be a whole number from 1 to 999, not 1000."),
         ({"Steps": "999"}, "A prompt mentions <b>, but no such concept is loaded."),
         ({"Prompt": "a [star:heart:0.5]"}, "give “in layers” a selector"),
         ({"Prompt": "a star", "Prompt 2": "a heart"}, "Say which layers read 'a heart'"),
