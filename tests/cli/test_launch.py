@@ -44,6 +44,9 @@ def fail_at_step_2(attempt):
         raise StratypeError("The second process gave up.")
     return attempt.batch.timesteps.float().mean()
 
+def print_losses(progress):
+    print(json.dumps(progress.losses))
+
 def commands():
     import stratype
     for command in json.loads(sys.argv[1]):
@@ -53,10 +56,13 @@ def commands():
         map_across(refuse, [0, 1])
     except StratypeError as error:
         print(error)
-    stratype.learn(
-        stratype.load_pipeline("mini", device="cpu"), "photos", name="toy", like="thing", size=32,
-        checkpoint="failed.checkpoint", losses=[fail_at_step_2], on_progress=lambda now: print(json.dumps(now.losses)),
-    )
+    pipe = stratype.load_pipeline("mini", device="cpu")
+    learn = functools.partial(stratype.learn, pipe, "photos", name="toy", like="thing", size=32)
+    try:
+        learn(seed=int(os.environ["RANK"]))
+    except StratypeError as error:
+        print(error)
+    learn(checkpoint="failed.checkpoint", losses=[fail_at_step_2], on_progress=print_losses)
 
 rows = open(f"rows-{os.environ['RANK']}", "w")
 diffusers.UNet2DConditionModel.forward = counted
@@ -128,8 +134,9 @@ def test_two_machines_share_the_work_and_the_errors_and_get_what_one_process_get
     for shared, unshared in zip(pictures[:3], stratype(f"{draw} --seed {seed} --out one").files, strict=False):
         assert_same_picture(shared, unshared)
 
-    *_, caught, _, first_losses, _ = printed.splitlines()
+    *_, caught, refused, _, first_losses, _ = printed.splitlines()
     assert caught == "from process 1"
+    assert "Process 1 was given another run than the main process: seed 1 instead of 0." in refused
     assert TrainingCheckpoint.read(Path("failed.checkpoint")).steps == 2
     seen = []
     mean_timestep = [lambda attempt: attempt.batch.timesteps.float().mean()]

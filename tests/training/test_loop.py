@@ -161,7 +161,7 @@ def test_a_name_with_decomposed_accents_is_composed(photos, spec):
 
 def test_a_concept_records_its_model_where_that_is_known(mini, sd15, photos):
     settings = learn(mini, photos, steps=1, size=32, **QUICK).settings
-    assert (settings["model"], settings["model_hash"]) == ("mini", UNetBackbone(mini).spec.identity.backbone.hash)
+    assert (settings["model"], settings["model_hash"]) == ("mini", UNetBackbone(mini).spec.identity.model.hash)
     assert "model" not in learn(sd15, photos, steps=1, **QUICK).settings
 
 

@@ -107,6 +107,8 @@ def predict(
     """
     backbone = backbone_of(pipe)
     spec = backbone.spec
+    if spec.is_inpainting:
+        raise StratypeError("This is an inpainting model, whose denoiser also needs a mask. Use its base model.")
     if not isinstance(latents, Tensor) or latents.ndim != 4 or 0 in latents.shape:
         raise StratypeError(f"{option('latents')} must be a tensor of shape [batch, channels, rows, columns].")
     timesteps = _as_timesteps(timesteps, len(latents), spec.num_train_timesteps)

@@ -61,7 +61,7 @@ class RunFiles:
                 raise
             if latest != earlier:
                 logger.info(
-                    "The run so far is in %s. Repeat it with %s to continue.", self.checkpoint, option("resume")
+                    "The run so far is in %s. To continue, repeat the run with %s.", self.checkpoint, option("resume")
                 )
             else:
                 held = "run" if self.resume else "earlier run"

@@ -25,12 +25,12 @@ class RunIdentity:
     """Samples of the loaded model's weights, by part."""
     precision: str | None = None
 
-    def differences_from(self, earlier: "RunIdentity") -> list[str]:
-        """A clause for each thing that both runs know, and that differs."""
+    def differences_from(self, earlier: "RunIdentity", wording: str = "its {} was {}, and is now {}") -> list[str]:
+        """A clause for each thing that both runs know, and that differs. `wording` takes its name and both values."""
         clauses = []
         for key, value in self.facts.items():
             if key in earlier.facts and earlier.facts[key] != value:
-                clauses.append(f"its {key.replace('_', ' ')} was {earlier._show(key)}, and is now {self._show(key)}")
+                clauses.append(wording.format(key.replace("_", " "), earlier._show(key), self._show(key)))
         parts = changed_parts(earlier.weights, self.weights)
         if parts:
             clauses.append(f"its model had other values in the {', the '.join(parts)}")

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from stratype.concepts.concept import Concept
 from stratype.core.backbone import TrainingBackbone
-from stratype.distributed import broadcast, num_processes, on_each, on_main, process_index
+from stratype.distributed import broadcast, map_across, num_processes, on_each, on_main, process_index
 from stratype.errors import StratypeError
 from stratype.storage import prepare_file
 from stratype.training.batches import Dataset
@@ -114,15 +114,15 @@ def _check_processes_agree(start: TrainingCheckpoint) -> None:
     """Each machine of a launch has a copy of the photos and the model, and the copies must match."""
     if num_processes() == 1:
         return
-    identity = replace(
-        start.identity, facts={**start.identity.facts, "number of steps": start.goal, "dtype": start.identity.precision}
-    )
-    differences = identity.differences_from(broadcast(identity))
-    if differences:
-        raise StratypeError(
-            f"Process {process_index()} was given another run than the main process: {'; '.join(differences)}. "
-            "Give every machine the same command, photos and model."
-        )
+    facts = {**start.identity.facts, "steps": start.goal, "dtype": start.identity.precision}
+    identity = replace(start.identity, facts=facts)
+    differences = identity.differences_from(broadcast(identity), "{0} {2} instead of {1}")
+    for index, clauses in enumerate(map_across(lambda _: differences, range(num_processes()))):
+        if clauses:
+            raise StratypeError(
+                f"Process {index} was given another run than the main process: {'; '.join(clauses)}. "
+                "Give every machine the same command, photos and model."
+            )
 
 
 def _resume(
