@@ -10,7 +10,7 @@ _OUT_OF_MEMORY = (
     "not enough memory",  # The CPU, on Windows.
     "_status_alloc_failed",  # cuBLAS and cuDNN, which allocate outside PyTorch's pool.
 )
-_MEMORY_ADVICE = "Close other programs that use the device, or try a smaller picture or --batch-size."
+_MEMORY_ADVICE = "Close other programs that use the device, or try a smaller picture or batch size."
 
 
 class StratypeError(ValueError):

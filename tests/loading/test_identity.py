@@ -6,7 +6,7 @@ import torch
 
 from stratype.backends.selection import backbone_of
 from stratype.concepts.concept import Concept
-from stratype.concepts.origin import warn_if_learned_elsewhere
+from stratype.concepts.provenance import warn_if_learned_elsewhere
 from stratype.core.identity import Fingerprint, Identity
 from stratype.loading import identity
 from stratype.loading.identity import identify

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from stratype.cli.arguments import read_concept
 from stratype.cli.options import OUTPUTS, Command, typed, with_settings
 from stratype.distributed import is_main_process
+from stratype.generation.arguments import read_concept
 from stratype.loading.settings import LoadConfig
 from stratype.studies.settings import PAPER_MODEL, EvalConfig
 

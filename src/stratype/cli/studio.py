@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from stratype.cli.arguments import read_concept
 from stratype.cli.options import OUTPUTS, OutFolder, as_flag, with_settings
 from stratype.errors import StratypeError
+from stratype.generation.arguments import read_concept
 from stratype.loading.settings import LoadConfig
 
 

@@ -33,8 +33,10 @@ _OTHER_NAMES = {
 }
 
 
-def scheduler_name(typed: str) -> str:
+def scheduler_name(typed: object) -> object:
     """Our name for a sampler that is spelled as in A1111 (`DPM++ 2M Karras`) or ComfyUI (`dpmpp_2m`)."""
+    if not isinstance(typed, str):
+        return typed
     name = re.sub(r"[\s_]+", "-", typed.strip().lower()).replace("dpmpp", "dpm++")
     return _OTHER_NAMES.get(name, name)
 

@@ -3,8 +3,6 @@
 import io
 import json
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -92,14 +90,3 @@ def read_recipe(path: Path) -> Recipe:
     except StratypeError as error:
         raise StratypeError(f"The recipe in {path} is damaged. {error}") from error
     return upgraded(recipe) if version == 1 else recipe
-
-
-@contextmanager
-def damage_reported(picture: Path) -> Iterator[None]:
-    """For a block that reads the picture's recipe, any part of which may be missing or of the wrong type."""
-    try:
-        yield
-    except StratypeError:
-        raise
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise StratypeError(f"The recipe in {picture} is damaged ({error!r}).") from error

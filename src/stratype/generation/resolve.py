@@ -13,7 +13,7 @@ from stratype.generation.notices import Notice, info, warning
 from stratype.generation.prompts import PicturePrompt, read_prompts
 from stratype.generation.request import Request, check_combinations
 from stratype.generation.settings import SamplingConfig
-from stratype.lettering.checks import check_fit, check_options
+from stratype.lettering.checks import check_legible_size, check_options
 from stratype.lettering.layout import Layout
 from stratype.lettering.reading import require_reader
 from stratype.lettering.settings import Lettering
@@ -108,7 +108,7 @@ def keep_letterable(
         if prompt.texts:
             check_options(prompt.texts, lettering, layout)
             try:
-                check_fit(prompt.texts, lettering, layout, spec.vae_scale_factor)
+                check_legible_size(prompt.texts, lettering, layout, spec.vae_scale_factor)
             except StratypeError as error:
                 if prompt.texts_required:
                     raise

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from stratype.backends.protocols import PipelineBackbone, PromptBatch, Sample, SamplerOptions
 from stratype.concepts.embedding import concept_vectors
-from stratype.concepts.origin import warn_if_learned_elsewhere
+from stratype.concepts.provenance import warn_if_learned_elsewhere
 from stratype.core.conditioning import ConceptVectors
 from stratype.core.step import StepHook
 from stratype.distributed import broadcast, map_across, num_processes
@@ -22,7 +22,7 @@ from stratype.lettering.guidance import GlyphGuidance, Lettered
 from stratype.lettering.layout import Layout
 from stratype.lettering.reading import misread
 from stratype.lettering.settings import Lettering
-from stratype.loading.addons import load_controlnet
+from stratype.loading.components import load_controlnet
 from stratype.settings import MAX_SEED
 
 logger = logging.getLogger(__name__)

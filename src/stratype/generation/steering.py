@@ -8,7 +8,7 @@ from torch import Tensor
 
 from stratype.backends.protocols import PipelineBackbone, PromptBatch
 from stratype.concepts.embedding import concept_vectors
-from stratype.concepts.origin import warn_if_learned_elsewhere
+from stratype.concepts.provenance import warn_if_learned_elsewhere
 from stratype.core.step import Step, StepHook
 from stratype.errors import StratypeError
 from stratype.generation.notices import about_prompts, report, warning

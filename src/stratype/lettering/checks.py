@@ -25,7 +25,7 @@ def check_options(texts: Sequence[str], settings: Lettering, layout: Layout) -> 
             raise StratypeError(f"The box {written} reaches outside the mask, where nothing is redrawn.")
 
 
-def check_fit(texts: Sequence[str], settings: Lettering, layout: Layout, vae_scale_factor: int) -> None:
+def check_legible_size(texts: Sequence[str], settings: Lettering, layout: Layout, vae_scale_factor: int) -> None:
     """Refuses texts that the font cannot set, or that would be too small to draw even with all the room there is."""
     min_size = _MIN_FONT_SIZE * vae_scale_factor
     for text, box in zip(texts, fixed_boxes(texts, settings, layout.bounds), strict=True):

@@ -10,7 +10,7 @@ import torch
 
 from stratype.core.identity import Fingerprint, Identity
 from stratype.errors import StratypeError
-from stratype.loading.addons import vae_part
+from stratype.loading.components import vae_part
 from stratype.loading.settings import MINI, LoadConfig, split_weight
 from stratype.loading.sources import Folder, Repository, locate, locate_file, locate_model
 from stratype.loading.weights import weight_files

@@ -13,7 +13,7 @@ from stratype.backends.unet.spec import unet_spec
 from stratype.core.families import SDXL
 from stratype.core.spec import ModelSpec
 from stratype.errors import StratypeError, option
-from stratype.loading.addons import load_vae, vae_scale_factor
+from stratype.loading.components import load_vae, vae_scale_factor
 from stratype.loading.folders import ModelFolder, class_of
 from stratype.loading.prediction import with_prediction
 from stratype.loading.prediction_probe import check_prediction

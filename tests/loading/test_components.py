@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from stratype.errors import StratypeError
-from stratype.loading.addons import load_controlnet, load_vae
+from stratype.loading.components import load_controlnet, load_vae
 from stratype.loading.pipelines import load_pipeline
 from tests import architectures
 from tests.loading.originals import save, unet_tensors, vae_tensors

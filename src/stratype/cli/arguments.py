@@ -1,1 +1,0 @@
-from stratype.generation.arguments import read_concept as read_concept
