@@ -222,7 +222,9 @@ class _Launch(logging.Handler):
         try:
             yield
         except RuntimeError as error:
-            cause = str(error).partition("\n")[0].rpartition("] ")[2].partition(". ")[0]
+            first_line = str(error).partition("\n")[0]
+            message = first_line.rpartition("] ")[2]  # After the place in Gloo's source.
+            cause = message.partition(". ")[0]
             self._is_connected = False
             self._ended_by = StratypeError(f"Another process of the launch has stopped, or cannot be reached: {cause}.")
             raise self._ended_by from error

@@ -18,7 +18,7 @@ from transformers import CLIPTextConfig, CLIPTextModel, PreTrainedTokenizerFast,
 
 from stratype.backends.protocols import Sample, SamplerOptions, SchedulerFacts
 from stratype.backends.step_hooks import HookRunner, Packing
-from stratype.backends.vae import guarded, stable
+from stratype.backends.vae import upcast_if_needed, with_fallbacks
 from stratype.core.attention import Attention
 from stratype.core.conditioning import Conditioning, EncodedPrompts
 from stratype.core.families import Family
@@ -160,7 +160,7 @@ class FluxBackbone:
     @torch.no_grad()
     def encode_image(self, pixels):
         vae = self.pipe.vae
-        with stable(vae):
+        with upcast_if_needed(vae):
             posterior = vae.encode(pixels).latent_dist
         scale = vae.config.scaling_factor
         return (posterior.mean.float() - vae.config.shift_factor) * scale, posterior.std.float() * scale
@@ -168,7 +168,7 @@ class FluxBackbone:
     @torch.no_grad()
     def decode(self, latents):
         vae = self.pipe.vae
-        with stable(vae):
+        with upcast_if_needed(vae):
             pixels = vae.decode(latents / vae.config.scaling_factor + vae.config.shift_factor).sample
         return pixels.float().clamp(-1, 1)
 
@@ -242,7 +242,7 @@ class FluxBackbone:
     def steering(self, batch, hooks):
         run = Steering(self, batch, hooks)
         with (
-            guarded(self.pipe.vae),
+            with_fallbacks(self.pipe.vae),
             run.hooks.attached(self.pipe.scheduler),
             patch.object(self.pipe.transformer, "forward", run.forward),
         ):

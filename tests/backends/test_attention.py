@@ -15,9 +15,8 @@ def step_of(pipe, grid=(8, 8)):
     arguments = {"encoder_hidden_states": torch.randn(2, 7, config.cross_attention_dim, generator=generator)}
     if config.addition_embed_type:
         arguments["added_cond_kwargs"] = {"text_embeds": torch.ones(2, 24), "time_ids": torch.ones(2, 6)}
-    return UNetStep(
-        UNetBackbone(pipe), pipe.unet, torch.randn(2, 4, *grid, generator=generator), torch.tensor(500), arguments
-    )
+    latents = torch.randn(2, 4, *grid, generator=generator)
+    return UNetStep(UNetBackbone(pipe), pipe.unet, latents, torch.tensor(500), arguments, arguments)
 
 
 def layout_layers(step, side):

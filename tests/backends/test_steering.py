@@ -7,7 +7,8 @@ from accelerate import cpu_offload_with_hook
 from peft import LoraConfig
 from torch.testing import assert_close
 
-from stratype import StratypeError, steer
+from stratype import StratypeError, generate, predict, steer
+from stratype.backends.unet.attention import capture_attention
 from stratype.backends.unet.backbone import UNetBackbone
 from stratype.backends.unet.routing import routing, with_contexts
 from stratype.concepts.embedding import word_vectors
@@ -126,10 +127,77 @@ def test_the_pipeline_is_left_as_it_was_even_after_an_exception(mini):
     assert condition(mini) == before
 
 
-def test_a_call_without_our_inputs_is_left_alone(sd15):
+@pytest.mark.parametrize("steered", ["a cat", ""])
+@pytest.mark.parametrize("prompt", ["a toy", "a cat", ["a cat", "a toy"]])
+def test_a_call_without_our_inputs_is_left_alone(sd15, steered, prompt):
+    stock = sd15(prompt, generator=seeded(0), **QUICK).images
+    with steer(sd15, steered, layers={"all": "red"}):
+        assert torch.equal(sd15(prompt, generator=seeded(0), **QUICK).images, stock)
+
+
+def test_inputs_that_were_changed_are_refused_and_not_drawn_unsteered(sd15):
+    with steer(sd15, "a cat", layers={"all": "red"}) as inputs, pytest.raises(StratypeError, match="were changed"):
+        sd15(**inputs | {"prompt_embeds": 1.1 * inputs["prompt_embeds"]}, **QUICK)
+
+
+def test_the_mark_on_our_inputs_does_not_reach_the_result(sd15):
+    with steer(sd15, "a cat", layers={"all": "red"}) as inputs:
+        assert type(sd15(**inputs, **QUICK).images) is torch.Tensor
+
+
+def test_a_failed_step_leaves_nothing_for_the_next_call(sd15):
+    def fail(*_):
+        raise ZeroDivisionError
+
     stock = sd15("a toy", generator=seeded(0), **QUICK).images
-    with steer(sd15, "a cat", layers={"all": "red"}):
+    with steer(sd15, "a cat", on_step=lambda step: step.latents + 1) as inputs:
+        with sd15.unet.conv_in.register_forward_pre_hook(fail), pytest.raises(ZeroDivisionError):
+            sd15(**inputs, **QUICK)
         assert torch.equal(sd15("a toy", generator=seeded(0), **QUICK).images, stock)
+
+
+def test_a_step_hook_may_predict_with_the_runs_own_prompt(sd15):
+    predictions = []
+
+    def on_step(step):
+        predictions.append(predict(sd15, "a cat", None, step.latents, step.timestep))
+
+    generate(sd15, "a cat", steps=2, scheduler="ddim", on_step=on_step)
+    assert len(predictions) == 2
+
+
+def test_reading_attention_leaves_another_threads_pass_alone(sd15):
+    latents = torch.zeros(1, 4, 8, 8)
+    context = stock_context(sd15, ["a toy"])
+    outputs = []
+
+    def run():
+        other = threading.Thread(target=lambda: outputs.append(sd15.unet(latents, 500, context).sample))
+        other.start()
+        other.join()
+        sd15.unet(latents, 500, context)
+
+    capture_attention(sd15.unet, run, (8, 8), UNetBackbone(sd15).spec.layers.blocks_in("MID"), "self")
+    assert torch.equal(outputs[0], sd15.unet(latents, 500, context).sample)
+
+
+def test_a_step_with_the_base_prompt_has_sdxls_base_pooled_vector_too(sdxl):
+    def first_prediction(layers):
+        predictions = []
+        with steer(sdxl, "a cat", layers=layers, on_step=lambda step: predictions.append(step._step)) as inputs:
+            sdxl(**inputs, generator=seeded(0), **QUICK)
+            return predictions[0].with_base_prompt().predict()
+
+    assert_close(first_prediction({"all": "a toy"}), first_prediction(None), atol=1e-4, rtol=1e-4)
+
+
+def test_an_ip_adapter_is_refused_where_its_picture_cannot_be_given():
+    pipe = architectures.build("sd15")
+    pipe.unet.encoder_hid_proj = torch.nn.Identity()
+    with pytest.raises(StratypeError, match="IP-Adapter works only"):
+        generate(pipe, "a cat")
+    with pytest.raises(StratypeError, match="IP-Adapter works only"):
+        predict(pipe, "a cat", None, torch.zeros(1, 4, 8, 8), 5)
 
 
 def test_threads_take_turns_on_one_unet(sd15):

@@ -31,7 +31,7 @@ class Nudge(StepHook):
     def edit_latents(self, step):
         self.seen += 1
         if (self.seen, "latents") == (self.call, self.through):
-            return step.latents + step.noise_level.signal * self.change
+            return step.latents + step.noise_level.alpha * self.change
         return None
 
     def edit_x0(self, step, clean):
@@ -54,11 +54,11 @@ def sample(pipe, editor):
     with editing.attached(scheduler):
         for timestep in scheduler.timesteps:
             inputs = scheduler.scale_model_input(latents, timestep)
-            step = UNetStep(backbone, pipe.unet, inputs, timestep, {})
+            step = UNetStep(backbone, pipe.unet, inputs, timestep, {}, {})
             edited = editing.before_denoiser(step)
             inputs = inputs if edited is None else edited
             level = step.noise_level
-            prediction = level.target((inputs - level.noise * noise) / level.signal, noise)
+            prediction = level.target((inputs - level.sigma * noise) / level.alpha, noise)
             latents = scheduler.step(prediction, timestep, latents, **extra).prev_sample
     return latents
 

@@ -41,5 +41,6 @@ def stratype(tmp_path, monkeypatch, capsys):
         return Run(stopped.value.code, *capsys.readouterr())
 
     yield run
+    logger.setLevel(logging.NOTSET)
     for number, handler in handlers.items():
         signal.signal(number, handler)

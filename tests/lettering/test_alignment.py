@@ -50,7 +50,7 @@ def test_the_focal_loss_is_equation_1():
     ids=["both losses for a character", "the first for each of a word's", "finer for small letters", "the finest"],
 )
 def test_the_papers_layers_are_used_at_512_pixels(sd15, text, box, expected):
-    step = UNetStep(UNetBackbone(sd15), sd15.unet, torch.zeros(1, 4, 64, 64), torch.tensor(500), {})
+    step = UNetStep(UNetBackbone(sd15), sd15.unet, torch.zeros(1, 4, 64, 64), torch.tensor(500), {}, {})
     region = TextRegion({0: shape_text(text).placed(box)}, box, torch.zeros(512, 512, dtype=torch.bool))
     targets = loss_targets(step, [region], character_losses=["attention", "points"], word_losses=["attention"])
     assert [(target.loss, target.layer.paper_name) for target in targets] == expected

@@ -192,3 +192,22 @@ def test_predicts_gradient_reaches_the_vectors_and_the_latents(any_pipe):
 def test_predict_names_a_wrong_argument(sd15, prompt, shape, timesteps, cause):
     with pytest.raises(StratypeError, match=cause):
         predict(sd15, prompt, None, torch.zeros(shape), timesteps)
+
+
+def test_a_term_that_is_not_finite_is_named(sd15, photos):
+    def spread(attempt):
+        return attempt.vectors[0].sum() * torch.nan
+
+    with pytest.raises(StratypeError, match="The loss spread is not finite at step 1"):
+        learn(sd15, photos, steps=1, losses=[spread], **QUICK)
+
+
+def test_learning_works_under_inference_mode(sd15, photos):
+    expected = learn(sd15, photos, steps=1, **QUICK)
+    with torch.inference_mode():
+        assert learn(sd15, photos, steps=1, **QUICK).digest == expected.digest
+
+
+def test_predict_refuses_latents_with_other_channels(sd15):
+    with pytest.raises(StratypeError, match="4 channels, not 3"):
+        predict(sd15, "a cat", None, torch.zeros(1, 3, 8, 8), 5)

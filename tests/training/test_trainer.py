@@ -156,7 +156,7 @@ def test_sdxl_is_told_each_photos_true_size_and_crop(sdxl, photos):
     trainer, batch = prepared(sdxl, photos, size=144)
     seen = []
     with sdxl.unet.register_forward_pre_hook(lambda _, __, kwargs: seen.append(kwargs), with_kwargs=True):
-        trainer.measure(batch.split(1)[0])
+        trainer.validation_loss(batch.split(1)[0])
     assert seen[0]["added_cond_kwargs"]["time_ids"].tolist() == [[72, 80, 0, 8, 144, 144]]
 
 
@@ -256,6 +256,6 @@ def test_the_trainer_can_train_what_is_not_a_concept(sd15, photos, pass_size):
     _, batch = prepared(sd15, photos, size=32)
     batch = replace(batch, captions=[parse("a cat")] * len(batch))
     trainer = Trainer(UNetBackbone(sd15), LowRankUpdate(sd15), 0.001, (), pass_size=pass_size, averaged=False)
-    before = trainer.measure(batch)
+    before = trainer.validation_loss(batch)
     assert trainer.step(batch) == {"reconstruction": pytest.approx(before)}
-    assert trainer.measure(batch) < before
+    assert trainer.validation_loss(batch) < before

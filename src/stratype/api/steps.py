@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 from torch import Tensor
 
 from stratype.core.attention import AttentionKind, attention_maps
@@ -29,7 +30,7 @@ class SamplingStep:
         Pass `latents` that require a gradient, under `torch.enable_grad()`, to differentiate the maps.
         """
         blocks = self._step.backbone.spec.layers.blocks_in(validated(str, layers, option("layers")))
-        step = self._step if latents is None else self._step.with_latents(latents)
+        step = self._step if latents is None else self._step.with_latents(_like(self.latents, latents))
         return attention_maps(step.read_attention(blocks, validated(AttentionKind, kind, option("kind"))))
 
 
@@ -50,12 +51,16 @@ class _Callback(StepHook):
         self._on_step = on_step
 
     def edit_latents(self, step: Step) -> Tensor | None:
-        latents = self._on_step(SamplingStep(step))
-        if not isinstance(latents, Tensor):
+        returned = self._on_step(SamplingStep(step))
+        if not isinstance(returned, Tensor | np.ndarray):
             return None
-        if latents.shape != step.latents.shape:
-            raise StratypeError(
-                f"{option('on_step')} returned a tensor of the shape {list(latents.shape)}, "
-                f"and the latents' is {list(step.latents.shape)}."
-            )
-        return latents.detach().to(step.latents)
+        return _like(step.latents, returned).detach()
+
+
+def _like(latents: Tensor, other: object) -> Tensor:
+    """A caller's own latents, on the device of the step's."""
+    if not isinstance(other, Tensor):
+        raise StratypeError(f"Latents must be a tensor, not {type(other).__name__}.")
+    if other.shape != latents.shape:
+        raise StratypeError(f"This step's latents have the shape {list(latents.shape)}, not {list(other.shape)}.")
+    return other.to(latents)

@@ -44,6 +44,10 @@ class HookRunner:
         for hook in self._hooks:
             hook.begin(step, schedule)
 
+    def drop_step(self) -> None:
+        """A run that failed between the denoiser and the scheduler leaves changes that no other run may get."""
+        self._step = None
+
     def before_denoiser(self, step: Step) -> Tensor | None:
         """The latents that the denoiser is to see, or `None` if no hook changed them."""
         latents = None
@@ -87,7 +91,7 @@ class HookRunner:
             return prediction, sample
 
         if edited_x0 is not None:  # Move the latents and the prediction together, so that the noise stays the same.
-            latents = latents + level.signal * (edited_x0 - x0)
+            latents = latents + level.alpha * (edited_x0 - x0)
             correction = level.target(edited_x0 - x0, torch.zeros_like(x0))
             prediction = prediction + self._packing.pack(correction).to(prediction.dtype)
         change = self._packing.pack(latents - step.latents)

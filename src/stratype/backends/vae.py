@@ -1,7 +1,7 @@
 """Keeps a VAE from spoiling a run: by overflowing in float16, by running out of memory, or by being left in float32."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
@@ -21,12 +21,12 @@ _TILE_MULTIPLE = 4  # In latent pixels. diffusers overlaps tiles by a quarter, w
 
 
 @contextmanager
-def guarded(vae: AutoencoderKL, *, sliced: bool = False) -> Iterator[None]:
+def with_fallbacks(vae: AutoencoderKL, *, sliced: bool = False) -> Iterator[None]:
     """Within the block, the VAE's `encode` and `decode` recover where they can, whichever pipeline calls them.
 
     With `sliced`, pictures go through one at a time from the start.
     """
-    if isinstance(vae.decode, partial) and vae.decode.func is _decode:  # Already guarded.
+    if isinstance(vae.decode, partial) and vae.decode.func is _decode:  # They are in place already.
         yield
         return
     with ExitStack() as stack:
@@ -41,10 +41,10 @@ def guarded(vae: AutoencoderKL, *, sliced: bool = False) -> Iterator[None]:
 
 
 @contextmanager
-def stable(vae: AutoencoderKL) -> Iterator[None]:
+def upcast_if_needed(vae: AutoencoderKL) -> Iterator[None]:
     """For our own calls. SDXL's VAE overflows in float16, and stock pipelines upcast it only inside theirs."""
     upcast = vae.dtype == torch.float16 and vae.config.force_upcast
-    with guarded(vae), in_float32(vae) if upcast else nullcontext():
+    with with_fallbacks(vae), in_float32(vae) if upcast else nullcontext():
         yield
 
 
@@ -72,7 +72,7 @@ def _decode(vae: AutoencoderKL, stock: Callable[..., Any], latents: Tensor, *arg
 
 
 def _encode(vae: AutoencoderKL, stock: Callable[..., Any], pixels: Tensor, return_dict: bool = True) -> Any:
-    side = max(pixels.shape[2:]) // _scale_factor(vae)
+    side = max(pixels.shape[2:]) // vae_scale_factor(vae.config)
     moments = _recovering(vae, lambda: stock(pixels.to(vae.dtype)).latent_dist.parameters, lambda output: output, side)
     posterior = DiagonalGaussianDistribution(moments.to(pixels.dtype))
     return AutoencoderKLOutput(posterior) if return_dict else (posterior,)
@@ -120,12 +120,13 @@ def _tiling(vae: AutoencoderKL, latent_side: int) -> dict[str, Any]:
         "use_slicing": True,
         "use_tiling": True,
         "tile_latent_min_size": latent_side,
-        "tile_sample_min_size": latent_side * _scale_factor(vae),
+        "tile_sample_min_size": latent_side * vae_scale_factor(vae.config),
     }
 
 
-def _scale_factor(vae: AutoencoderKL) -> int:
-    return int(2 ** (len(vae.config.block_out_channels) - 1))
+def vae_scale_factor(config: Mapping[str, Any]) -> int:
+    """The side of one latent pixel, in pixels. Every block but the last halves the picture."""
+    return 1 << (len(config["block_out_channels"]) - 1)
 
 
 def _cast(vae: AutoencoderKL, dtype: torch.dtype) -> None:

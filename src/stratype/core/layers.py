@@ -56,7 +56,10 @@ class LayerMap:
     def blocks_in(self, selector: str) -> list[Layer]:
         """The layers with attention that a selector names."""
         names = self.select(selector)
-        return [layer for layer in self.blocks if layer.name in names]
+        blocks = [layer for layer in self.blocks if layer.name in names]
+        if not blocks:
+            raise StratypeError(f"There is no attention in {selector!r}.")
+        return blocks
 
     def layout_layers(self, latent_grid: Grid, side: float) -> list[Layer]:
         """Of those that show the layout, the coarsest level with maps about `side` across or more, else the finest."""

@@ -1,4 +1,4 @@
-"""The forward process `x_t = signal * x0 + noise * epsilon`, and what a denoiser predicts of it."""
+"""The forward process `x_t = alpha * x0 + sigma * epsilon`, and what a denoiser predicts of it."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -12,15 +12,15 @@ PredictionType = Literal["epsilon", "v_prediction", "flow"]
 class NoiseLevel:
     """Its tensors are `[batch or 1, 1, 1, 1]`, to broadcast over latents.
 
-    In a diffusion model, `signal` is the square root of alpha-bar. In flow matching it is `1 - noise`.
+    In a diffusion model, `alpha` is the square root of alpha-bar. In flow matching it is `1 - sigma`.
     """
 
-    signal: Tensor
-    noise: Tensor
+    alpha: Tensor
+    sigma: Tensor
     prediction_type: PredictionType
 
     def add_noise(self, x0: Tensor, epsilon: Tensor) -> Tensor:
-        return self.signal * x0 + self.noise * epsilon
+        return self.alpha * x0 + self.sigma * epsilon
 
     def target(self, x0: Tensor, epsilon: Tensor) -> Tensor:
         """What a perfect denoiser would predict."""
@@ -28,7 +28,7 @@ class NoiseLevel:
             case "epsilon":
                 return epsilon
             case "v_prediction":
-                return self.signal * epsilon - self.noise * x0
+                return self.alpha * epsilon - self.sigma * x0
             case "flow":
                 return epsilon - x0
 
@@ -36,12 +36,12 @@ class NoiseLevel:
         """The estimate of the finished latents that a prediction stands for."""
         match self.prediction_type:
             case "epsilon":
-                return (latents - self.noise * prediction) / self.signal
+                return (latents - self.sigma * prediction) / self.alpha
             case "v_prediction":
-                return self.signal * latents - self.noise * prediction
+                return self.alpha * latents - self.sigma * prediction
             case "flow":
-                return latents - self.noise * prediction
+                return latents - self.sigma * prediction
 
     def epsilon(self, latents: Tensor, x0: Tensor) -> Tensor:
         """The noise that takes `x0` to `latents`."""
-        return (latents - self.signal * x0) / self.noise
+        return (latents - self.alpha * x0) / self.sigma

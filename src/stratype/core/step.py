@@ -67,7 +67,10 @@ class StepHook:
         return None
 
     def edit_x0(self, step: Step, x0: Tensor) -> Tensor | None:
-        """A new estimate of the finished latents, or `None` to keep the model's guided one. The noise is kept."""
+        """A new estimate of the finished latents, or `None` to keep the model's guided one. The noise is kept.
+
+        `x0` was predicted from the edited latents, and `step` still holds those from before any edit.
+        """
         return None
 
 

@@ -45,8 +45,7 @@ def steered_inputs(
         try:
             yield inputs
         finally:
-            if needs_hooks:
-                embeddings.__class__ = _Expired
+            embeddings.__class__ = _Expired if needs_hooks else Tensor
 
 
 class _LetteringAtAnySize(StepHook):

@@ -13,7 +13,7 @@ The numbers are those of the paper's supplement. docs/lettering.md lists our cho
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Literal, Self, assert_never
 
 import torch
 from torch import Tensor
@@ -164,7 +164,7 @@ def align(step: Step, targets: Sequence[Sequence[LossTarget]], masks: Tensor) ->
         gradient, results = _loss_gradient(step.with_latents(latents), targets)
         gradient *= masks
         root_mean_square = (gradient.square().sum(dim=(1, 2, 3), keepdim=True) / masked_elements).sqrt()
-        latents = latents - _STEP_SIZE * step.noise_level.noise * gradient / root_mean_square.clamp(min=1e-20)
+        latents = latents - _STEP_SIZE * step.noise_level.sigma * gradient / root_mean_square.clamp(min=1e-20)
     return latents, results
 
 
@@ -203,10 +203,13 @@ def compute_loss(target: LossTarget, attention: Attention) -> LossResult:
     glyph = torch.from_numpy(target.outline.coverage(columns, rows)[crop]).to(attention.keys)
     component = first_component(attention.within(*crop), glyph)
     ink_probability = as_probability(component, glyph)
-    if target.loss == "attention":
-        value = focal_loss(ink_probability, glyph)
-    else:
-        value = control_point_loss(ink_probability, _curves_within(target.outline, attention.grid, crop))
+    match target.loss:
+        case "attention":
+            value = focal_loss(ink_probability, glyph)
+        case "points":
+            value = control_point_loss(ink_probability, _curves_within(target.outline, attention.grid, crop))
+        case _:
+            assert_never(target.loss)
     return LossResult(target, ink_probability, value)
 
 

@@ -205,7 +205,8 @@ class GlyphGuidance(StepHook):
         return any(self._prior_is_active(progress, picture) for picture in self._pictures)
 
     def _losses_are_active(self, progress: float) -> bool:
-        return bool(self._method.character_losses) and self._fraction_of_run(progress) in self._method.loss_window
+        has_losses = bool(self._method.character_losses or self._method.word_losses)
+        return has_losses and self._fraction_of_run(progress) in self._method.loss_window
 
     def _prior_is_active(self, progress: float, picture: _PictureState) -> bool:
         window = Window(PUBLISHED_WINDOW.start, self._settings.hold or picture.hold_end)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from stratype.backends.protocols import Pipeline
 from stratype.backends.unet.families import family_of
+from stratype.backends.vae import vae_scale_factor
 from stratype.errors import StratypeError
 from stratype.headers import Header
 from stratype.loading.single_file import to_diffusers_keys
@@ -22,11 +23,6 @@ _OLD_ATTENTION_NAMES = {"query": "to_q", "key": "to_k", "value": "to_v", "proj_a
 def vae_part(folder: Folder) -> str:
     """Where a folder keeps its VAE: a whole model's folder may be named for the sake of that part."""
     return "vae" if "vae/config.json" in folder.files() else ""
-
-
-def vae_scale_factor(config: Config) -> int:
-    """The side of one latent pixel, in pixels. Every block but the last halves the picture."""
-    return 1 << (len(config["block_out_channels"]) - 1)
 
 
 def load_vae(name: str, model_config: Config, dtype: torch.dtype) -> diffusers.AutoencoderKL:

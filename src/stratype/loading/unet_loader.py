@@ -10,10 +10,11 @@ from torch import nn
 from stratype.backends.origins import Origin
 from stratype.backends.protocols import Pipeline
 from stratype.backends.unet.spec import unet_spec
+from stratype.backends.vae import vae_scale_factor
 from stratype.core.families import SDXL
 from stratype.core.spec import ModelSpec
 from stratype.errors import StratypeError, option
-from stratype.loading.components import load_vae, vae_scale_factor
+from stratype.loading.components import load_vae
 from stratype.loading.folders import ModelFolder, class_of
 from stratype.loading.prediction import with_prediction
 from stratype.loading.prediction_probe import check_prediction

@@ -13,6 +13,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import torch
+
 from stratype.concepts.concept import Concept
 from stratype.core.backbone import TrainingBackbone
 from stratype.distributed import broadcast, map_across, num_processes, on_each, on_main, process_index
@@ -44,6 +46,7 @@ class Progress:
     """The step's loss by term: `reconstruction`, each added term, and `density`. It is empty before the first step."""
 
 
+@torch.inference_mode(False)
 def train(
     backbone: TrainingBackbone,
     plan: TrainingPlan,
@@ -74,7 +77,7 @@ def train(
     draw_batch = dataset.random_batch if plan.as_in_paper else dataset.balanced_batch
     probe = dataset.probe(_PROBE_SIZE)
     probe_every = math.ceil(_SAMPLES_BETWEEN_PROBES / plan.batch_size)
-    probe_loss = trainer.measure(probe)
+    probe_loss = trainer.validation_loss(probe)
 
     def report(step_losses: Mapping[str, float]) -> None:
         progress = Progress(trainer.steps, plan.steps, probe_loss, trainer.result(), step_losses)
@@ -89,7 +92,7 @@ def train(
             if trainer.steps % plan.config.checkpoint_every == 0 or is_last:
                 keeper.write()
             if trainer.steps % probe_every == 0 or is_last:
-                probe_loss = trainer.measure(probe)
+                probe_loss = trainer.validation_loss(probe)
             report(step_losses)
     return trainer.result()
 

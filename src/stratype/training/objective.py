@@ -67,8 +67,6 @@ class Attempt:
             raise StratypeError(f"Give the layers as a selector, such as 'IN08-OUT05' or 'shape', not {layers!r}.")
         backbone, noisy_latents, conditioning, _ = self._call
         blocks = backbone.spec.layers.blocks_in(layers)
-        if not blocks:
-            raise StratypeError(f"There is no attention in {layers!r}.")
         return attention_maps(backbone.read_attention(noisy_latents, self.batch.timesteps, conditioning, blocks, kind))
 
 

@@ -1,7 +1,8 @@
 """The one trainer, for any `Trainable` on any backbone, in one process or several."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
@@ -63,18 +64,16 @@ class Trainer(Generic[Result]):
     def step(self, batch: Batch) -> dict[str, float]:
         """Learn from a batch, and return its loss by term. Every process of a launch is given the whole batch."""
         while True:
-            losses = self.accumulate(batch)
-            summary = self._sum_over_processes(losses)
-            *loss_values, is_finite = summary.tolist()  # Until here, the host has not waited for the device.
+            losses, is_finite = self._sum_over_processes(self.accumulate(batch))
             if is_finite:
                 break
-            self._lower_loss_scale(summary[:-1])
+            self._lower_loss_scale(losses)
 
         self.scaler.step(self.optimiser)
         self.scaler.update()
         self.steps += 1
         self._update_average()
-        return dict(zip(self.terms, loss_values, strict=True))
+        return losses
 
     def accumulate(self, batch: Batch) -> Tensor:
         """Leave on the parameters this process's part of the batch's gradient, and return its part of each loss."""
@@ -106,8 +105,8 @@ class Trainer(Generic[Result]):
                 _backward_through_encoders(caption, with_graph, detached)
         return losses
 
-    def _sum_over_processes(self, losses: Tensor) -> Tensor:
-        """Sum the gradients in place. Return the summed losses, then 1 if all is finite and otherwise 0."""
+    def _sum_over_processes(self, losses: Tensor) -> tuple[dict[str, float], bool]:
+        """Sum the gradients in place. Return the summed losses by term, and whether everything is finite."""
         gradients = []
         for parameter in self.parameters:
             if parameter.grad is None:  # This process had no samples.
@@ -118,15 +117,21 @@ class Trainer(Generic[Result]):
         losses, *summed_gradients = total.split([len(losses), *(gradient.numel() for gradient in gradients)])
         for gradient, summed in zip(gradients, summed_gradients, strict=True):
             gradient.copy_(summed.view_as(gradient))
-        return torch.cat([losses, total.isfinite().all().float()[None]])
 
-    def _lower_loss_scale(self, losses: Tensor) -> None:
+        is_finite = total.isfinite().all().reshape(1)
+        *loss_values, all_finite = torch.cat([losses, is_finite]).tolist()  # The host's one wait for the device.
+        return dict(zip(self.terms, loss_values, strict=True)), bool(all_finite)
+
+    def _lower_loss_scale(self, losses: Mapping[str, float]) -> None:
         """If the scaled gradient overflowed fp16, the step is repeated at half the scale, rather than skipped."""
-        if not losses.isfinite().all() or self.scaler.get_scale() <= 1:
-            raise StratypeError(
-                f"The loss or its gradient is not finite at step {self.steps + 1}. Load the model with "
-                f"{option('dtype', 'bfloat16')} or float32, or start again with a lower {option('learning_rate')}."
-            )
+        not_finite = [name for name, loss in losses.items() if not math.isfinite(loss)]
+        if not_finite and reconstruction.__name__ not in not_finite:
+            raise StratypeError(f"The loss {not_finite[0]} is not finite at step {self.steps + 1}.")
+        if not_finite or self.scaler.get_scale() <= 1:
+            advice = f"Start again with a lower {option('learning_rate')}"
+            if self.backbone.dtype == torch.float16:
+                advice += f", or load the model with {option('dtype', 'bfloat16')} or float32"
+            raise StratypeError(f"The loss or its gradient is not finite at step {self.steps + 1}. {advice}.")
         self.scaler.update(self.scaler.get_scale() / 2)
 
     def _update_average(self) -> None:
@@ -139,12 +144,12 @@ class Trainer(Generic[Result]):
     def result(self) -> Result:
         return self.trainable.result(self.learned, self.steps)
 
-    def measure(self, batch: Batch) -> float:
+    def validation_loss(self, batch: Batch) -> float:
         """The reconstruction loss of a batch, with what has been learned."""
-        return all_reduce(self._within_memory(self._measure, batch)).item()
+        return all_reduce(self._within_memory(self._validation_loss, batch)).item()
 
     @torch.no_grad()
-    def _measure(self, batch: Batch) -> Tensor:
+    def _validation_loss(self, batch: Batch) -> Tensor:
         shard = batch.shard(process_index(), num_processes())
         loss = batch.latents.new_zeros(1)
         with self._attached(self.learned) as vectors:

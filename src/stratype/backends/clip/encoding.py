@@ -126,7 +126,9 @@ class ClipEncoders:
         if from_end == 1:
             return output.last_hidden_state, pooled
         states = output.hidden_states[-from_end]
-        return model.final_layer_norm(states) if reading.final_norm else states, pooled
+        if reading.final_norm:
+            states = model.final_layer_norm(states)
+        return states, pooled
 
     def _with_emphasis(self, states: Tensor, tokens: Sequence[Sequence[Token]]) -> Tensor:
         weights = _column(tokens, "weight")

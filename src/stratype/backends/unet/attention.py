@@ -4,6 +4,7 @@ The hooks project each attention module's input for themselves. So any attention
 and no attention map exists unless the caller builds one.
 """
 
+import threading
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -30,8 +31,11 @@ def capture_attention(
     module_count = sum(map(len, modules.values()))
     queries: dict[nn.Module, Tensor] = {}
     keys: dict[nn.Module, Tensor] = {}
+    thread = threading.get_ident()
 
     def capture(module: Any, args: tuple[Tensor, ...], kwargs: dict[str, Any]) -> None:
+        if threading.get_ident() != thread:
+            return
         hidden_states = args[0]
         context = kwargs.get("encoder_hidden_states")
         if isinstance(context, tuple):  # An IP-Adapter pairs the text with pictures.

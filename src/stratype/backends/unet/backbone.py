@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from os import PathLike
 
 import torch
 from torch import Tensor
@@ -18,7 +19,7 @@ from stratype.backends.unet.sampler import UNetSampler
 from stratype.backends.unet.schedulers import noise_level
 from stratype.backends.unet.spec import unet_spec
 from stratype.backends.unet.steering import steering
-from stratype.backends.vae import stable
+from stratype.backends.vae import upcast_if_needed
 from stratype.core.attention import AttentionByLayer, AttentionKind
 from stratype.core.conditioning import ConceptVectors, Conditioning, EncodedPrompts
 from stratype.core.layers import POOLED, Layer
@@ -88,7 +89,7 @@ class UNetBackbone:
     @torch.no_grad()
     def encode_image(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         vae = self.pipe.vae
-        with stable(vae):
+        with upcast_if_needed(vae):
             posterior = vae.encode(pixels.to(self.device, vae.dtype)).latent_dist
         scale = vae.config.scaling_factor
         return posterior.mean.float() * scale, posterior.std.float() * scale
@@ -96,7 +97,7 @@ class UNetBackbone:
     @torch.no_grad()
     def decode(self, latents: Tensor) -> Tensor:
         vae = self.pipe.vae
-        with stable(vae):
+        with upcast_if_needed(vae):
             pixels: Tensor = vae.decode(latents.to(self.device, vae.dtype) / vae.config.scaling_factor).sample
         return pixels.float().clamp(-1, 1)
 
@@ -106,6 +107,10 @@ class UNetBackbone:
         return noise_level(self.pipe.scheduler, timesteps)
 
     def predict(self, latents: Tensor, timesteps: Tensor, conditioning: Conditioning) -> Tensor:
+        self._refuse_ip_adapter()
+        channels = self.unet.config.in_channels
+        if latents.shape[1] != channels:
+            raise StratypeError(f"This model's latents have {channels} channels, not {latents.shape[1]}.")
         contexts = conditioning.embeddings()
         kwargs: dict[str, object] = {"encoder_hidden_states": contexts["MID"]}
         if POOLED in contexts:
@@ -137,10 +142,18 @@ class UNetBackbone:
     def steering(self, batch: PromptBatch, hooks: Sequence[StepHook]) -> Iterator[dict[str, Tensor]]:
         with steering(self, self.pipe, batch, hooks) as run:
             run.warn_if_unguided = any(prompt.negative and prompt.negative.source for prompt in batch.prompts)
-            yield dict(run.inputs)
+            yield run.marked_inputs()
 
     def sampler(self, options: SamplerOptions) -> Sampler:
+        self._refuse_ip_adapter()
         return UNetSampler(self.pipe, options, UNetBackbone)
+
+    def _refuse_ip_adapter(self) -> None:
+        """Its picture is an argument of the pipeline, which only the caller of `steer` can give."""
+        if self.unet.encoder_hid_proj is not None:
+            raise StratypeError(
+                "A pipeline with an IP-Adapter works only with stratype.steer. Call pipe.unload_ip_adapter() first."
+            )
 
     # Training
 
@@ -151,10 +164,7 @@ class UNetBackbone:
             )
         if self.spec.is_inpainting:
             raise StratypeError("This is an inpainting model. Learn on its base model; the concept will work on both.")
-        if self.unet.encoder_hid_proj is not None:
-            raise StratypeError(
-                "Learning cannot use a pipeline with an IP-Adapter. Call pipe.unload_ip_adapter() first."
-            )
+        self._refuse_ip_adapter()
 
     @contextmanager
     def frozen(self, *, gradient_checkpointing: bool) -> Iterator[None]:
@@ -186,6 +196,8 @@ class UNetBackbone:
 
 
 def _check_supported(pipe: Pipeline) -> None:
+    if isinstance(pipe, str | PathLike):
+        raise StratypeError(f"Give a pipeline, such as stratype.load_pipeline({str(pipe)!r}), and not its name.")
     if any(getattr(pipe, part, None) is None for part in ("unet", "vae", "text_encoder", "tokenizer")):
         raise StratypeError(f"Stratype steers SD 1, SD 2 and SDXL base models, and not {type(pipe).__name__}.")
     if hasattr(pipe.unet, "_orig_mod") or pipe.unet._compiled_call_impl:

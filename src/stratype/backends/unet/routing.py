@@ -33,6 +33,10 @@ def with_contexts(kwargs: Kwargs, contexts: Mapping[str, Tensor]) -> Kwargs:
     return routed
 
 
+def has_contexts(kwargs: Kwargs) -> bool:
+    return _CONTEXTS in (kwargs.get("cross_attention_kwargs") or {})
+
+
 @contextmanager
 def routing(unet: nn.Module, layers: LayerMap) -> Iterator[None]:
     with ExitStack() as hooks:

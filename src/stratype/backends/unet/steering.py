@@ -7,13 +7,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from stratype.backends.protocols import Pipeline, PromptBatch
 from stratype.backends.step_hooks import HookRunner
 from stratype.backends.unet.contexts import LayerContexts
-from stratype.backends.unet.routing import Kwargs, exclusive, routing, with_contexts
+from stratype.backends.unet.routing import Kwargs, exclusive, has_contexts, routing, with_contexts
 from stratype.backends.unet.step import UNetStep, with_latent_channels
-from stratype.backends.vae import guarded
+from stratype.backends.vae import with_fallbacks
 from stratype.core.backbone import Backbone
 from stratype.core.step import StepHook, progress_at
 from stratype.errors import StratypeError
@@ -31,7 +32,7 @@ def steering(
     with (
         exclusive(pipe.unet),
         routing(pipe.unet, backbone.spec.layers),
-        guarded(pipe.vae, sliced=sliced),
+        with_fallbacks(pipe.vae, sliced=sliced),
         ExitStack() as stack,
     ):
         contexts = LayerContexts(backbone, batch, bool(pipe.config.get("force_zeros_for_empty_prompt")))
@@ -40,14 +41,22 @@ def steering(
         yield run
 
 
+class SteeredEmbeddings(Tensor):
+    """Marks the prompts that `steer` hands out. The class survives a pipeline's `repeat` and `cat`.
+
+    Values could not do this: the same prompt, given to the pipeline as text, is encoded to the same numbers.
+    """
+
+
 class Steering:
-    """A call of the U-Net is ours if its context is `inputs`. Any other passes untouched."""
+    """A call of the U-Net is ours if its context comes from `inputs`. Any other passes untouched."""
 
     def __init__(
         self, backbone: Backbone, pipe: Pipeline, contexts: LayerContexts, hooks: Sequence[StepHook], stack: ExitStack
     ) -> None:
         self.inputs = contexts.pipeline_inputs()
         self.warn_if_unguided = False
+        self._is_marked = False
         self._backbone = backbone
         self._pipe = pipe
         self._contexts = contexts
@@ -56,12 +65,20 @@ class Steering:
         self._scheduler: object = None
         self._timesteps: Tensor | None = None
 
+    def marked_inputs(self) -> dict[str, Tensor]:
+        """The inputs for a caller who may make calls of their own with the same prompts."""
+        self._is_marked = True
+        return {**self.inputs, "prompt_embeds": self.inputs["prompt_embeds"].as_subclass(SteeredEmbeddings)}
+
     def before_unet(self, unet: nn.Module, args: tuple[Any, ...], kwargs: Kwargs) -> tuple[Any, Kwargs] | None:
         kwargs = dict(zip(_UNET_POSITIONALS, args, strict=False)) | kwargs
-        context = kwargs.get("encoder_hidden_states")
-        guided = None if context is None else self._is_guided(context)
-        if guided is None:
+        is_new_run = self._pipe.scheduler.timesteps is not self._timesteps  # Each call of a pipeline sets them anew.
+        if self._hooks and is_new_run:
+            self._hooks.drop_step()
+        if not self._is_ours(kwargs):
             return None
+        kwargs = tree_map_only(SteeredEmbeddings, lambda tensor: tensor.as_subclass(Tensor), kwargs)
+        guided = self._is_guided(kwargs["encoder_hidden_states"])
         self._check_call(kwargs, guided)
 
         sample = kwargs.pop("sample")
@@ -69,18 +86,30 @@ class Steering:
         pictures = len(sample) // 2 if guided else len(sample)
         copies = pictures // len(self.inputs["prompt_embeds"])
         progress = progress_at(self._backbone, timestep)
-        kwargs = with_contexts(kwargs, self._contexts.at(progress, copies, guided))
+        routed = with_contexts(kwargs, self._contexts.at(progress, copies, guided))
 
-        step = UNetStep(self._backbone, unet, sample, timestep, kwargs).select(slice(-pictures, None))
-        if self._pipe.scheduler.timesteps is not self._timesteps:  # Each call of a pipeline sets them anew.
+        step = UNetStep(self._backbone, unet, sample, timestep, routed, kwargs).select(slice(-pictures, None))
+        if is_new_run:
             self._begin(step)
         latents = self._hooks.before_denoiser(step) if self._hooks else None
         if latents is not None:
             sample = with_latent_channels(sample, torch.cat([latents, latents]) if guided else latents)
-        return (sample, timestep), kwargs
+        return (sample, timestep), routed
 
-    def _is_guided(self, context: Tensor) -> bool | None:
-        """Whether a batch of our prompts has a negative half, or `None` for a batch of someone else's.
+    def _is_ours(self, kwargs: Kwargs) -> bool:
+        context = kwargs.get("encoder_hidden_states")
+        if context is None or has_contexts(kwargs):  # A hook's own call is routed already.
+            return False
+        if self._is_marked and not isinstance(context, SteeredEmbeddings):
+            return False
+        first_prompt = self.inputs["prompt_embeds"][0].to(context.device, context.dtype)
+        has_our_prompt = any(torch.equal(row, first_prompt) for row in context)
+        if self._is_marked and not has_our_prompt:
+            raise StratypeError("These inputs were changed, or are another block's. Pass them as steer yields them.")
+        return has_our_prompt
+
+    def _is_guided(self, context: Tensor) -> bool:
+        """Whether the batch has a negative half.
 
         Its size cannot tell, since two pictures without guidance look like one with it. Its contents nearly always
         can, and where they cannot, the pipeline is asked.
@@ -88,18 +117,15 @@ class Steering:
         positive = self.inputs["prompt_embeds"].to(context)
         fits_unguided = _is_copies_of(context, positive)
         fits_guided = len(context) % 2 == 0 and _is_copies_of(context[len(context) // 2 :], positive)
-        fits = fits_unguided or fits_guided
-        if not fits and not any(torch.equal(row, positive[0]) for row in context):
-            return None
-        if not fits or getattr(self._pipe, "do_perturbed_attention_guidance", False):
+        if not (fits_unguided or fits_guided) or getattr(self._pipe, "do_perturbed_attention_guidance", False):
             raise StratypeError(
                 f"{type(self._pipe).__name__} batches its prompts in a way of its own. Stratype steers plain and "
                 "classifier-free guidance, and not PAG or the like."
             )
-        if fits_guided and fits_unguided:
-            negative = self.inputs["negative_prompt_embeds"].to(context)
-            return torch.equal(positive, negative) and bool(getattr(self._pipe, "do_classifier_free_guidance", False))
-        return fits_guided
+        if fits_guided != fits_unguided:
+            return fits_guided
+        negative_is_the_same = torch.equal(positive, self.inputs["negative_prompt_embeds"].to(context))
+        return negative_is_the_same and bool(getattr(self._pipe, "do_classifier_free_guidance", False))
 
     def _check_call(self, kwargs: Kwargs, guided: bool) -> None:
         """The prompts were encoded before the call, so some of its arguments come too late to act."""

@@ -1,6 +1,6 @@
 """A `Step` made from a U-Net call that a stock pipeline was about to make."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from stratype.backends.unet.attention import capture_attention
-from stratype.backends.unet.routing import Kwargs, with_contexts
+from stratype.backends.unet.routing import Kwargs
 from stratype.core.attention import AttentionByLayer, AttentionKind
 from stratype.core.backbone import Backbone
 from stratype.core.layers import Layer
@@ -26,14 +26,15 @@ class UNetStep(Step):
     timestep: Tensor
     kwargs: Kwargs
     """The rest of the call, such as the contexts and a ControlNet's residuals, with a row for each picture."""
+    base_kwargs: Kwargs
+    """The same before any prompt was routed."""
 
     @property
     def latents(self) -> Tensor:
         return self.sample[:, : self.unet.config.out_channels].float()
 
     def select(self, rows: slice | list[int]) -> Self:
-        kwargs = tree_map_only(Tensor, lambda tensor: tensor[rows], self.kwargs)
-        return replace(self, sample=self.sample[rows], kwargs=kwargs)
+        return self._map_rows(lambda tensor: tensor[rows])
 
     def with_latents(self, latents: Tensor) -> Self:
         return replace(self, sample=with_latent_channels(self.sample, latents))
@@ -42,11 +43,10 @@ class UNetStep(Step):
         return replace(self, timestep=timestep)
 
     def with_base_prompt(self) -> Self:
-        return replace(self, kwargs=with_contexts(self.kwargs, {}))
+        return replace(self, kwargs=self.base_kwargs)
 
     def clone(self) -> Self:
-        kwargs = tree_map_only(Tensor, Tensor.clone, self.kwargs)
-        return replace(self, sample=self.sample.clone(), timestep=self.timestep.clone(), kwargs=kwargs)
+        return self._map_rows(Tensor.clone).with_timestep(self.timestep.clone())
 
     def predict(self) -> Tensor:
         # Calling `forward` skips the hook that made this step.
@@ -55,6 +55,11 @@ class UNetStep(Step):
 
     def read_attention(self, layers: Collection[Layer], kind: AttentionKind) -> AttentionByLayer:
         return capture_attention(self.unet, self.predict, self.grid, layers, kind)
+
+    def _map_rows(self, function: Callable[[Tensor], Tensor]) -> Self:
+        """Apply `function` to every tensor that has a row for each picture."""
+        kwargs, base_kwargs = tree_map_only(Tensor, function, (self.kwargs, self.base_kwargs))
+        return replace(self, sample=function(self.sample), kwargs=kwargs, base_kwargs=base_kwargs)
 
 
 def with_latent_channels(sample: Tensor, latents: Tensor) -> Tensor:
