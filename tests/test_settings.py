@@ -16,6 +16,7 @@ from PIL import Image
 from pydantic import Field, with_config
 from typing_extensions import TypedDict
 
+from stratype.core.profile import Profile
 from stratype.errors import StratypeError, options_spelled
 from stratype.generation.settings import SamplingConfig
 from stratype.lettering.settings import Lettering
@@ -62,7 +63,6 @@ def test_natural_values_are_stored_as_plain_ones(group, name, value, stored):
         (SamplingConfig, "steps", True, "not True"),
         (SamplingConfig, "steps", 1000, "from 1 to 999, not 1000"),
         (SamplingConfig, "steps", torch.tensor([1, 2]), "whole number"),
-        (SamplingConfig, "count", None, "`count` must be a whole number"),
         (SamplingConfig, "guidance", float("nan"), "must be a number from 0 to 100, not nan"),
         (SamplingConfig, "guidance", True, "not True"),
         (SamplingConfig, "plain", "no", "true or false"),
@@ -70,7 +70,7 @@ def test_natural_values_are_stored_as_plain_ones(group, name, value, stored):
         (SamplingConfig, "scheduler", "heun", "must be ddim, .* or lcm, not 'heun'"),
         (SamplingConfig, "scheduler", 5, "must be ddim, .* not 5"),
         (TrainingConfig, "pass_size", 0, "a whole number of at least 1, not 0"),
-        (Lettering, "hold", 2, "`text_hold` must be a number from 0.3 to 0.9"),
+        (Lettering, "hold", 2, "`hold` must be a number from 0.3 to 0.9"),
         (Lettering, "font", 3, "`font` must be a path, not 3"),
         (EvalConfig, "preset", "mine", "must be paper, not 'mine'"),
     ],
@@ -78,6 +78,16 @@ def test_natural_values_are_stored_as_plain_ones(group, name, value, stored):
 def test_a_wrong_value_is_named_with_what_was_wanted(group, name, value, message):
     with pytest.raises(StratypeError, match=message):
         group(**{name: value})
+
+
+@pytest.mark.parametrize("group", GROUPS)
+def test_none_stands_for_the_default(group):
+    assert group(**{field.name: None for field in dataclasses.fields(group)}) == group()
+
+
+def test_a_profile_allows_no_more_steps_than_a_run():
+    with pytest.raises(StratypeError, match="from 1 to 999"):
+        validated(Profile, {"steps": 1000}, "the file")
 
 
 def test_each_front_end_spells_the_setting_its_way():

@@ -28,9 +28,12 @@ def _as_keyword(name: str, value: str | None) -> str:
 _spelling: ContextVar[Spelling] = ContextVar("spelling", default=_as_keyword)
 
 
-def option(name: str, value: str | None = None) -> str:
+def option(name: str, value: str | None = None, *, in_python: str | None = None) -> str:
     """A setting's name for use in a message: a keyword in Python, a flag on the command line, a field in the studio."""
-    return _spelling.get()(name, value)
+    spelling = _spelling.get()
+    if in_python and spelling is _as_keyword:
+        name = in_python
+    return spelling(name, value)
 
 
 @contextmanager

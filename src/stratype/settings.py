@@ -1,6 +1,5 @@
 """Declares a setting's default, range and help once, for Python and the command line alike."""
 
-import contextlib
 import dataclasses
 import functools
 import math
@@ -11,8 +10,9 @@ from stratype.errors import StratypeError, option
 
 MAX_SEED = 2**63 - 1
 MAX_SIDE = 4096
+MAX_STEPS = 999
 
-_DIFFUSERS_NAMES = {
+DIFFUSERS_NAMES = {
     "num_inference_steps": "steps",
     "guidance_scale": "guidance",
     "num_images_per_prompt": "count",
@@ -38,7 +38,7 @@ def setting(
     """A field of a `Settings` class.
 
     `flag` is its spellings on the command line, where that is not just its name. `respell` turns other forms of a
-    value, such as another tool's name for it, into ours. It sees any value but the default, before that is checked.
+    value, such as another tool's name for it, into ours. It sees the value before that is checked, whatever its type.
     """
     metadata = {"help": help, "low": low, "high": high, "flag": flag, "respell": respell}
     return dataclasses.field(default=default, metadata=metadata)
@@ -54,6 +54,11 @@ def keyword(field: dataclasses.Field[Any]) -> str:
     if get_origin(field.type) is tuple:
         return field.name
     return flags(field)[0].removeprefix("--").replace("-", "_")
+
+
+def spelled(field: dataclasses.Field[Any]) -> str:
+    """A setting's name for use in a message. In Python it is the field's, which every function and class takes."""
+    return option(keyword(field), in_python=field.name)
 
 
 def side(help: str) -> Any:
@@ -80,7 +85,7 @@ def refuse_unknown_keywords(given: Iterable[str], known: Iterable[str]) -> None:
     for name in given:
         if name in names:
             continue
-        our_name = _DIFFUSERS_NAMES.get(name, name.removeprefix("text_"))
+        our_name = DIFFUSERS_NAMES.get(name, name.removeprefix("text_"))
         if our_name in names:
             raise StratypeError(f"There is no setting `{name}`. Here it is called `{our_name}`.")
 
@@ -93,8 +98,8 @@ def refuse_unknown_keywords(given: Iterable[str], known: Iterable[str]) -> None:
 class Settings:
     """A group of settings, each checked against its type and range and stored as a plain Python value.
 
-    `None` leaves the choice to the model. pydantic is imported only once a value differs from its default, so that
-    `--help` answers at once.
+    `None` stands for a setting's default, and a default of `None` leaves the choice to the model. pydantic is imported
+    only once a value differs from its default, so that `--help` answers at once.
     """
 
     def __new__(cls, *positional: object, **values: object) -> Self:
@@ -113,7 +118,9 @@ class Settings:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
-            if value is not field.default:
+            if value is None:
+                object.__setattr__(self, field.name, field.default)
+            elif value is not field.default:
                 object.__setattr__(self, field.name, _checked(field, value))
 
 
@@ -121,10 +128,8 @@ def _checked(field: dataclasses.Field[Any], value: object) -> object:
     from stratype.validation import validated
 
     if field.metadata["respell"]:
-        # A value of a type that `respell` cannot read is left for the validator to refuse.
-        with contextlib.suppress(AttributeError, TypeError):
-            value = field.metadata["respell"](value)
-    return validated(_annotation(field), value, option(keyword(field)))
+        value = field.metadata["respell"](value)
+    return validated(_annotation(field), value, spelled(field))
 
 
 @functools.cache

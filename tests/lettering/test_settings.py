@@ -53,8 +53,8 @@ def test_a_font_may_be_given_as_a_string():
 @pytest.mark.parametrize(
     ("setting", "name", "unused_by"),
     [
-        ({"hold": 0.8}, "`text_hold`", {"textit", "attention", "points", "edges"}),
-        ({"trace": True}, "`text_trace`", {"edges"}),
+        ({"hold": 0.8}, "`hold`", {"textit", "attention", "points", "edges"}),
+        ({"trace": True}, "`trace`", {"edges"}),
         ({"boxes": ("0,0,1,1",)}, "`boxes`", set()),
     ],
 )

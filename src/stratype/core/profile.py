@@ -10,6 +10,7 @@ from pydantic import Field
 
 from stratype.core.selectors import ALWAYS, Selector
 from stratype.errors import StratypeError
+from stratype.settings import MAX_STEPS
 from stratype.textfiles import read_text
 from stratype.validation import suggestion, validated
 
@@ -20,7 +21,7 @@ PROFILE_FILE = "stratype.json"
 class Profile:
     """Whatever is left out comes from the model's family, or from the paper."""
 
-    steps: Annotated[int, Field(ge=1, le=1000)] | None = None
+    steps: Annotated[int, Field(ge=1, le=MAX_STEPS)] | None = None
     guidance: Annotated[float, Field(ge=0, le=100)] | None = None
     groups: Mapping[str, str] = field(default_factory=dict)
     """Selectors for `shape` and `coarse`."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from stratype.core.schedulers import FEW_STEPS, SchedulerName, TimestepSpacing, scheduler_name
-from stratype.settings import MAX_SEED, Settings, check_sides, setting, side
+from stratype.settings import MAX_SEED, MAX_STEPS, Settings, check_sides, setting, side
 
 MaskRedraws = Literal["white", "black", "opaque", "transparent"]
 
@@ -15,7 +15,9 @@ class SamplingConfig(Settings):
     negative_prompt: str = setting("", "What to steer away from, in every layer.", flag="--negative-prompt --negative")
     seed: int | None = setting(None, "Picture i of the run uses seed + i. The default is random.", low=0, high=MAX_SEED)
     count: int = setting(1, "Pictures for each prompt.", low=1, high=100_000)
-    steps: int | None = setting(None, "Sampling steps. The default is the model's own: 50 on SD.", low=1, high=999)
+    steps: int | None = setting(
+        None, "Sampling steps. The default is the model's own: 50 on SD.", low=1, high=MAX_STEPS
+    )
     guidance: float | None = setting(
         None, "Classifier-free guidance; 1 turns it off. The default is the model's own: 7.5 on SD 1.", low=0, high=100
     )

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from numbers import Real
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from stratype.errors import StratypeError, option
-from stratype.settings import Settings, choices, keyword, setting
+from stratype.errors import StratypeError
+from stratype.settings import Settings, choices, setting, spelled
 
 Method = Literal["prior", "prior+attention", "textit", "attention", "points", "edges"]
 
@@ -31,10 +31,21 @@ def _as_box_strings(value: object) -> tuple[str, ...]:
 
 def _as_list(value: object) -> list[object]:
     """The items of a sequence or an array. Anything else is one item, which `parse_box` may then refuse."""
-    is_scalar_array = getattr(value, "ndim", None) == 0
-    if isinstance(value, Iterable) and not isinstance(value, str) and not is_scalar_array:
-        return list(value)
+    if isinstance(value, Iterable) and not isinstance(value, str) and not _is_scalar_array(value):
+        return [_as_number(item) for item in value]
     return [value]
+
+
+def _is_scalar_array(value: object) -> bool:
+    return getattr(value, "ndim", None) == 0
+
+
+def _as_number(item: Any) -> object:
+    """The number in an array's or a tensor's element, without the digits that widening a float32 adds."""
+    if not _is_scalar_array(item):
+        return item
+    number = item.item()
+    return round(number, 7) if isinstance(number, float) else number
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +91,7 @@ class Lettering(Settings):
             methods = METHODS_USING.get(field.name, choices(Method))
             if self.method not in methods and getattr(self, field.name) != field.default:
                 message = "%s does nothing with the %s method. It acts with: %s."
-                logger.warning(message, option(keyword(field)), self.method, ", ".join(methods))
+                logger.warning(message, spelled(field), self.method, ", ".join(methods))
                 object.__setattr__(self, field.name, field.default)
 
 
