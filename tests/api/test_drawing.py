@@ -15,7 +15,9 @@ import stratype
 from stratype import Lettering, StratypeError, generate, mix, steer
 from stratype.api.keywords import TypedSettings
 from stratype.cli.app import app
+from stratype.generation.pictures import read_recipe
 from stratype.generation.settings import SamplingConfig
+from stratype.glyphs.shaping import BUNDLED_FONT
 from stratype.loading.settings import LoadConfig
 from stratype.settings import flags
 from tests.probes import pixels, seeded
@@ -32,13 +34,12 @@ def test_the_version_is_the_packages():
 @pytest.mark.parametrize("command", ["generate", "mix"])
 def test_every_option_of_the_command_is_a_keyword(command):
     loading = {flag for field in dataclasses.fields(LoadConfig) for flag in flags(field)}
-    keywords = {*inspect.signature(getattr(stratype, command)).parameters, "layer", "concept", "no_text", "sweep"}
-    fields = {field.name for field in dataclasses.fields(SamplingConfig)}
+    keywords = {*inspect.signature(getattr(stratype, command)).parameters, "sweep"}
     for parameter in typer.main.get_command(app).commands[command].params:
         for flag in set(parameter.opts) - loading:
             keyword = flag.removeprefix("--").replace("-", "_").replace("from", "from_")
-            settings = TypedSettings.of({keyword: None})
-            assert keyword in keywords or settings.lettering or settings.sampling.keys() <= fields, flag
+            if keyword not in keywords:
+                TypedSettings.of({keyword: None})  # It refuses any that it does not know.
 
 
 def test_natural_values_draw_the_same_picture(mini):
@@ -94,7 +95,15 @@ def test_a_picture_from_python_is_written_with_its_model_and_redrawn(mini, tmp_p
         ({"concepts": "lost.safetensors"}, "lost.safetensors"),
         ({"layers": [("shape",)]}, "`layers`"),
         ({"layers": {"shape": 3}}, "`layers`"),
-        ({"text": 7}, "`text`"),
+        ({"text": 7}, "`text` must be a string or a list"),
+        ({"text_metod": "prior"}, "Did you mean text_method"),
+        ({"fnt": "a.ttf"}, "Did you mean font"),
+        ({"guidance_scale": 4}, "called `guidance`"),
+        ({"negative_prompt": ["red"]}, "stratype.steer takes a list"),
+        ({"concepts": {"toy": TEAPOT}}, "type dict"),
+        ({"concepts": [(TEAPOT, 0.5)]}, "type tuple.*dataclasses.replace"),
+        ({"prompts": ["a", "b"]}, "list as `prompt`"),
+        ({"out": "star.png"}, "`out` is a folder"),
         ({"text": "A", "no_text": True}, "contradict"),
         ({"text": "A", "font": "lost.ttf"}, "lost.ttf"),
         ({"lettering": "prior"}, "stratype.Lettering"),
@@ -115,10 +124,75 @@ def test_other_mistakes(mini):
         generate(mini, prompts="lost.txt")
     with pytest.raises(StratypeError, match="`prompt`"):
         generate(mini, 7)
-    with pytest.raises(StratypeError, match="not str"):
+    with pytest.raises(StratypeError, match="not its name"):
         generate("mini", "a star")
     with pytest.raises(StratypeError, match="pipeline itself"), steer(mini, "a star", steps=4):
         pass
+
+
+def test_steer_tells_an_unknown_keyword_from_the_pipelines(mini):
+    with pytest.raises(StratypeError, match="no setting `foo`"), steer(mini, "a star", foo=2):
+        pass
+    with pytest.raises(StratypeError, match="pipeline itself"), steer(mini, "a star", guidance_scale=2):
+        pass
+
+
+@pytest.mark.parametrize(("function", "given"), [(generate, {"prompt": "star"}), (mix, {"shape": "a", "look": "star"})])
+def test_none_is_the_default_of_every_option(mini, function, given):
+    names = [*inspect.signature(function).parameters, "box", "text_method", "text_trace"]
+    names += [field.name for field in dataclasses.fields(SamplingConfig)]
+    nones = {name: None for name in names if name not in ("pipe", "options")}
+    given = given | {"steps": 1, "seed": 0}
+    assert function(mini, **nones | given)[0].png() == function(mini, **given)[0].png()
+
+
+@pytest.mark.parametrize("options", [{}, {"prompt": []}, {"prompts": ""}])
+def test_no_prompt_is_not_the_empty_prompt(mini, options):
+    with pytest.raises(StratypeError):
+        generate(mini, **options, steps=1)
+
+
+def test_layers_need_no_prompt(mini):
+    [picture] = generate(mini, layers={"all": "a star"}, steps=1)
+    assert (picture.prompt, picture.recipe["layers"]) == ("", [["all", "a star"]])
+
+
+def test_arrays_stand_for_lists(mini):
+    arrays = {"layers": np.array([["look", "red"], ["shape", "car"]]), "box": torch.tensor([0.1, 0.2, 0.9, 0.8])}
+    pictures = generate(mini, np.array(["star", "heart"]), text="A", steps=1, **arrays)
+    assert [picture.prompt.split()[0].strip(",") for picture in pictures] == ["star", "heart"]
+    assert pictures[0].recipe["lettering"]["boxes"] == ["0.1,0.2,0.9,0.8"]
+
+
+def test_only_what_is_given_overrides_a_recipe(mini, tmp_path):
+    lettering = {"text": "A", "box": (0.1, 0.1, 0.9, 0.9), "text_hold": 0.5, "font": BUNDLED_FONT}
+    [first] = generate(mini, "a <teapot>", concepts=f"{TEAPOT}:0.5", steps=2, clip_skip=2, **lettering)
+    first.save(file := tmp_path / "first.png")
+    assert read_recipe(file) == first.recipe
+
+    [same] = generate(mini, from_=file, concepts=TEAPOT, lettering=Lettering(font=BUNDLED_FONT), clip_skip=None)
+    assert same.png() == first.png()
+    [other] = generate(mini, from_=file, concepts=f"{TEAPOT}:1", font=BUNDLED_FONT, clip_skip=1)
+    assert (other.recipe["concepts"][0]["strength"], other.recipe["sampling"]["clip_skip"]) == (1, 1)
+
+
+def test_a_picture_is_not_saved_under_another_formats_name(mini, tmp_path):
+    [picture] = generate(mini, "star", steps=1)
+    with pytest.raises(StratypeError, match=r"star\.png"):
+        picture.save(tmp_path / "star.JPG")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_sweep_writes_its_sheet_and_says_each_thing_once(mini, tmp_path, caplog):
+    sheet = stratype.sweep(mini, shape="heart", look="star", steps=1, guidance=0.5, out=tmp_path)
+    assert Image.open(tmp_path / "sheets" / "00001-sweep.png").tobytes() == sheet.tobytes()
+    assert caplog.text.count("is taken as 1") == 1
+
+
+@pytest.mark.parametrize(("function", "given"), [(generate, {"prompt": "star"}), (mix, {"shape": "a", "look": "star"})])
+def test_an_error_in_on_step_passes_as_it_is(mini, tmp_path, function, given):
+    with pytest.raises(FileNotFoundError):
+        function(mini, **given, steps=1, on_step=lambda _: (tmp_path / "lost").read_bytes())
 
 
 def test_watching_attention_changes_no_picture(mini):

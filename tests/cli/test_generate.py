@@ -258,6 +258,19 @@ def test_a_dry_run_checks_selectors_and_fonts(stratype, options, cause):
     assert cause in stratype(f"generate a --dry-run {options}").code
 
 
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--scheduler lcm --steps 60", "at most 50 steps"),
+        ("--text A --text B --box 0,0,1,1", "one box for each text"),
+        ("--out star.png", "--out is a folder"),
+    ],
+)
+@pytest.mark.parametrize("dry_run", ["", "--dry-run"])
+def test_a_dry_run_refuses_what_the_run_refuses(stratype, options, cause, dry_run):
+    assert cause in stratype(f"generate star {options} {dry_run}").code
+
+
 def test_a_negative_prompt_without_guidance_is_not_ignored_in_silence(stratype):
     assert "negative prompt does nothing" in stratype("generate star --negative red --guidance 1 --steps 1").err
 

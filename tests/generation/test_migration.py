@@ -6,7 +6,7 @@ from stratype.prompts.syntax import parse
 
 def upgraded_prompt(prompt):
     sampling = {"steps": 20, "plain": False, "negative_prompt": ""}
-    return upgraded({"prompt": prompt, "layers": [], "text": None, "sampling": sampling})["prompt"]
+    return upgraded({"prompt": prompt, "layers": [], "text": None, "mask": None, "sampling": sampling})["prompt"]
 
 
 @pytest.mark.parametrize(

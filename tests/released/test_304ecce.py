@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from safetensors import safe_open
 
-from stratype import load_concept
+from stratype import generate, load_concept
 from stratype.generation.pictures import read_recipe
 from stratype.loading.sources import MINI_FOLDER
 from tests.probes import SD_NAMES, pixels
@@ -39,6 +39,20 @@ def test_the_picture_is_redrawn_with_every_setting(stratype, name):
     assert recipe["sampling"].items() >= stored["sampling"].items()
     for key in ("prompt", "layers", "concepts", "lettering"):
         assert recipe.get(key) == stored.get(key)
+
+
+def test_a_picture_whose_negative_prompt_was_none_is_redrawn(mini):
+    [redrawn] = generate(mini, from_=RELEASE / "no-negative.png")
+    assert np.abs(pixels(redrawn.image) - pixels(Image.open(RELEASE / "no-negative.png"))).max() <= 2
+
+
+def test_an_inpainted_picture_is_cropped_as_it_was_and_so_is_its_copy(mini, tmp_path):
+    files = {"image": RELEASE / "inpainted-image.png", "mask": RELEASE / "inpainted-mask.png"}
+    [redrawn] = generate(mini, from_=RELEASE / "inpainted.png", **files)
+    assert np.abs(pixels(redrawn.image) - pixels(Image.open(RELEASE / "inpainted.png"))).max() <= 2
+
+    redrawn.save(tmp_path / "copy.png")
+    assert generate(mini, from_=tmp_path / "copy.png", **files)[0].image == redrawn.image
 
 
 def test_the_checkpoint_resumes_and_ends_where_an_unbroken_run_did(stratype):

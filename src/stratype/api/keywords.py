@@ -4,16 +4,17 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike, fspath
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, Self, cast
 
 from stratype.concepts.concept import Concept
 from stratype.errors import StratypeError, option
-from stratype.generation.arguments import read_concept, read_layer, read_subject
+from stratype.generation.arguments import has_strength, read_concept, read_layer, read_subject, text_to_letter
 from stratype.generation.request import Prompts, Text
 from stratype.generation.settings import SamplingConfig
 from stratype.lettering.settings import Lettering
 from stratype.loading.settings import LoadConfig
-from stratype.settings import Settings, flags
+from stratype.settings import DIFFUSERS_NAMES, Settings, flags, refuse_unknown_keywords
 from stratype.validation import validated
 
 File = str | PathLike[str]
@@ -21,6 +22,8 @@ Layers = Mapping[str, Prompts] | Sequence[tuple[str, Prompts] | str] | str
 """Prompts by selector: a dict, pairs, or `"SELECTOR=PROMPT"`."""
 Concepts = Concept | File | Iterable[Concept | File]
 """Each is a `Concept`, or a file, which may be written `[NAME=]FILE[:STRENGTH]`."""
+
+_STEER_SETTINGS = ("negative_prompt", "negative", "plain", "clip_skip")
 
 
 @dataclass(frozen=True)
@@ -32,26 +35,50 @@ class TypedSettings:
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> Self:
-        sampling = {}
-        lettering = {}
+        """A keyword whose value is `None` counts as not given."""
         sampling_fields = _fields_by_keyword(SamplingConfig)
         lettering_fields = _fields_by_keyword(Lettering)
+        _check_keywords(keywords, [*sampling_fields, *lettering_fields])
+        sampling = {}
+        lettering = {}
         for keyword, value in keywords.items():
-            if keyword in _fields_by_keyword(LoadConfig):
-                raise StratypeError(f"{option(keyword)} says how to load a model. Pass it to stratype.load_pipeline.")
+            if value is None:
+                continue
             if keyword in lettering_fields:
                 lettering[lettering_fields[keyword]] = value
             else:
-                sampling[sampling_fields.get(keyword, keyword)] = value
+                sampling[sampling_fields[keyword]] = value
         return cls(sampling, lettering)
 
+    @classmethod
+    def of_steer(cls, keywords: Mapping[str, Any]) -> Self:
+        """`steer` takes only the sampling options that concern the prompts."""
+        sampling_keywords = _fields_by_keyword(SamplingConfig)
+        for keyword in keywords:
+            is_sampling = DIFFUSERS_NAMES.get(keyword, keyword) in sampling_keywords
+            if is_sampling and keyword not in _STEER_SETTINGS:
+                raise StratypeError(f"steer takes no {option(keyword)}. Pass sampling options to the pipeline itself.")
+        _check_keywords(keywords, [*_STEER_SETTINGS, *_fields_by_keyword(Lettering)])
+        return cls.of(keywords)
+
     def sampling_config(self) -> SamplingConfig:
-        return SamplingConfig.from_keywords(**self.sampling)
+        if isinstance(self.sampling.get("negative_prompt"), list | tuple):
+            raise StratypeError(
+                f"Here {option('negative_prompt')} is one prompt for every picture. Only stratype.steer takes a list."
+            )
+        return SamplingConfig(**self.sampling)
 
     def lettering_config(self, given: Lettering | None) -> Lettering:
         if not isinstance(given, Lettering | None):
             raise StratypeError(f"{option('lettering')} must be a stratype.Lettering, not {given!r}.")
         return replace(given or Lettering(), **self.lettering)
+
+
+def _check_keywords(keywords: Iterable[str], known: Iterable[str]) -> None:
+    for keyword in keywords:
+        if keyword in _fields_by_keyword(LoadConfig):
+            raise StratypeError(f"{option(keyword)} says how to load a model. Pass it to stratype.load_pipeline.")
+    refuse_unknown_keywords(keywords, known)
 
 
 def _fields_by_keyword(settings: type[Settings]) -> dict[str, str]:
@@ -67,6 +94,8 @@ def _fields_by_keyword(settings: type[Settings]) -> dict[str, str]:
 def as_prompts(prompts: object, keyword: str = "prompt") -> Prompts:
     if isinstance(prompts, str):
         return prompts
+    if not isinstance(prompts, Iterable):
+        raise StratypeError(f"{option(keyword)} must be a string or a list of strings, not {prompts!r:.80}.")
     checked: list[str] = validated(list[str], prompts, option(keyword))
     return checked
 
@@ -76,22 +105,32 @@ def as_prompt_list(prompts: object) -> Sequence[str]:
 
 
 def as_layers(layers: Layers | None) -> list[tuple[str, Prompts]]:
+    if layers is None:
+        return []
     if isinstance(layers, str):
         return [read_layer(layers)]
     if isinstance(layers, Mapping):
         layers = list(layers.items())
-    items = validated(list[Any], layers or [], option("layers"))
+    items = validated(list[Any], layers, option("layers"))
     pairs = [read_layer(item) if isinstance(item, str) else item for item in items]
     checked = validated(list[tuple[str, Any]], pairs, option("layers"))
     return [(selector, as_prompts(prompts, "layers")) for selector, prompts in checked]
 
 
 def as_concepts(concepts: Concepts | None) -> list[Concept]:
+    return [_as_concept(concept) for concept in listed_concepts(concepts)]
+
+
+def listed_concepts(concepts: Concepts | None) -> list[Concept | File]:
     if concepts is None:
         return []
-    if isinstance(concepts, str) or not isinstance(concepts, Iterable):
-        return [_as_concept(concepts)]
-    return [_as_concept(concept) for concept in concepts]
+    if isinstance(concepts, str | Mapping) or not isinstance(concepts, Iterable):
+        return [cast(Concept | File, concepts)]
+    return list(concepts)
+
+
+def names_a_strength(concept: Concept | File) -> bool:
+    return not isinstance(concept, Concept) and has_strength(fspath(concept))
 
 
 def _as_concept(concept: object, keyword: str = "concepts") -> Concept:
@@ -99,17 +138,27 @@ def _as_concept(concept: object, keyword: str = "concepts") -> Concept:
         return concept
     if isinstance(concept, str | PathLike):
         return read_concept(fspath(concept))
-    raise StratypeError(f"{option(keyword)} takes a stratype.Concept or a file, not {concept!r}.")
+    raise StratypeError(
+        f"{option(keyword)} takes a stratype.Concept or a file, not a value of type {type(concept).__name__}. "
+        "Give a concept another name or strength with dataclasses.replace."
+    )
 
 
 def as_subject(subject: object, keyword: str) -> Concept | str:
     return read_subject(subject) if isinstance(subject, str) else _as_concept(subject, keyword)
 
 
-def as_text(text: object, no_text: object = False) -> Text:
+def as_text(text: object, no_text: object = None) -> Text:
     checked = None if text is None else as_prompts(text, "text")
-    if not validated(bool, no_text, option("no_text")):
-        return checked
-    if checked not in (None, "auto"):
-        raise StratypeError(f"{option('text')} and {option('no_text')} contradict each other.")
-    return None
+    return text_to_letter(checked, as_switch(no_text, "no_text"))
+
+
+def as_switch(value: object, keyword: str) -> bool:
+    return bool(validated(bool | None, value, option(keyword)))
+
+
+def as_path(path: object, keyword: str) -> Path | None:
+    if isinstance(path, str) and not path:
+        raise StratypeError(f"{option(keyword)} must be a path, not an empty string.")
+    checked: Path | None = validated(Path | None, path, option(keyword))
+    return checked

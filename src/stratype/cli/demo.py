@@ -11,4 +11,4 @@ def demo(out: OutFolder = OUTPUTS) -> None:
     from stratype.cli.output import write_image
     from stratype.demo.tour import draw_tour
 
-    write_image(out, "demo.png", draw_tour())
+    write_image(out, "demo", draw_tour())

@@ -12,7 +12,9 @@ from stratype.generation.notices import about_prompts, report
 from stratype.generation.prompts import PicturePrompt, PromptReader
 from stratype.generation.request import Request, check_combinations
 from stratype.glyphs.shaping import check_font, shape_text
+from stratype.lettering.settings import Lettering
 from stratype.loading.settings import LoadConfig
+from stratype.settings import MAX_SIDE
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +43,10 @@ def print_dry_run(request: Request, loading: LoadConfig) -> None:
     if errors:
         raise StratypeError(f"{len(errors)} of {len(request.prompts)} prompts cannot be drawn. {errors[0]}")
     reader.check_all_used(pictures)
+    if request.verify and any(picture.texts for picture in pictures):
+        from stratype.lettering.reading import require_reader
+
+        require_reader()
     if request.layers or request.concepts or request.image:
         _check_against_model(request, loading)
 
@@ -57,7 +63,17 @@ def _read(reader: PromptReader, request: Request, prompt: str) -> PicturePrompt:
             if picture.texts_required:
                 raise error
             logger.warning("%r would be drawn without lettering. %s", prompt, error)
+    if picture.texts and request.lettering.boxes:
+        _check_boxes(picture, request.lettering)
     return picture
+
+
+def _check_boxes(picture: PicturePrompt, lettering: Lettering) -> None:
+    """The layout imports torch, which a run without boxes does not wait for."""
+    from stratype.lettering.checks import check_options
+    from stratype.lettering.layout import Layout
+
+    check_options(picture.texts, lettering, Layout(MAX_SIDE, MAX_SIDE, lettering.font))
 
 
 @cache

@@ -12,7 +12,7 @@ from stratype.cli.options import Command, with_settings
 from stratype.errors import StratypeError
 from stratype.lettering.settings import Method
 from stratype.loading.settings import LoadConfig
-from stratype.prompts.lists import read_prompts
+from stratype.prompts.lists import read_prompt_file
 from stratype.settings import choices
 from stratype.studies.settings import ROWS, EvalConfig
 
@@ -113,7 +113,7 @@ def text(
     loading: LoadConfig,
 ) -> None:
     """Score each lettering method's spelling, scene and variety against the base model."""
-    listed_prompts = read_prompts(prompts) if prompts else []
+    listed_prompts = read_prompt_file(prompts) if prompts else []
     if settings.quick:
         listed_prompts = listed_prompts[:_QUICK_PROMPTS]
 

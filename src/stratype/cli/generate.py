@@ -7,13 +7,19 @@ from typing import Annotated
 import typer
 
 from stratype.cli.options import OUTPUTS, NoText, OutFolder, Texts, typed, with_settings
-from stratype.errors import StratypeError
-from stratype.generation.arguments import has_strength, read_concept, read_layer, read_text
+from stratype.generation.arguments import (
+    base_prompts,
+    check_out_folder,
+    has_strength,
+    read_concept,
+    read_layer,
+    read_texts,
+    text_to_letter,
+)
 from stratype.generation.request import Request
 from stratype.generation.settings import MaskRedraws, SamplingConfig
 from stratype.lettering.settings import Lettering
 from stratype.loading.settings import LoadConfig
-from stratype.prompts.lists import read_prompts
 
 
 @with_settings
@@ -51,15 +57,12 @@ def generate(
     loading: LoadConfig,
 ) -> None:
     """Draw pictures, with a prompt for each layer, learned concepts and correctly spelled text."""
-    if sum(given is not None for given in (prompt, prompts, source)) > 1:
-        raise StratypeError("Give only one of a prompt, --prompts and --from.")
-    if prompt is None and not (prompts or source or layer):
-        raise StratypeError('Give a prompt, such as "a red star on the beach", or a file of them with --prompts.')
+    check_out_folder(out)
     request = Request(
-        prompts=read_prompts(prompts) if prompts else [prompt or ""],
+        prompts=base_prompts(None if prompt is None else [prompt], prompts, source, has_layers=bool(layer)),
         layers=[read_layer(argument) for argument in layer or ()],
         concepts=[read_concept(argument) for argument in concept or ()],
-        text=read_text(text, no_text),
+        text=text_to_letter(read_texts(text), no_text),
         sampling=sampling,
         lettering=lettering,
         verify=verify,
@@ -77,17 +80,13 @@ def generate(
 
         request = with_bundled_concepts(request, loading, source)
     if source:
-        from stratype.generation.reproduce import redraw
+        from stratype.generation.reproduce import Overrides, redraw
 
         typed_concepts = zip(request.concepts, concept or (), strict=False)
         strengths_given = [concept.name for concept, argument in typed_concepts if has_strength(argument)]
         model_given = "model" in typed(context, "loading", loading)
-        request, loading = redraw(source, request, loading, model_given, strengths_given)
-        request = replace(
-            request,
-            sampling=replace(request.sampling, **typed(context, "sampling", sampling)),
-            lettering=replace(request.lettering, **typed(context, "lettering", lettering)),
-        )
+        settings_given = [*typed(context, "sampling", sampling), *typed(context, "lettering", lettering)]
+        request, loading = redraw(source, request, Overrides(settings_given, strengths_given), loading, model_given)
     if dry_run:
         from stratype.cli.dry_run import print_dry_run
 

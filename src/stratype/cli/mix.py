@@ -6,7 +6,7 @@ import typer
 
 from stratype.cli.options import OUTPUTS, NoText, OutFolder, Texts, with_settings
 from stratype.errors import StratypeError
-from stratype.generation.arguments import read_subject, read_text
+from stratype.generation.arguments import check_out_folder, read_subject, read_texts, text_to_letter
 from stratype.generation.settings import SamplingConfig
 from stratype.lettering.settings import Lettering
 from stratype.loading.settings import LoadConfig
@@ -32,32 +32,23 @@ def mix(
     """Draw one subject's shape with another's look."""
     if sweep and shape_layers:
         raise StratypeError("--sweep tries its own ranges of layers. Leave out --shape-layers.")
+    check_out_folder(out)
 
-    from stratype.cli.output import Output, load_for, write_image
-    from stratype.generation.mixing import Mix, SweepRow
+    from stratype.cli.output import Output, load_for
+    from stratype.generation.mixing import Mix, Sweep
     from stratype.generation.notices import report
     from stratype.generation.resolve import resolve
     from stratype.generation.run import Generation
     from stratype.loading.pipelines import describe
 
-    mixed = Mix(read_subject(shape), read_subject(look), prompt, read_text(text, no_text), lettering)
+    mixed = Mix(read_subject(shape), read_subject(look), prompt, text_to_letter(read_texts(text), no_text), lettering)
     spec = describe(loading)
-    if sweep:
-        requests = dict(mixed.sweep(spec, sampling))
-    else:
-        requests = {shape_layers: mixed.request("shape" if shape_layers is None else shape_layers, sampling)}
-    checked = {layers: resolve(request, spec) for layers, request in requests.items()}
-    report(notice for request in checked.values() for notice in request.notices)
-
-    backbone = load_for(loading, out)
     output = Output(out)
-    if not sweep:
-        output.write_all(Generation(backbone, checked[shape_layers]))
+    if sweep:
+        checked_sweep = Sweep(mixed, spec, sampling)
+        output.write_sheet("sweep", checked_sweep.draw(load_for(loading, out), output.write))
+        output.check_none_blanked()
         return
-    rows = []
-    for layers, request in checked.items():
-        rows.append(SweepRow(layers, list(Generation(backbone, request))))
-        for picture in rows[-1].pictures:
-            output.write(picture)
-    write_image(out / "sheets", "sweep.png", mixed.sheet(spec, rows))
-    output.check_none_blanked()
+    checked = resolve(mixed.request("shape" if shape_layers is None else shape_layers, sampling), spec)
+    report(checked.notices)
+    output.write_all(Generation(load_for(loading, out), checked))

@@ -10,12 +10,12 @@ from stratype.backends.protocols import PipelineBackbone
 from stratype.backends.selection import backbone_of
 from stratype.distributed import is_main_process, on_main
 from stratype.errors import StratypeError
-from stratype.generation.output_folder import OutputFolder
-from stratype.generation.pictures import Picture, png_bytes
+from stratype.generation.output_folder import OutputFolder, write_numbered_image
+from stratype.generation.pictures import Picture
 from stratype.generation.sheets import Cell, Row, draw_sheet, thumbnail
 from stratype.loading.pipelines import load_pipeline
 from stratype.loading.settings import LoadConfig
-from stratype.storage import next_number, prepare_folder, write_numbered
+from stratype.storage import prepare_folder
 
 _SHEET_COLUMNS = 6
 _SHEET_PICTURES = 60
@@ -61,6 +61,10 @@ class Output:
             self._write_contact_sheet(cells)
         self.check_none_blanked()
 
+    def write_sheet(self, name: str, sheet: Image.Image) -> None:
+        if is_main_process():
+            typer.echo(self._folder.add_sheet(name, sheet))
+
     def check_none_blanked(self) -> None:
         if self._blanked_seeds:
             seeds = ", ".join(map(str, dict.fromkeys(self._blanked_seeds)))
@@ -69,10 +73,9 @@ class Output:
     def _write_contact_sheet(self, cells: list[Cell]) -> None:
         starts = range(0, len(cells), _SHEET_COLUMNS)
         rows = [Row("", "", cells[start : start + _SHEET_COLUMNS]) for start in starts]
-        write_image(self._folder.folder / "sheets", "contact.png", draw_sheet("", rows))
+        self.write_sheet("contact", draw_sheet("", rows))
 
 
 def write_image(folder: Path, name: str, image: Image.Image) -> None:
     if is_main_process():
-        prepare_folder(folder)
-        typer.echo(write_numbered(folder, name, png_bytes(image), next_number(folder)))
+        typer.echo(write_numbered_image(folder, name, image))

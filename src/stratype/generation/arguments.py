@@ -10,13 +10,38 @@ from stratype.concepts.names import NAME
 from stratype.errors import StratypeError, option
 from stratype.generation.prompts import with_breaks
 from stratype.generation.request import AUTO, Text
+from stratype.prompts.lists import read_prompt_file
 
 if TYPE_CHECKING:
     from stratype.concepts.concept import Concept
 
+PICTURE_SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".avif", ".heic", ".gif", ".bmp", ".tif", ".tiff"}
+
 _STRENGTH = r":(?P<strength>-?[0-9]*\.?[0-9]+)"
 _CONCEPT = re.compile(rf"(?:(?P<name>{NAME})=)?(?P<file>.+?)(?:{_STRENGTH})?", re.DOTALL)
 _FILE_NAME = re.compile(r"\.(safetensors?|pt|bin|ckpt)(:[-0-9.]+)?$|^(\.{0,2}/|~/)", re.IGNORECASE)
+
+
+def base_prompts(
+    prompts: Sequence[str] | None, file: Path | None, redrawn: Path | None, has_layers: bool
+) -> Sequence[str]:
+    """The prompts that were given, or the file's. A recipe or the layers' prompts can do without either."""
+    if sum(given is not None for given in (prompts, file, redrawn)) > 1:
+        raise StratypeError(f"Give only one of a prompt, {option('prompts')} and {option('from_')}.")
+    if prompts is not None:
+        return prompts
+    if file is not None:
+        return read_prompt_file(file)
+    if redrawn is None and not has_layers:
+        raise StratypeError(
+            f'Give a prompt, such as "a red star on the beach", or a file of them with {option("prompts")}.'
+        )
+    return [""]
+
+
+def check_out_folder(out: Path) -> None:
+    if out.suffix.lower() in PICTURE_SUFFIXES and not out.is_dir():
+        raise StratypeError(f"{option('out')} is a folder for numbered pictures, but {out} is named like one picture.")
 
 
 def read_layer(argument: str) -> tuple[str, str]:
@@ -29,12 +54,15 @@ def read_layer(argument: str) -> tuple[str, str]:
     return selector.strip(), prompt
 
 
-def read_text(texts: Sequence[str] | None, no_text: bool) -> Text:
-    if texts and no_text:
+def read_texts(arguments: Sequence[str] | None) -> Text:
+    """The texts that are typed on a command line. With none, they are found in the prompt."""
+    return [with_breaks(argument) for argument in arguments] if arguments else AUTO
+
+
+def text_to_letter(text: Text, no_text: bool) -> Text:
+    if no_text and text not in (None, AUTO):
         raise StratypeError(f"{option('text')} and {option('no_text')} contradict each other.")
-    if texts:
-        return [with_breaks(text) for text in texts]
-    return None if no_text else AUTO
+    return None if no_text else text
 
 
 def read_concept(argument: str) -> "Concept":

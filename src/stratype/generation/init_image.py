@@ -11,6 +11,7 @@ from stratype.core.spec import ModelSpec
 from stratype.errors import StratypeError, option
 from stratype.generation.masks import read_mask
 from stratype.generation.request import Request
+from stratype.generation.settings import SamplingConfig
 from stratype.glyphs.boxes import WHOLE
 from stratype.glyphs.outlines import Box
 from stratype.settings import MAX_SIDE
@@ -63,9 +64,11 @@ def prepare_init_image(request: Request, spec: ModelSpec) -> InitImage | None:
     if image is None:
         return None
     if request.mask is None:
-        size = _working_size(image.size, sampling.width, sampling.height, spec)
-        fitted = ImageOps.fit(_on_white(image), size, Image.Resampling.LANCZOS)
-        return InitImage(fitted, sampling.strength or _IMG2IMG_STRENGTH)
+        return InitImage(_cropped(image, sampling, spec), sampling.strength or _IMG2IMG_STRENGTH)
+    if request.crops_inpainting:
+        cropped = _cropped(image, sampling, spec)
+        mask = ImageOps.fit(request.mask.convert("L"), cropped.size, Image.Resampling.BILINEAR)
+        return InitImage(cropped, sampling.strength or 1.0, mask, Inpainting(cropped, mask))
 
     _check_shape(request.mask, image)
     full_mask = full_size_mask(read_mask(request.mask, image, request.mask_redraws), image)
@@ -85,6 +88,11 @@ def prepare_init_image(request: Request, spec: ModelSpec) -> InitImage | None:
 
 def full_size_mask(mask: Image.Image, image: Image.Image) -> Image.Image:
     return mask.resize(image.size, Image.Resampling.BILINEAR).point(_without_ringing)
+
+
+def _cropped(image: Image.Image, sampling: SamplingConfig, spec: ModelSpec) -> Image.Image:
+    size = _working_size(image.size, sampling.width, sampling.height, spec)
+    return ImageOps.fit(_on_white(image), size, Image.Resampling.LANCZOS)
 
 
 def _check_shape(mask: Image.Image, image: Image.Image) -> None:

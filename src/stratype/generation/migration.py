@@ -40,6 +40,7 @@ def upgraded(recipe: Recipe) -> Recipe:
         "sampling": asdict(replace(sampling, negative_prompt=respelled(sampling.negative_prompt))),
         "text": texts,
         "text_inferred": recipe["text"] == AUTO,
+        "cropped": recipe["mask"] is not None,
     }
 
 

@@ -1,18 +1,21 @@
 """Style mixing, section 5 of P+: one subject's shape in the coarse layers, and another's look in the rest."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 from PIL import Image
 
+from stratype.backends.protocols import PipelineBackbone
 from stratype.concepts.concept import Concept
 from stratype.core.spec import ModelSpec
 from stratype.distributed import broadcast
 from stratype.errors import StratypeError
+from stratype.generation.notices import report
 from stratype.generation.pictures import Picture
 from stratype.generation.request import AUTO, Request, Text
+from stratype.generation.resolve import resolve
+from stratype.generation.run import Generation
 from stratype.generation.settings import SamplingConfig
 from stratype.generation.sheets import Cell, Row, draw_sheet
 from stratype.lettering.settings import Lettering
@@ -20,11 +23,6 @@ from stratype.lettering.settings import Lettering
 Subject = Concept | str
 
 _ROOM_FOR_NAME = 58  # A name may have 64 characters, and this one gains a suffix.
-
-
-class SweepRow(NamedTuple):
-    shape_layers: str | None
-    pictures: Sequence[Picture]
 
 
 @dataclass(frozen=True)
@@ -57,17 +55,6 @@ class Mix:
         for shape_layers in (None, *shape_ranges(spec)):
             yield shape_layers, self.request(shape_layers, sampling)
 
-    def sheet(self, spec: ModelSpec, sweep: Sequence[SweepRow]) -> Image.Image:
-        rows = []
-        for shape_layers, pictures in sweep:
-            layers = spec.layers.select(shape_layers) if shape_layers else ()
-            note = f"{len(layers)} of {len(spec.layers.names)} layers read the shape"
-            if layers == spec.layers.groups["shape"]:
-                note += " (the default)"
-            cells = [Cell(picture.image, f"seed {picture.seed}") for picture in pictures]
-            rows.append(Row(shape_layers or "none", note, cells))
-        return draw_sheet(f"The shape of {_in_words(self.shape)} with the look of {_in_words(self.look)}", rows)
-
     def _prompt_for(self, subject: Subject) -> str:
         if self.prompt is None:
             return f"a photo of a {_in_words(subject)}" if isinstance(subject, Concept) else subject
@@ -78,12 +65,37 @@ class Mix:
         return prompt
 
 
+class Sweep:
+    """Checks every row of a mix's sweep, which needs no weights, and then draws them as one labelled sheet."""
+
+    def __init__(self, mix: Mix, spec: ModelSpec, sampling: SamplingConfig) -> None:
+        self._title = f"The shape of {_in_words(mix.shape)} with the look of {_in_words(mix.look)}"
+        self._rows = {shape_layers: resolve(request, spec) for shape_layers, request in mix.sweep(spec, sampling)}
+        report(notice for checked in self._rows.values() for notice in checked.notices)
+
+    def draw(self, backbone: PipelineBackbone, on_picture: Callable[[Picture], object]) -> Image.Image:
+        rows = []
+        for shape_layers, checked in self._rows.items():
+            cells = []
+            for picture in Generation(backbone, checked):
+                on_picture(picture)
+                cells.append(Cell(picture.image, f"seed {picture.seed}"))
+            rows.append(Row(shape_layers or "none", _row_note(shape_layers, backbone.spec), cells))
+        return draw_sheet(self._title, rows)
+
+
 def shape_ranges(spec: ModelSpec) -> list[str]:
     """Selectors for ever more layers, from the middle outwards. The model's own `shape` is among them."""
     selectors = {spec.layers.groups["shape"]: "shape"}
     for selector in spec.shape_sweep:
         selectors[spec.layers.select(selector)] = selector
     return [selectors[layers] for layers in sorted(selectors, key=len)]
+
+
+def _row_note(shape_layers: str | None, spec: ModelSpec) -> str:
+    layers = spec.layers.select(shape_layers) if shape_layers else ()
+    note = f"{len(layers)} of {len(spec.layers.names)} layers read the shape"
+    return f"{note} (the default)" if layers == spec.layers.groups["shape"] else note
 
 
 def _in_words(subject: Subject) -> str:

@@ -58,8 +58,7 @@ def about_unknown_words(pictures: Sequence[PicturePrompt], spec: ModelSpec) -> I
         yield warning(f"This model does not know: {', '.join(unknown)}. Its README.md lists its words.")
 
 
-def about_guidance(sampling: SamplingConfig, spec: ModelSpec) -> Iterator[Notice]:
-    guidance = spec.guidance if sampling.guidance is None else sampling.guidance
+def about_guidance(guidance: float, steps: int, sampling: SamplingConfig, spec: ModelSpec) -> Iterator[Notice]:
     is_family_default = sampling.guidance is None and spec.profile.guidance is None
     if spec.has_distilled_guidance:
         if sampling.negative_prompt:
@@ -69,7 +68,7 @@ def about_guidance(sampling: SamplingConfig, spec: ModelSpec) -> Iterator[Notice
             yield warning(f"At a guidance of {guidance:g} the negative prompt does nothing. It needs more than 1.")
         if 0 < guidance < 1:  # Turbo's model card writes 0 for none.
             yield warning(f"A guidance of {guidance:g} is taken as 1, which turns it off.")
-    elif is_family_default and (sampling.steps or spec.steps) <= FEW_STEPS:
+    elif is_family_default and steps <= FEW_STEPS:
         yield info(f"The guidance is {guidance:g}. A Turbo, Lightning or LCM model needs {option('guidance')} 1 to 2.")
 
 

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from PIL import Image
+
 from stratype.generation.pictures import Picture, png_bytes
 from stratype.storage import next_number, prepare_folder, write_file, write_numbered
 
@@ -22,3 +24,11 @@ class OutputFolder:
         prepare_folder(traces := self.folder / "traces")
         write_file(traces / path.name, png_bytes(picture.trace))
         return [path, traces / path.name]
+
+    def add_sheet(self, name: str, sheet: Image.Image) -> Path:
+        return write_numbered_image(self.folder / "sheets", name, sheet)
+
+
+def write_numbered_image(folder: Path, name: str, image: Image.Image) -> Path:
+    prepare_folder(folder)
+    return write_numbered(folder, f"{name}.png", png_bytes(image), next_number(folder))

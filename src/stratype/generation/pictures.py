@@ -10,9 +10,10 @@ from PIL import Image, UnidentifiedImageError
 from PIL.PngImagePlugin import PngInfo
 
 from stratype.errors import StratypeError, file_errors_explained
+from stratype.generation.arguments import PICTURE_SUFFIXES
 from stratype.generation.migration import upgraded
 from stratype.generation.parameters import parameters_text
-from stratype.generation.recipes import VERSION, Recipe
+from stratype.generation.recipes import VERSION, Recipe, as_stored
 from stratype.generation.settings import SamplingConfig
 from stratype.glyphs.outlines import Box
 from stratype.lettering.reading import ReadBack
@@ -61,6 +62,11 @@ class Picture:
     @file_errors_explained()
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         file = validated(Path, path, "the path")
+        if file.suffix.lower() in PICTURE_SUFFIXES - {".png"}:
+            raise StratypeError(
+                f"Name the file {file.with_suffix('.png')}, since only a PNG carries the recipe. "
+                "For another format, call picture.image.save."
+            )
         prepare_file(file, overwrite=overwrite)
         write_file(file, self.png(), overwrite=overwrite)
 
@@ -89,4 +95,4 @@ def read_recipe(path: Path) -> Recipe:
         Lettering(**recipe.get("lettering", {}))
     except StratypeError as error:
         raise StratypeError(f"The recipe in {path} is damaged. {error}") from error
-    return upgraded(recipe) if version == 1 else recipe
+    return as_stored(upgraded(recipe) if version == 1 else recipe)

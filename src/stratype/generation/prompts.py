@@ -83,7 +83,7 @@ class PromptReader:
             check_text(source)
         texts = self._given_texts
         if self._finds_texts:
-            texts = tuple(next(filter(None, map(texts_in, (prompt, *layer_prompts))), ()))
+            texts = _first_texts([prompt, *layer_prompts])
         if not (self._finds_texts and texts_in(prompt)):
             prompt = with_texts(prompt, texts)  # A text is placed by the base prompt's attention to it.
         return PicturePrompt(
@@ -136,6 +136,14 @@ def texts_in(prompt: str) -> list[str]:
             texts.append(text)
             previous_end = found.end
     return texts
+
+
+def _first_texts(prompts: Iterable[str]) -> tuple[str, ...]:
+    """Those of the first prompt that asks for any."""
+    for prompt in prompts:
+        if texts := texts_in(prompt):
+            return tuple(texts)
+    return ()
 
 
 def _given_texts(text: Text) -> tuple[str, ...]:

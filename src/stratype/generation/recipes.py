@@ -1,6 +1,7 @@
 """A recipe: all that drew one picture, as JSON values that name no local path."""
 
 import hashlib
+import json
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Literal, NotRequired, cast
@@ -53,7 +54,10 @@ SchedulerRecord = TypedDict(
 
 
 class Recipe(TypedDict):
-    """Version 1 has no `text_inferred` or `renormalises_emphasis`, and its `text` may be `"auto"`."""
+    """Its pairs are lists, as in JSON.
+
+    Version 1 has no `text_inferred` or `renormalises_emphasis`, and its `text` may be `"auto"`.
+    """
 
     version: int
     prompt: str
@@ -67,6 +71,8 @@ class Recipe(TypedDict):
     renormalises_emphasis: NotRequired[bool]
     image: str | None
     mask: str | None
+    cropped: NotRequired[bool]
+    """`Request.crops_inpainting`."""
     lettering: NotRequired[dict[str, Any]]
     """The fields of `Lettering`. This and the next two are there if the picture was lettered."""
     font: NotRequired[FontRecord | None]
@@ -93,6 +99,9 @@ def write_recipe(
         "image": digest_of(request.image),
         "mask": digest_of(inpainting.mask) if inpainting else None,
     }
+    if request.crops_inpainting:
+        recipe["mask"] = digest_of(request.mask)
+        recipe["cropped"] = True
     if prompt.texts:
         font = request.lettering.font
         recipe["lettering"] = asdict(replace(request.lettering, font=None, trace=False))
@@ -101,7 +110,13 @@ def write_recipe(
     if backbone.spec.identity:
         weights = {**asdict(backbone.spec.identity), "hardware": hardware(backbone.device, backbone.dtype)}
         recipe["weights"] = cast(WeightsRecord, weights)
-    return recipe
+    return as_stored(recipe)
+
+
+def as_stored(recipe: Recipe) -> Recipe:
+    """The recipe as JSON gives it back, so that one that is read equals the one that was written."""
+    stored: Recipe = json.loads(json.dumps(recipe))
+    return stored
 
 
 def digest_of(source: Image.Image | Path | None) -> str | None:

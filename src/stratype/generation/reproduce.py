@@ -6,9 +6,9 @@ A recipe names files by their digests alone, so the user gives them again, and t
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import get_args
+from typing import TypeVar, get_args
 
 from stratype.concepts.concept import Concept
 from stratype.core.devices import choose_device, choose_dtype, hardware
@@ -26,14 +26,27 @@ from stratype.lettering.settings import Lettering
 from stratype.loading.identity import identify
 from stratype.loading.settings import DEFAULT_MODEL, LoadConfig, split_weight
 from stratype.prompts.finding.texts import reworded
+from stratype.settings import Settings
 
 logger = logging.getLogger(__name__)
 
+_Settings = TypeVar("_Settings", bound=Settings)
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What the user set by name. These override the recipe even at their defaults, as any other value does."""
+
+    settings: Collection[str] = ()
+    """Fields of `SamplingConfig` and `Lettering`."""
+    strengths: Collection[str] = ()
+    """The names of concepts."""
+
 
 def redraw(
-    picture: Path, given: Request, loading: LoadConfig, model_given: bool, strengths_given: Collection[str] = ()
+    picture: Path, given: Request, overrides: Overrides, loading: LoadConfig, model_given: bool
 ) -> tuple[Request, LoadConfig]:
-    """The request, and how to load its model. The concepts named in `strengths_given` keep their given strength."""
+    """The request, and how to load its model."""
     recipe = read_recipe(picture)
     weights = recipe.get("weights")
     is_model_chosen = model_given or loading.model != DEFAULT_MODEL
@@ -44,7 +57,7 @@ def redraw(
     else:
         loading = _with_named_weights(weights, loading, model_given)
         missing = list(_missing_weights(weights, identify(loading)))
-    request = _request(picture, recipe, given, strengths_given, missing)
+    request = _request(picture, recipe, given, overrides, missing)
     if weights is None:
         return request, loading
 
@@ -55,16 +68,17 @@ def redraw(
 
 
 def redraw_on_loaded(
-    picture: Path, given: Request, identity: Identity | None, runs_on: str, strengths_given: Collection[str] = ()
+    picture: Path, given: Request, overrides: Overrides, identity: Identity | None, runs_on: str
 ) -> Request:
     """The same, for a model that is already loaded."""
     recipe = read_recipe(picture)
     weights = recipe.get("weights")
     if weights is None or identity is None:
         logger.warning("Whether this is the model that drew %s cannot be checked.", picture)
-        return _request(picture, recipe, given, strengths_given, [])
+        return _request(picture, recipe, given, overrides, [])
 
-    request = _request(picture, recipe, given, strengths_given, list(_missing_weights(weights, identity)))
+    missing = [f"stratype.load_pipeline {wanted}" for wanted in _missing_weights(weights, identity)]
+    request = _request(picture, recipe, given, overrides, missing)
     _compare_hardware(weights, runs_on)
     recorded = sorted((lora["hash"], weight) for lora, weight in weights["loras"])
     if recorded != sorted((lora.hash, weight) for lora, weight in identity.loras):
@@ -80,7 +94,7 @@ def recorded_text(recipe: Recipe) -> Text:
 
 
 def _request(
-    picture: Path, recipe: Recipe, given: Request, strengths_given: Collection[str], missing_weights: Sequence[str]
+    picture: Path, recipe: Recipe, given: Request, overrides: Overrides, missing_weights: Sequence[str]
 ) -> Request:
     with_mask = _with_recorded_mask(recipe, given)
     missing = [*missing_weights, *_missing_files(recipe, given, has_same_mask=with_mask is not None)]
@@ -92,11 +106,20 @@ def _request(
         with_mask,
         prompts=[recipe["prompt"] if keeps_text else reworded(recipe["prompt"], given.text or ())],
         layers=[*recipe["layers"], *given.layers],
-        concepts=_concepts(recipe["concepts"], given.concepts, strengths_given),
+        concepts=_concepts(recipe["concepts"], given.concepts, overrides.strengths),
         text=recorded_text(recipe) if given.text == AUTO else given.text,
-        sampling=SamplingConfig(**recipe["sampling"]),
-        lettering=replace(Lettering(**recipe.get("lettering", {})), font=given.lettering.font),
+        sampling=_overridden(SamplingConfig(**recipe["sampling"]), given.sampling, overrides),
+        lettering=_overridden(Lettering(**recipe.get("lettering", {})), given.lettering, overrides),
     )
+
+
+def _overridden(recorded: _Settings, given: _Settings, overrides: Overrides) -> _Settings:
+    changes = {}
+    for field in fields(given):
+        value = getattr(given, field.name)
+        if value != field.default or field.name in overrides.settings:
+            changes[field.name] = value
+    return replace(recorded, **changes)
 
 
 def _concepts(
@@ -110,7 +133,8 @@ def _concepts(
         copies = [concept for concept in given if concept.digest == record["digest"]]
         source = next((concept for concept in copies if concept.name == record["name"]), copies[0])
         meant_for_another = source.name != record["name"] and source.name in recorded_names
-        strength = source.strength if source.name in strengths_given and not meant_for_another else record["strength"]
+        has_strength = source.strength != 1 or source.name in strengths_given
+        strength = source.strength if has_strength and not meant_for_another else record["strength"]
         concepts.append(replace(source, name=record["name"], strength=strength, settings={"like": record["like"]}))
         used.add(source.name)
     return concepts + [concept for concept in given if concept.name not in used]
@@ -121,12 +145,11 @@ def _with_recorded_mask(recipe: Recipe, given: Request) -> Request | None:
     if given.mask is None or given.image is None:
         return given if recipe["mask"] is None else None
 
-    if recipe["version"] == 1:
-        mask = version_1_mask(given.mask)
-        if recipe["mask"] not in (digest_of(mask), digest_of(given.mask)):
-            return None
-        logger.warning("An earlier release drew this, and scaled masked pictures otherwise: details may differ.")
-        return given if given.mask_redraws else replace(given, mask=mask, mask_redraws="white")
+    if recipe.get("cropped"):
+        for mask in (version_1_mask(given.mask), given.mask):
+            if digest_of(mask) == recipe["mask"]:
+                return given if given.mask_redraws else replace(given, mask=mask, crops_inpainting=True)
+        return None
 
     for redraws in get_args(MaskRedraws):
         mask = full_size_mask(read_mask(given.mask, given.image, redraws), given.image)

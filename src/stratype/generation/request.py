@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Final, get_args
 
+from stratype.core.schedulers import check_lcm_steps
 from stratype.errors import StratypeError, option
 from stratype.generation.settings import MaskRedraws, SamplingConfig
 from stratype.lettering.settings import Lettering
@@ -42,9 +43,14 @@ class Request:
     """Marks where `image` is to be redrawn."""
     mask_redraws: MaskRedraws | None = None
     """Which part of `mask` is redrawn, where the mask itself does not tell."""
+    crops_inpainting: bool = False
+    """Crop and scale `image` and `mask` to the working size, and return that size, as recipes of version 1 did."""
 
 
 def check_combinations(request: Request) -> None:
+    """Refuses settings that go together on no model."""
+    if request.sampling.scheduler == "lcm" and request.sampling.steps:
+        check_lcm_steps(request.sampling.steps)
     if request.image is None and (request.mask is not None or request.sampling.strength):
         raise StratypeError(
             f"{option('mask')} and {option('strength')} say how to redraw a picture. Give it with {option('image')}."

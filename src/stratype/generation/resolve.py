@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from stratype.concepts.concept import Concept, check_fits
-from stratype.core.schedulers import check_lcm_steps
 from stratype.core.spec import ModelSpec
 from stratype.errors import StratypeError, option
 from stratype.generation import notices
@@ -40,8 +39,7 @@ def resolve(request: Request, spec: ModelSpec) -> CheckedRequest:
     sampling = request.sampling
     check_sampling(sampling, spec)
     steps = sampling.steps or spec.steps
-    if sampling.scheduler == "lcm":
-        check_lcm_steps(steps)
+    guidance = spec.guidance if sampling.guidance is None else sampling.guidance
 
     prompts = read_prompts(request, spec.added_tokens)
     check_routes_and_concepts(prompts, request.concepts, spec)
@@ -53,7 +51,7 @@ def resolve(request: Request, spec: ModelSpec) -> CheckedRequest:
 
     found = [
         *_about_init_image(init_image, request),
-        *notices.about_guidance(sampling, spec),
+        *notices.about_guidance(guidance, steps, sampling, spec),
         *notices.about_scheduler(sampling.scheduler, steps),
         *notices.about_prompts(request, prompts),
         *notices.about_unknown_words(prompts, spec),
@@ -67,7 +65,7 @@ def resolve(request: Request, spec: ModelSpec) -> CheckedRequest:
         request=request,
         prompts=prompts,
         steps=steps,
-        guidance=spec.guidance if sampling.guidance is None else sampling.guidance,
+        guidance=guidance,
         layout=layout,
         init_image=init_image,
         controlnet=edge_controlnet(request.controlnet, spec) if needs_controlnet else None,
@@ -147,4 +145,5 @@ def _about_init_image(init_image: InitImage | None, request: Request) -> Iterato
         yield info(f"The mask redraws {round(100 * inpainting.redrawn_share, 2):.3g}% of the picture.")
     if request.image.size != init_image.image.size:
         sizes = "The {}×{} picture is redrawn at {}×{}".format(*request.image.size, *init_image.image.size)
-        yield info(f"{sizes}, and the new part is scaled to fit it." if inpainting else f"{sizes}.")
+        is_scaled_back = inpainting and not request.crops_inpainting
+        yield info(f"{sizes}, and the new part is scaled to fit it." if is_scaled_back else f"{sizes}.")

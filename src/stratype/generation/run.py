@@ -34,7 +34,7 @@ OnProgress = Callable[[float], object]
 """Hears what share of a batch's steps is done. It may raise to abandon the run, which leaves the model clean."""
 
 
-class Batch(NamedTuple):
+class PictureBatch(NamedTuple):
     """A prompt and a seed for each picture."""
 
     prompts: Sequence[PicturePrompt]
@@ -99,7 +99,7 @@ class Generation:
             controlnet=load_controlnet(checked.controlnet, self.backbone.pipe) if checked.controlnet else None,
         )
 
-    def _batches(self) -> Iterator[Batch]:
+    def _batches(self) -> Iterator[PictureBatch]:
         """Only prompts that need the same padding and pipeline share a batch, so that batching changes no picture."""
         sampling = self._request.sampling
         seeds = (_wrapped(self._first_seed + index) for index in range(len(self)))
@@ -110,9 +110,9 @@ class Generation:
         for _, alike in groupby(self.checked.prompts, batch_key):
             queue = chain.from_iterable([prompt] * sampling.count for prompt in alike)
             while prompts := list(islice(queue, sampling.batch_size)):
-                yield Batch(prompts, list(islice(seeds, len(prompts))))
+                yield PictureBatch(prompts, list(islice(seeds, len(prompts))))
 
-    def _finished(self, batch: Batch) -> list[Picture]:
+    def _finished(self, batch: PictureBatch) -> list[Picture]:
         pictures = []
         for prompt, picture in zip(batch.prompts, self._sample(batch), strict=True):
             if _reads_wrong(picture):
@@ -125,23 +125,23 @@ class Generation:
             pictures.append(picture)
         return pictures
 
-    def _sample(self, batch: Batch) -> list[Picture]:
+    def _sample(self, batch: PictureBatch) -> list[Picture]:
         lettering = self._request.lettering
         layout = self.checked.layout
         is_lettered = bool(batch.prompts[0].texts)
-        guidance = None
+        lettering_hook = None
         edges = []
         if is_lettered and self.checked.controlnet:
             edges = [edge_map(prompt.texts, lettering, layout) for prompt in batch.prompts]
         elif is_lettered:
-            guidance = glyph_guidance(self.backbone, batch.prompts, self._vectors, lettering, layout)
+            lettering_hook = glyph_guidance(self.backbone, batch.prompts, self._vectors, lettering, layout)
 
         prompts = PromptBatch(batch.prompts, self._vectors, self._request.sampling.clip_skip)
-        hooks = [guidance, *self._hooks] if guidance else self._hooks
+        hooks = [lettering_hook, *self._hooks] if lettering_hook else self._hooks
         samples = self._sampler.sample(prompts, batch.seeds, hooks, edges, self._on_progress)
 
-        if guidance:
-            lettered = guidance.results
+        if lettering_hook:
+            lettered = lettering_hook.results
         else:
             lettered = [Lettered(prompt.texts, edge_boxes(prompt.texts, lettering, layout)) for prompt in batch.prompts]
         return list(map(self._picture, batch.prompts, batch.seeds, samples, lettered))
@@ -161,7 +161,7 @@ class Generation:
         wrong = ", ".join(str(text) for text in first.misread if text.checked)
         for attempt in range(1, RETRIES + 1):
             seed = _wrapped(first.seed + attempt * _RETRY_STRIDE)
-            [picture] = self._sample(Batch([prompt], [seed]))
+            [picture] = self._sample(PictureBatch([prompt], [seed]))
             if not _reads_wrong(picture) and not picture.blanked:
                 logger.info("With seed %d, %s. Seed %d reads right, and takes its place.", first.seed, wrong, seed)
                 return picture

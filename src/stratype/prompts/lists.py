@@ -16,7 +16,7 @@ _COMMENT = re.compile(r"#+ .*|```\w*")
 """A comment, or the fence around a list that was copied from a chat. `#ff0000 sky` is a prompt."""
 
 
-def read_prompts(path: Path) -> list[str]:
+def read_prompt_file(path: Path) -> list[str]:
     """The prompts of a text, CSV or TSV file. Blank lines are passed over."""
     if path.suffix.lower() in _OTHER_FORMATS:
         raise StratypeError(f"{path} is not a prompt list. Save it as text with a prompt on each line, or as CSV.")

@@ -9,7 +9,7 @@ from typing import Any
 from stratype.errors import StratypeError
 from stratype.generation.pictures import read_recipe
 from stratype.generation.recipes import Recipe, digest_of
-from stratype.generation.reproduce import recorded_text, redraw
+from stratype.generation.reproduce import Overrides, recorded_text, redraw
 from stratype.generation.request import AUTO, Request
 from stratype.generation.settings import SamplingConfig
 from stratype.lettering.settings import Lettering
@@ -48,7 +48,7 @@ def restore(state: AppState, picture: Path) -> Form:
 
     available = Request(prompts=[], concepts=concepts, lettering=Lettering(font=font))
     try:
-        redraw(picture, available, state.loading, model_given=True)
+        redraw(picture, available, Overrides(), state.loading, model_given=True)
     except StratypeError as error:
         logger.warning("It will not come out the same here. %s", error)
     return form
