@@ -75,10 +75,14 @@ class TypedSettings:
 
 
 def _check_keywords(keywords: Iterable[str], known: Iterable[str]) -> None:
+    refuse_load_settings(keywords)
+    refuse_unknown_keywords(keywords, known)
+
+
+def refuse_load_settings(keywords: Iterable[str]) -> None:
     for keyword in keywords:
         if keyword in _fields_by_keyword(LoadConfig):
             raise StratypeError(f"{option(keyword)} says how to load a model. Pass it to stratype.load_pipeline.")
-    refuse_unknown_keywords(keywords, known)
 
 
 def _fields_by_keyword(settings: type[Settings]) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """`learn` and `predict`."""
 
-import dataclasses
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stratype.api.keywords import Concepts, File, as_concepts, as_prompt_list
+from stratype.api.keywords import Concepts, File, as_concepts, as_prompt_list, refuse_load_settings
 from stratype.backends.protocols import Pipeline
 from stratype.backends.selection import backbone_of, training_backbone_of
 from stratype.concepts.concept import Concept
@@ -23,7 +22,6 @@ from stratype.generation.prompts import read_prompts
 from stratype.generation.request import Prompts, Request
 from stratype.generation.resolve import check_routes_and_concepts
 from stratype.generation.sheets import Cell, Row, draw_sheet
-from stratype.loading.settings import LoadConfig
 from stratype.pixels import PictureSource
 from stratype.storage import next_number, prepare_folder, write_numbered
 from stratype.training.checkpoints import check_no_unfinished_run
@@ -50,7 +48,7 @@ def learn(
     overwrite: bool = False,
     previews: bool = False,
     checkpoint: File | None = None,
-    losses: LossTerm | Iterable[LossTerm] = (),
+    losses: LossTerm | Iterable[LossTerm] | None = None,
     on_progress: OnProgress | None = None,
     **settings: Any,
 ) -> Concept:
@@ -61,9 +59,7 @@ def learn(
     resume from if it exists. `losses` are added to the paper's objective. `on_progress` is called before the first
     step and after each.
     """
-    for load_setting in dataclasses.fields(LoadConfig):
-        if load_setting.name in settings:
-            raise StratypeError(f"{option(load_setting.name)} says how to load a model. Pass it to load_pipeline.")
+    refuse_load_settings(settings)
     config = TrainingConfig.from_keywords(**settings)
     name = validated(str, name, option("name"))
     like = validated(str, like, option("like"))
@@ -177,7 +173,9 @@ def _optional_path(path: object, keyword: str) -> Path | None:
     return Path(path)
 
 
-def _loss_terms(losses: LossTerm | Iterable[LossTerm]) -> list[LossTerm]:
+def _loss_terms(losses: LossTerm | Iterable[LossTerm] | None) -> list[LossTerm]:
+    if losses is None:
+        return []
     terms = list(losses) if isinstance(losses, Iterable) else [losses]
     for term in terms:
         if not callable(term):
