@@ -145,7 +145,7 @@ def test_a_checkpoint_of_another_run_is_refused_and_kept(sd15, photos, tmp_path)
     ],
 )
 def test_a_concept_or_a_file_is_refused_as_the_starting_word(photos, spec, like):
-    with pytest.raises(StratypeError, match=r"ordinary word.*Starting from a concept"):
+    with pytest.raises(StratypeError, match=r"ordinary word.*To go on from a concept"):
         TrainingPlan([photos], "toy", like, TrainingConfig(), spec)
 
 

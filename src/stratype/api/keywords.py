@@ -122,7 +122,7 @@ def as_layers(layers: Layers | None) -> list[tuple[str, Prompts]]:
 
 
 def as_concepts(concepts: Concepts | None) -> list[Concept]:
-    return [_as_concept(concept) for concept in listed_concepts(concepts)]
+    return [as_concept(concept) for concept in listed_concepts(concepts)]
 
 
 def listed_concepts(concepts: Concepts | None) -> list[Concept | File]:
@@ -137,7 +137,7 @@ def names_a_strength(concept: Concept | File) -> bool:
     return not isinstance(concept, Concept) and has_strength(fspath(concept))
 
 
-def _as_concept(concept: object, keyword: str = "concepts") -> Concept:
+def as_concept(concept: object, keyword: str = "concepts") -> Concept:
     if isinstance(concept, Concept):
         return concept
     if isinstance(concept, str | PathLike):
@@ -149,7 +149,7 @@ def _as_concept(concept: object, keyword: str = "concepts") -> Concept:
 
 
 def as_subject(subject: object, keyword: str) -> Concept | str:
-    return read_subject(subject) if isinstance(subject, str) else _as_concept(subject, keyword)
+    return read_subject(subject) if isinstance(subject, str) else as_concept(subject, keyword)
 
 
 def as_text(text: object, no_text: object = None) -> Text:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stratype.api.keywords import Concepts, File, as_concepts, as_prompt_list, refuse_load_settings
+from stratype.api.keywords import Concepts, File, as_concept, as_concepts, as_prompt_list, refuse_load_settings
 from stratype.backends.protocols import Pipeline
 from stratype.backends.selection import backbone_of, training_backbone_of
 from stratype.concepts.concept import Concept
@@ -42,7 +42,8 @@ def learn(
     photos: PictureSource | Iterable[PictureSource],
     *,
     name: str,
-    like: str,
+    like: str | None = None,
+    from_: Concept | File | None = None,
     out: File | None = None,
     resume: bool | None = None,
     overwrite: bool = False,
@@ -52,17 +53,18 @@ def learn(
     on_progress: OnProgress | None = None,
     **settings: Any,
 ) -> Concept:
-    """Learn the concept `<name>` from a folder of photos, or a list of files or PIL images, starting from `like`.
+    """Learn the concept `<name>` from a folder of photos, or a list of files or PIL images.
 
-    `settings` are the command's options. With `out`, the concept is also written to that file, and `resume`,
-    `overwrite` and `previews` act as they do for the command. `checkpoint` names a file to keep the run in, and to
-    resume from if it exists. `losses` are added to the paper's objective. `on_progress` is called before the first
-    step and after each.
+    It starts from the word `like`, or from the concept `from_`. `settings` are the command's options. With `out`, the
+    concept is also written to that file, and `resume`, `overwrite` and `previews` act as they do for the command.
+    `checkpoint` names a file to keep the run in, and to resume from if it exists. `losses` are added to the paper's
+    objective. `on_progress` is called before the first step and after each.
     """
     refuse_load_settings(settings)
     config = TrainingConfig.from_keywords(**settings)
     name = validated(str, name, option("name"))
-    like = validated(str, like, option("like"))
+    like = None if like is None else validated(str, like, option("like"))
+    start = None if from_ is None else as_concept(from_, "from_")
     out_path = _optional_path(out, "out")
     checkpoint_path = _optional_path(checkpoint, "checkpoint")
     overwrite = validated(bool, overwrite, option("overwrite"))
@@ -82,7 +84,7 @@ def learn(
         raise StratypeError(f"{asked} needs a file to act on. Give {option('out')} or {option('checkpoint')}.")
 
     backbone = training_backbone_of(pipe)
-    plan = TrainingPlan(photos, name, like, config, backbone.spec)
+    plan = TrainingPlan(photos, name, like, config, backbone.spec, start)
     if out_path is None:
         if checkpoint_path and not resume and not overwrite:
             check_no_unfinished_run(checkpoint_path)

@@ -16,7 +16,12 @@ def learn(
     photos: Annotated[list[Path], typer.Argument(help="A folder of photos, or the photos themselves.")],
     *,
     name: Annotated[str, typer.Option(help="The concept's name. Prompts write it as <name>.")],
-    like: Annotated[str, typer.Option(metavar="WORD", help="An ordinary word for it, to start from, such as toy.")],
+    like: Annotated[
+        str | None, typer.Option(metavar="WORD", help="An ordinary word for it, to start from, such as toy.")
+    ] = None,
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="FILE", help="A concept or embedding to go on from instead.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="The default is NAME.safetensors.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue an unfinished run from its checkpoint.")] = False,
     overwrite: Annotated[
@@ -30,4 +35,6 @@ def learn(
     from stratype.cli.training import run_training
 
     with outliving_the_terminal():
-        run_training(photos, name, like, out, learning, loading, resume=resume, overwrite=overwrite, previews=previews)
+        run_training(
+            photos, name, like, start, out, learning, loading, resume=resume, overwrite=overwrite, previews=previews
+        )

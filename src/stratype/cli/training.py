@@ -8,6 +8,7 @@ import typer
 from tqdm import tqdm
 
 from stratype.api.learning import train_to_files
+from stratype.generation.arguments import read_concept
 from stratype.loading.identity import identify
 from stratype.loading.pipelines import describe, for_learning, load_pipeline
 from stratype.loading.settings import LoadConfig
@@ -24,7 +25,8 @@ logger = logging.getLogger(__name__)
 def run_training(
     photos: Sequence[Path],
     name: str,
-    like: str,
+    like: str | None,
+    start: str | None,
     out: Path | None,
     config: TrainingConfig,
     loading: LoadConfig,
@@ -37,7 +39,8 @@ def run_training(
         return identify_plan(plan, (), identify(loading), loading.prediction)
 
     check_not_offloaded(loading.offload)
-    plan = TrainingPlan(photos, name, like, config, describe(loading))
+    start_concept = None if start is None else read_concept(start)
+    plan = TrainingPlan(photos, name, like, config, describe(loading), start_concept)
     files = RunFiles(out or Path(f"{plan.name}.safetensors"), resume=resume, overwrite=overwrite, previews=previews)
     with files.claimed(plan, identify_before_loading):
         if config.method == "xti":

@@ -82,6 +82,11 @@ class Concept:
         return self.vectors[0].shape[1]
 
     @property
+    def like(self) -> str:
+        """The word that it started from. Other tools' files record none."""
+        return str(self.settings.get("like") or "thing")
+
+    @property
     def widths(self) -> tuple[int, ...]:
         return tuple(vectors.shape[2] for vectors in self.vectors)
 

@@ -30,5 +30,5 @@ def _at_strength(backbone: Backbone, concept: Concept) -> tuple[Tensor, ...]:
     learned = tuple(vectors.to(backbone.device, torch.float32) for vectors in concept.vectors)
     if concept.strength == 1:
         return learned
-    starts = word_vectors(backbone, str(concept.settings.get("like") or "thing"), concept.count)
+    starts = word_vectors(backbone, concept.like, concept.count)
     return tuple(torch.lerp(start, end, concept.strength) for start, end in zip(starts, learned, strict=True))

@@ -145,7 +145,7 @@ def unchecked(saved: TrainingCheckpoint, identity: RunIdentity) -> list[str]:
 
 def _upgrade_version_1(record: dict[str, Any], steps: int) -> dict[str, Any]:
     """Its `model` is an architecture, such as `SD 1 (768,)`, from Python, or hashes joined by `+` from the command."""
-    facts = dict(record)
+    facts = record | {"starting_concept": None}
     model = str(facts.pop("model"))
     if model.endswith(")"):
         facts["architecture"] = model

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Self
 
+from stratype.concepts.concept import Concept, check_fits
 from stratype.concepts.names import check_name, normalise_name
 from stratype.core.profile import Profile
 from stratype.core.spec import ModelSpec
@@ -30,21 +31,31 @@ _NOT_A_WORD = re.compile(
 
 
 class TrainingPlan:
-    """What `config` leaves open comes from the model's profile, else from sections 4.2.1, 4.3 and 7.1 of P+."""
+    """What `config` leaves open comes from the model's profile, else from sections 4.2.1, 4.3 and 7.1 of P+.
+
+    The vectors begin at the concept `start` if there is one, and otherwise at the word `like`.
+    """
 
     def __init__(
         self,
         photos: PictureSource | Iterable[PictureSource],
         name: str,
-        like: str,
+        like: str | None,
         config: TrainingConfig,
         spec: ModelSpec,
+        start: Concept | None = None,
     ) -> None:
         name = normalise_name(name)
         check_name(name)
+        if start:
+            _check_start(start, config, spec)
+        if like is None:
+            like = _word_of(start)
         _check_starting_word(like)
         self.name = name
         self.like = like
+        self.start = start
+        self.vector_count = start.count if start else config.vectors or 1
         self.config = config
         self.files = find_photos(photos)
         self.captions = captions_for(self.files, name, config.kind, spec.profile)
@@ -80,11 +91,13 @@ class TrainingPlan:
         for key in ("steps", "pass_size", "checkpoint_every"):
             del record[key]
         return record | {
+            "vectors": self.vector_count,
             "batch_size": self.batch_size,
             "learning_rate": self.learning_rate,
             "density_weight": self.density_weight,
             "size": self.size,
             "like": self.like,
+            "starting_concept": self.start and f"{self.start.digest}:{self.start.strength:g}",
             "photos": len(self.files),
         }
 
@@ -97,11 +110,31 @@ class TrainingPlan:
         return hashlib.sha256(repr(data).encode()).hexdigest()[:10]
 
 
+def _word_of(start: Concept | None) -> str:
+    if start is None:
+        raise StratypeError(
+            f"Give a word to start from, such as {option('like', 'toy')}, or a concept as {option('from_')}."
+        )
+    return start.like
+
+
+def _check_start(start: Concept, config: TrainingConfig, spec: ModelSpec) -> None:
+    check_fits(start, spec)
+    if start.layers and config.method == "ti":
+        raise StratypeError(
+            f"<{start.name}> has vectors for each layer, which {option('method', 'ti')} cannot keep. Leave that out."
+        )
+    if config.vectors not in (None, start.count):
+        raise StratypeError(
+            f"<{start.name}> has {start.count} vectors a layer, not {config.vectors}. Leave out {option('vectors')}."
+        )
+
+
 def _check_starting_word(like: str) -> None:
     if not like.strip():
         raise StratypeError(f"Give a word to start from, such as {option('like', 'toy')}.")
     if _NOT_A_WORD.search(like):
         raise StratypeError(
             f"{option('like')} takes an ordinary word, such as toy, and {like!r} names a concept or a file. "
-            "Starting from a concept is not offered yet."
+            f"To go on from a concept, give its file as {option('from_')}."
         )

@@ -16,7 +16,9 @@ class TrainingConfig(Settings):
     method: Literal["xti", "ti"] = setting("xti", "xti learns vectors for each layer; ti learns the same for all.")
     kind: Literal["subject", "style"] = setting("subject", "What the photos share, which chooses the captions.")
     preset: Literal["paper"] | None = setting(None, "paper trains exactly as P+ does, whatever the model brings.")
-    vectors: int = setting(1, "Vectors for each layer. More hold more detail, but follow prompts less.", low=1, high=75)
+    vectors: int | None = setting(
+        None, "Vectors for each layer, 1 by default. More hold more detail, but follow prompts less.", low=1, high=75
+    )
     for_mixing: bool = setting(False, "Keep the vectors near real words, which the paper advises for style mixing.")
     density_weight: float | None = setting(
         None, f"Weight of that regulariser. The default is {PAPER_DENSITY_WEIGHT} for mixing, else 0.", low=0, high=1000

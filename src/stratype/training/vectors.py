@@ -7,7 +7,8 @@ from contextlib import AbstractContextManager, nullcontext
 from torch import Tensor
 
 from stratype.concepts.concept import Concept
-from stratype.concepts.embedding import word_vectors
+from stratype.concepts.embedding import concept_vectors, word_vectors
+from stratype.concepts.provenance import warn_if_learned_elsewhere
 from stratype.core.backbone import TrainingBackbone
 from stratype.core.conditioning import ConceptVectors
 from stratype.core.trainable import State
@@ -17,21 +18,15 @@ logger = logging.getLogger(__name__)
 
 
 class TrainableVectors:
-    """`parameters` has `[layers, vectors per layer, width]` for each text encoder. All start at the plan's word."""
+    """`parameters` has `[layers, vectors per layer, width]` for each text encoder."""
 
     def __init__(self, backbone: TrainingBackbone, plan: TrainingPlan) -> None:
         self._plan = plan
         self._spec = backbone.spec
         self._layers = backbone.spec.layers.names if plan.config.method == "xti" else ()
-
-        token_count = len(backbone.embed_words(plan.like)[0])
-        if token_count not in (1, plan.config.vectors):
-            logger.warning(
-                "This model reads %r as %d tokens, so learning starts from their mean.", plan.like, token_count
-            )
         rows = len(self._layers) or 1
-        starts = word_vectors(backbone, plan.like, plan.config.vectors)
-        self.parameters = tuple(start.repeat(rows, 1, 1).requires_grad_() for start in starts)
+        starts = _starting_vectors(backbone, plan)
+        self.parameters = tuple(start.detach().expand(rows, -1, -1).clone().requires_grad_() for start in starts)
 
     def attached(self, backbone: TrainingBackbone, values: Sequence[Tensor]) -> AbstractContextManager[ConceptVectors]:
         """Vectors travel with the captions, so the backbone needs no change."""
@@ -56,3 +51,15 @@ class TrainableVectors:
             family=self._spec.family.name,
             settings=settings,
         )
+
+
+def _starting_vectors(backbone: TrainingBackbone, plan: TrainingPlan) -> Sequence[Tensor]:
+    """For each text encoder, the vectors of every layer, or one set that all layers start from."""
+    if plan.start:
+        warn_if_learned_elsewhere(plan.start, backbone.spec.identity)
+        return concept_vectors(backbone, [plan.start])[plan.start.name]
+
+    token_count = len(backbone.embed_words(plan.like)[0])
+    if token_count not in (1, plan.vector_count):
+        logger.warning("This model reads %r as %d tokens, so learning starts from their mean.", plan.like, token_count)
+    return word_vectors(backbone, plan.like, plan.vector_count)
