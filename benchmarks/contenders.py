@@ -125,6 +125,10 @@ def sixteen_prompts(pipe, options):
     return our_picture(pipe, options, layers={name: f"a cube {name}" for name in UNetBackbone(pipe).spec.layers.names})
 
 
+def two_regions(pipe, options):
+    return our_picture(pipe, options, prompt="", regions={"left": "a red cube", "right": "a green lizard"})
+
+
 def lettered(method, text):
     return partial(
         our_picture, prompt=f'a sign that says "{text}"', text=text, lettering=stratype.Lettering(method=method)
@@ -133,7 +137,7 @@ def lettered(method, text):
 
 CONTESTS = {
     "training": {"floor": floor, "ours": our_step, "usual": usual_step, "example": example_step},
-    "sampling": {"stock": stock_picture, "sixteen": sixteen_prompts},
+    "sampling": {"stock": stock_picture, "sixteen": sixteen_prompts, "regions": two_regions},
     "lettering": {
         "stock": stock_picture,
         "prior": lettered("prior", "OK"),

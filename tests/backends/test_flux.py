@@ -221,3 +221,17 @@ def test_a_picture_to_redraw_is_brought_to_whole_patches(flux):
 def test_an_unknown_layer_is_answered_with_this_models_names(flux):
     with pytest.raises(StratypeError, match="such as D00-S00"):
         flux.spec.layers.select("MID")
+
+
+@pytest.mark.parametrize(
+    ("asked", "cause"),
+    [
+        ({"prompts": ["a"], "regions": [("left", "a cat")]}, "part of the picture"),
+        ({"prompts": ["a [cat:toy:0.5]"]}, "cannot follow an edit"),
+    ],
+)
+def test_what_the_backend_does_not_declare_is_refused(flux, asked, cause):
+    with pytest.raises(StratypeError, match=cause):
+        resolve(Request(**asked), flux.spec)
+    with pytest.raises(StratypeError, match=cause), steered_inputs(flux, Request(**asked), None, []):
+        pass

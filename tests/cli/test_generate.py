@@ -291,3 +291,16 @@ def test_a_blanked_picture_is_not_written_and_the_run_fails(mini, tmp_path):
 def test_an_option_that_is_given_twice_is_named(stratype):
     run = stratype("generate star --guidance 3 --guidance 7 --text A --text B --dry-run")
     assert run.err.splitlines() == ["Warning: --guidance is given 2 times, and only the last counts: 7."]
+
+
+def test_regions_are_checked_recorded_and_redrawn(stratype):
+    regions = '--region "left=a red heart" --region "0.5,0,1,1:shape@0-0.6=a star"'
+    expected = [["left", "a red heart"], ["0.5,0,1,1:shape@0-0.6", "a star"]]
+    assert json.loads(stratype(f"generate {regions} --dry-run").out)["regions"] == expected
+    for wrong, cause in (("lft=a", "no place"), ("left", "--region as PLACE=PROMPT"), ("left:IN99=a", "no layer")):
+        assert cause in stratype(f"generate --region {wrong} --dry-run").code
+
+    [first] = stratype(f"generate {regions} --steps 2").files
+    [again] = stratype(f"generate --from {first}").files
+    assert again.read_bytes() == first.read_bytes()
+    assert "left=a red heart" in Image.open(first).info["parameters"]

@@ -153,7 +153,7 @@ def test_mistakes_are_sentences_and_long_work_can_be_stopped(page, mini):
         ({"Prompt": "a <b>", "Steps": "<i>"}, "“Steps” must be a whole number, not '<i>'."),
         ({"Steps": "1000"}, "“Steps” must be a whole number from 1 to 999, not 1000."),
         ({"Steps": "999"}, "A prompt mentions <b>, but no such concept is loaded."),
-        ({"Prompt": "a [star:heart:0.5]"}, "give “in layers” a selector"),
+        ({"Prompt": "a [star|heart]"}, "give “in layers” a selector"),
         ({"Prompt": "a star", "Prompt 2": "a heart"}, "Say which layers read 'a heart'"),
         ({"in layers": "<u>"}, "There is no layer '<u>'."),
     ):
@@ -208,15 +208,20 @@ def test_learn(page, shell, tmp_path):
     kept = load_concept(tab.save(".saved"))
     assert 80 <= kept.settings["steps"] < 100000
     assert load_concept(shell(f"{line} --no-previews")[0]).digest == kept.digest
-    for tool, note in (("kohya", "Nothing is lost"), ("a1111", "This format has no layers"), ("diffusers", "<toy>")):
+    for tool, note in (("kohya", "Nothing is lost"), ("lora", "<lora:toy:1>")):
         tab.find("input[aria-label=Format]").click()
         page.get_by_role("option", name=tool).click()
         tab.press("Export")
         expect(converting := tab.find(".command code").last).to_contain_text(f"--to {tool}")
         expect(tab.find(".stack")).to_contain_text(note)
-        exported = tab.save(".saved")
-        assert load_file(exported)
-        assert shell(converting.text_content())[0].read_bytes() == exported.read_bytes()
+        for index, written in enumerate(shell(converting.text_content())):
+            exported = tab.save(f".saved >> nth={index}")
+            assert load_file(exported)
+            assert written.read_bytes() == exported.read_bytes()
+    tab.find("input[aria-label=Format]").click()
+    page.get_by_role("option", name="a1111").click()
+    tab.press("Export")
+    expect(tab.find(".stack .error")).to_contain_text("for a LoRA and an embedding")
 
 
 def test_closing_the_page_stops_its_learning_and_keeps_the_concept(page, studio):

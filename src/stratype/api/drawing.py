@@ -11,12 +11,14 @@ from stratype.api.keywords import (
     Concepts,
     File,
     Layers,
+    Regions,
     TypedSettings,
     as_concepts,
     as_layers,
     as_path,
     as_prompt_list,
     as_prompts,
+    as_regions,
     as_subject,
     as_switch,
     as_text,
@@ -52,6 +54,7 @@ def steer(
     prompt: Prompts,
     *,
     layers: Layers | None = None,
+    regions: Regions | None = None,
     concepts: Concepts | None = None,
     text: Text = None,
     lettering: Lettering | None = None,
@@ -74,6 +77,7 @@ def steer(
     request = Request(
         prompts=as_prompt_list(prompt),
         layers=as_layers(layers),
+        regions=as_regions(regions),
         concepts=as_concepts(concepts),
         text=as_text(text),
         sampling=settings.sampling_config(),
@@ -91,6 +95,8 @@ def generate(
     from_: File | None = None,
     layers: Layers | None = None,
     layer: Layers | None = None,
+    regions: Regions | None = None,
+    region: Regions | None = None,
     concepts: Concepts | None = None,
     concept: Concepts | None = None,
     text: Text = AUTO,
@@ -109,8 +115,8 @@ def generate(
     """Draw pictures as `stratype generate` does, in the order of prompts, then seeds.
 
     `options` are the command's sampling and lettering options. The pictures are written only if `out` names a folder.
-    With `dry_run`, the request is checked and nothing is drawn. `layer` and `concept` are the command's names,
-    and add to `layers` and `concepts`.
+    With `dry_run`, the request is checked and nothing is drawn. `layer`, `region` and `concept` are the command's
+    names, and add to `layers`, `regions` and `concepts`.
     """
     settings = TypedSettings.of(options)
     backbone = backbone_of(pipe)
@@ -119,12 +125,15 @@ def generate(
     prompt_list = None if prompt is None else as_prompt_list(prompt)
     redrawn = as_path(from_, "from_")
     all_layers = as_layers(layers) + as_layers(layer)
+    all_regions = as_regions(regions) + as_regions(region)
+    has_routes = bool(all_layers or all_regions)
     concept_sources = listed_concepts(concepts) + listed_concepts(concept)
 
     with file_errors_explained():
         request = Request(
-            prompts=base_prompts(prompt_list, as_path(prompts, "prompts"), redrawn, has_layers=bool(all_layers)),
+            prompts=base_prompts(prompt_list, as_path(prompts, "prompts"), redrawn, has_routes),
             layers=all_layers,
+            regions=all_regions,
             concepts=as_concepts(concept_sources),
             text=as_text(text, no_text),
             sampling=settings.sampling_config(),

@@ -9,7 +9,14 @@ from typing import Any, Self, cast
 
 from stratype.concepts.concept import Concept
 from stratype.errors import StratypeError, option
-from stratype.generation.arguments import has_strength, read_concept, read_layer, read_subject, text_to_letter
+from stratype.generation.arguments import (
+    RouteKind,
+    has_strength,
+    read_concept,
+    read_route,
+    read_subject,
+    text_to_letter,
+)
 from stratype.generation.request import Prompts, Text
 from stratype.generation.settings import SamplingConfig
 from stratype.lettering.settings import Lettering
@@ -20,6 +27,9 @@ from stratype.validation import validated
 File = str | PathLike[str]
 Layers = Mapping[str, Prompts] | Sequence[tuple[str, Prompts] | str] | str
 """Prompts by selector: a dict, pairs, or `"SELECTOR=PROMPT"`."""
+Place = str | tuple[float, float, float, float]
+Regions = Mapping[Any, Prompts] | Sequence[tuple[Place, Prompts] | str] | str
+"""Prompts by `Place`: a dict, pairs, or `"PLACE=PROMPT"`."""
 Concepts = Concept | File | Iterable[Concept | File]
 """Each is a `Concept`, or a file, which may be written `[NAME=]FILE[:STRENGTH]`."""
 
@@ -109,16 +119,30 @@ def as_prompt_list(prompts: object) -> Sequence[str]:
 
 
 def as_layers(layers: Layers | None) -> list[tuple[str, Prompts]]:
-    if layers is None:
+    return _as_routes(layers, "layers", str)
+
+
+def as_regions(regions: Regions | None) -> list[tuple[str, Prompts]]:
+    """A box of four numbers becomes the string that a recipe records."""
+    routes = []
+    for place, prompts in _as_routes(regions, "regions", Any):
+        if not isinstance(place, str):
+            place = ",".join(map(str, validated(list[float], place, option("regions"))))
+        routes.append((place, prompts))
+    return routes
+
+
+def _as_routes(routes: Layers | Regions | None, kind: RouteKind, key_type: Any) -> list[tuple[Any, Prompts]]:
+    if routes is None:
         return []
-    if isinstance(layers, str):
-        return [read_layer(layers)]
-    if isinstance(layers, Mapping):
-        layers = list(layers.items())
-    items = validated(list[Any], layers, option("layers"))
-    pairs = [read_layer(item) if isinstance(item, str) else item for item in items]
-    checked = validated(list[tuple[str, Any]], pairs, option("layers"))
-    return [(selector, as_prompts(prompts, "layers")) for selector, prompts in checked]
+    if isinstance(routes, str):
+        return [read_route(routes, kind)]
+    if isinstance(routes, Mapping):
+        routes = list(routes.items())
+    items = validated(list[Any], routes, option(kind))
+    pairs = [read_route(item, kind) if isinstance(item, str) else item for item in items]
+    checked = validated(list[tuple[key_type, Any]], pairs, option(kind))
+    return [(where, as_prompts(prompts, kind)) for where, prompts in checked]
 
 
 def as_concepts(concepts: Concepts | None) -> list[Concept]:

@@ -36,8 +36,10 @@ def print_dry_run(request: Request, loading: LoadConfig) -> None:
             _print_line(prompt=prompt, texts=[], layers=[], error=str(error))
         else:
             pictures.append(picture)
-            layers = [[route.selector.source, route.prompt.source] for route in picture.routes]
-            _print_line(prompt=picture.base.source, texts=picture.texts, layers=layers)
+            routes = {"layers": [route.as_written for route in picture.routes]}
+            if picture.regions:
+                routes["regions"] = [route.as_written for route in picture.regions]
+            _print_line(prompt=picture.base.source, texts=picture.texts, **routes)
 
     report(about_prompts(request, pictures))
     if errors:
@@ -47,7 +49,7 @@ def print_dry_run(request: Request, loading: LoadConfig) -> None:
         from stratype.lettering.reading import require_reader
 
         require_reader()
-    if request.layers or request.concepts or request.image:
+    if request.route_prompts or request.concepts or request.image:
         _check_against_model(request, loading)
 
 
@@ -56,8 +58,8 @@ def _print_line(**fields: object) -> None:
 
 
 def _read(reader: PromptReader, request: Request, prompt: str) -> PicturePrompt:
-    layer_prompts = [str(layer_prompt) for _, layer_prompt in request.layers]
-    picture = reader.read(prompt, layer_prompts, request.sampling.negative_prompt or None)
+    route_prompts = [str(route_prompt) for route_prompt in request.route_prompts]
+    picture = reader.read(prompt, route_prompts, request.sampling.negative_prompt or None)
     for text in picture.texts:
         if error := _font_error(text, request.lettering.font):
             if picture.texts_required:

@@ -12,7 +12,7 @@ from stratype.generation.arguments import (
     check_out_folder,
     has_strength,
     read_concept,
-    read_layer,
+    read_route,
     read_texts,
     text_to_letter,
 )
@@ -31,6 +31,10 @@ def generate(
     layer: Annotated[
         list[str] | None,
         typer.Option(metavar="SELECTOR=PROMPT", help="A prompt for some layers, such as shape or IN08-OUT03@0.3-1."),
+    ] = None,
+    region: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PLACE=PROMPT", help="A prompt for a part of the picture, such as left or 0,0,0.4,1."),
     ] = None,
     concept: Annotated[
         list[str] | None, typer.Option(metavar="[NAME=]FILE[:STRENGTH]", help="A concept or embedding to load.")
@@ -59,8 +63,9 @@ def generate(
     """Draw pictures, with a prompt for each layer, learned concepts and correctly spelled text."""
     check_out_folder(out)
     request = Request(
-        prompts=base_prompts(None if prompt is None else [prompt], prompts, source, has_layers=bool(layer)),
-        layers=[read_layer(argument) for argument in layer or ()],
+        prompts=base_prompts(None if prompt is None else [prompt], prompts, source, has_routes=bool(layer or region)),
+        layers=[read_route(argument, "layers") for argument in layer or ()],
+        regions=[read_route(argument, "regions") for argument in region or ()],
         concepts=[read_concept(argument) for argument in concept or ()],
         text=text_to_letter(read_texts(text), no_text),
         sampling=sampling,

@@ -26,6 +26,7 @@ _VARIABLES = {"model": "STRATYPE_MODEL"}
 _FLAGS = {
     "concepts": "concept",
     "layers": "layer",
+    "regions": "region",
     "loras": "lora",
     "boxes": "box",
     "from_": "from",

@@ -23,6 +23,8 @@ class Attention:
     """`[heads, keys, width]`"""
     other_keys: Tensor | None = None
     """In joint attention, the keys of the other stream, which share the softmax."""
+    bias: Tensor | None = None
+    """`[rows, columns, keys]`: the mask that hides other regions' prompts from each cell."""
 
     @property
     def grid(self) -> Grid:
@@ -30,13 +32,16 @@ class Attention:
 
     def within(self, rows: slice, columns: slice) -> Self:
         """The attention paid by a part of the picture, to all of the keys."""
-        return replace(self, queries=self.queries[:, rows, columns])
+        bias = None if self.bias is None else self.bias[rows, columns]
+        return replace(self, queries=self.queries[:, rows, columns], bias=bias)
 
     def maps(self) -> Tensor:
         """`[rows, columns, keys]`: the mean over heads of `softmax(QKᵀ/√d)`."""
         _, count, width = self.keys.shape
         keys = self.keys if self.other_keys is None else torch.cat([self.keys, self.other_keys], dim=1)
         scores = self.queries @ keys[:, None].mT / math.sqrt(width)
+        if self.bias is not None:
+            scores = scores + self.bias
         return scores.softmax(-1).mean(0)[..., :count]
 
 

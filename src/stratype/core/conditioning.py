@@ -9,6 +9,7 @@ from torch import Tensor
 
 from stratype.core.layers import POOLED, LayerMap
 from stratype.core.prompts import LayeredPrompt, Prompt
+from stratype.errors import StratypeError
 
 ConceptVectors = Mapping[str, Sequence[Tensor]]
 """By concept name, `[layers, vectors per layer, width]` for each text encoder. Gradients flow back to them."""
@@ -54,6 +55,8 @@ class Conditioning:
         cls, encoded: EncodedPrompts, prompts: Sequence[Prompt], layers: LayerMap, crops: Tensor | None = None
     ) -> Self:
         """Every layer reads the same prompt. An XTI concept in it still gives each layer its own vectors."""
+        if any(prompt.versions for prompt in prompts):
+            raise StratypeError("An edit such as [cat:dog:0.5] counts the steps of sampling, and there are none here.")
         return cls(encoded, dict.fromkeys(layers.names, prompts), crops)
 
     @classmethod

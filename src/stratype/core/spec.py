@@ -45,6 +45,10 @@ class ModelSpec:
     """Whether its layers read CLIP's tokens. Only then do weights, `BREAK` and clip skip have a meaning."""
     renormalises_emphasis: bool
     """Whether a weighted prompt's embedding gets its mean back, as in A1111."""
+    reads_regions: bool = False
+    """Whether its backend acts on `LayeredPrompt.regions`. If not, a request with regions is refused."""
+    reads_edits: bool = False
+    """Whether its backend follows `LayeredPrompt.at_step`. If not, a prompt with edits is refused."""
 
     identity: Identity | None = None
     """The files that the weights came from. It is not known for a pipeline that the caller loaded."""

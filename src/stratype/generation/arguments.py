@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from stratype.concepts.names import NAME
 from stratype.errors import StratypeError, option
@@ -17,22 +17,28 @@ if TYPE_CHECKING:
 
 PICTURE_SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".avif", ".heic", ".gif", ".bmp", ".tif", ".tiff"}
 
+RouteKind = Literal["layers", "regions"]
+
+_ROUTE_FORMS = {
+    "layers": 'SELECTOR=PROMPT, such as "shape=a green lizard"',
+    "regions": 'PLACE=PROMPT, such as "left=a green lizard"',
+}
 _STRENGTH = r":(?P<strength>-?[0-9]*\.?[0-9]+)"
 _CONCEPT = re.compile(rf"(?:(?P<name>{NAME})=)?(?P<file>.+?)(?:{_STRENGTH})?", re.DOTALL)
 _FILE_NAME = re.compile(r"\.(safetensors?|pt|bin|ckpt)(:[-0-9.]+)?$|^(\.{0,2}/|~/)", re.IGNORECASE)
 
 
 def base_prompts(
-    prompts: Sequence[str] | None, file: Path | None, redrawn: Path | None, has_layers: bool
+    prompts: Sequence[str] | None, file: Path | None, redrawn: Path | None, has_routes: bool
 ) -> Sequence[str]:
-    """The prompts that were given, or the file's. A recipe or the layers' prompts can do without either."""
+    """The prompts that were given, or the file's. A recipe, layers or regions can do without either."""
     if sum(given is not None for given in (prompts, file, redrawn)) > 1:
         raise StratypeError(f"Give only one of a prompt, {option('prompts')} and {option('from_')}.")
     if prompts is not None:
         return prompts
     if file is not None:
         return read_prompt_file(file)
-    if redrawn is None and not has_layers:
+    if redrawn is None and not has_routes:
         raise StratypeError(
             f'Give a prompt, such as "a red star on the beach", or a file of them with {option("prompts")}.'
         )
@@ -44,14 +50,12 @@ def check_out_folder(out: Path) -> None:
         raise StratypeError(f"{option('out')} is a folder for numbered pictures, but {out} is named like one picture.")
 
 
-def read_layer(argument: str) -> tuple[str, str]:
-    """`SELECTOR=PROMPT`."""
-    selector, equals, prompt = argument.partition("=")
+def read_route(argument: str, kind: RouteKind) -> tuple[str, str]:
+    """`SELECTOR=PROMPT` or `PLACE=PROMPT`."""
+    where, equals, prompt = argument.partition("=")
     if not equals:
-        raise StratypeError(
-            f'Write {option("layers")} as SELECTOR=PROMPT, such as "shape=a green lizard", not {argument!r}.'
-        )
-    return selector.strip(), prompt
+        raise StratypeError(f"Write {option(kind)} as {_ROUTE_FORMS[kind]}, not {argument!r}.")
+    return where.strip(), prompt
 
 
 def read_texts(arguments: Sequence[str] | None) -> Text:

@@ -32,8 +32,8 @@ def with_bundled_concepts(request: Request, loading: LoadConfig, redrawn: Path |
 
 def _mentions(request: Request, name: str) -> bool:
     prompts = [*request.prompts, request.sampling.negative_prompt]
-    for _, layer_prompts in request.layers:
-        prompts += [layer_prompts] if isinstance(layer_prompts, str) else layer_prompts
+    for route_prompts in request.route_prompts:
+        prompts += [route_prompts] if isinstance(route_prompts, str) else route_prompts
     mention = re.compile(rf"<{re.escape(name)}>|embedding:{re.escape(name)}(?![\w-])")
     return any(map(mention.search, prompts))
 
@@ -57,5 +57,6 @@ def _with_mentions(request: Request, name: str) -> Request:
         request,
         prompts=all_marked(request.prompts),
         layers=[(selector, all_marked(prompts)) for selector, prompts in request.layers],
+        regions=[(place, all_marked(prompts)) for place, prompts in request.regions],
         sampling=replace(request.sampling, negative_prompt=marked(request.sampling.negative_prompt)),
     )

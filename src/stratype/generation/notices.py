@@ -4,7 +4,11 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from stratype.core.layers import POOLED
+from stratype.core.prompts import Route
+from stratype.core.regions import WHOLE_PICTURE
 from stratype.core.schedulers import FEW_STEPS, SchedulerName
+from stratype.core.selectors import ALWAYS, Selector
 from stratype.core.spec import ModelSpec
 from stratype.errors import option
 from stratype.generation.prompts import PicturePrompt, with_breaks
@@ -50,6 +54,35 @@ def about_prompts(request: Request, pictures: Sequence[PicturePrompt]) -> Iterat
         )
 
 
+def about_regions(pictures: Sequence[PicturePrompt], spec: ModelSpec) -> Iterator[Notice]:
+    """Names the prompts that regions hide. The base prompt is still of use if it asks for a text."""
+    picture = pictures[0]
+    if not picture.regions:
+        return
+    if picture.base.source and not picture.texts:
+        base = Route(Selector.parse("all"), picture.base)
+        if _is_hidden(base, picture.regions, spec):
+            yield warning("The regions cover the picture, so the main prompt does nothing. Put the scene in each.")
+    for index, route in enumerate(picture.all_routes):
+        later_regions = picture.all_routes[max(index + 1, len(picture.routes)) :]
+        if _is_hidden(route, later_regions, spec):
+            yield warning(
+                f"The prompt for {route.selector.source!r} does nothing, since regions cover it. "
+                "A region can keep to some layers, as in left:shape."
+            )
+
+
+def _is_hidden(route: Route, regions: Sequence[Route], spec: ModelSpec) -> bool:
+    lasting = [other for other in regions if other.selector.window in (ALWAYS, route.selector.window)]
+    for layer in spec.layers.resolve(route.selector):
+        covering = [other.region for other in lasting if layer in spec.layers.resolve(other.selector)]
+        if layer == POOLED and route.region == WHOLE_PICTURE:
+            return False
+        if not route.region.is_covered_by(covering):
+            return False
+    return True
+
+
 def about_unknown_words(pictures: Sequence[PicturePrompt], spec: ModelSpec) -> Iterator[Notice]:
     if not spec.profile.words:
         return
@@ -92,7 +125,7 @@ def _foreign_syntax(pictures: Sequence[PicturePrompt]) -> Iterator[Notice]:
 def _quotations_passed_over(pictures: Sequence[PicturePrompt]) -> Iterator[Notice]:
     quotations: list[str] = []
     for picture in pictures:
-        for prompt in (picture.base, *(route.prompt for route in picture.routes)):
+        for prompt in (picture.base, *(route.prompt for route in picture.all_routes)):
             texts = [quotation.text for quotation in passed_over(prompt.source)]
             quotations += [text for text in texts if with_breaks(text) not in picture.texts]
     quotations = list(dict.fromkeys(quotations))

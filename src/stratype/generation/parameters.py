@@ -40,7 +40,8 @@ def parameters_text(recipe: Recipe, size: tuple[int, int]) -> str:
         "Clip skip": sampling["clip_skip"] if sampling["clip_skip"] > 1 else None,
         "RNG": "CPU",
         "Emphasis": _emphasis(recipe),
-        "Layer prompts": "; ".join("=".join(pair) for pair in recipe["layers"]) or None,
+        "Layer prompts": _routes(recipe["layers"]),
+        "Region prompts": _routes(recipe.get("regions", [])),
     }
     loras = [_lora_tag(lora["name"], weight) for lora, weight in weights["loras"]] if weights else []
     lines = [_one_line(" ".join([recipe["prompt"], *loras]))]
@@ -48,6 +49,10 @@ def parameters_text(recipe: Recipe, size: tuple[int, int]) -> str:
         lines.append(f"Negative prompt: {_one_line(sampling['negative_prompt'])}")
     lines.append(", ".join(f"{key}: {_quoted(str(value))}" for key, value in pairs.items() if value is not None))
     return "\n".join(lines)
+
+
+def _routes(pairs: list[tuple[str, str]]) -> str | None:
+    return "; ".join("=".join(pair) for pair in pairs) or None
 
 
 def _sampler(scheduler: SchedulerRecord) -> str:

@@ -1,13 +1,18 @@
 """Reads everything that a picture is told in words: its prompt, its routes, and the texts that it is to show."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 
 from stratype.core.prompts import LayeredPrompt, Prompt, Route, Words
+from stratype.core.regions import WHOLE_PICTURE, Region
 from stratype.core.selectors import Selector
 from stratype.errors import StratypeError, option
+from stratype.generation.places import parse_place
 from stratype.generation.request import AUTO, Prompts, Request, Text
+from stratype.prompts.editing import versions_of
 from stratype.prompts.finding.texts import find_texts, with_texts
 from stratype.prompts.syntax import check_text, parse, parse_plain
 
@@ -29,6 +34,15 @@ class PicturePrompt(LayeredPrompt):
             shown += [found.text for found in find_texts(prompt.source)]
         return _words_in(described) - _words_in(shown)
 
+    @property
+    def text_regions(self) -> list[Region]:
+        """Where each text may stand: in the region whose prompt asks for it, or else anywhere."""
+        asking: dict[str, list[Region]] = {text: [] for text in self.texts}
+        for route in self.regions:
+            for text in texts_in(route.prompt.source):
+                asking.setdefault(text, []).append(route.region)
+        return [asking[text].pop(0) if asking[text] else WHOLE_PICTURE for text in self.texts]
+
     def spelling_of(self, text: str) -> tuple[str, str]:
         """How the base prompt writes a text, and what comes before it there if it asks for it outright."""
         source = self.base.source
@@ -46,7 +60,7 @@ def read_prompts(
     if count == 0:
         raise StratypeError("Give at least one prompt.")
     reader = PromptReader(request, added_tokens)
-    layer_prompts = [_one_each(prompts, count) for _, prompts in request.layers]
+    route_prompts = [_one_each(prompts, count) for prompts in request.route_prompts]
     if negatives is None:
         negatives = request.sampling.negative_prompt or None
     negative_prompts: Sequence[str | None] = [None] * count if negatives is None else _one_each(negatives, count)
@@ -54,7 +68,7 @@ def read_prompts(
     pictures = []
     for index, prompt in enumerate(request.prompts):
         try:
-            pictures.append(reader.read(prompt, [prompts[index] for prompts in layer_prompts], negative_prompts[index]))
+            pictures.append(reader.read(prompt, [prompts[index] for prompts in route_prompts], negative_prompts[index]))
         except StratypeError as error:
             if count == 1:
                 raise
@@ -70,6 +84,7 @@ class PromptReader:
         self._finds_texts = request.text == AUTO
         self._given_texts = _given_texts(request.text)
         self._selectors = [Selector.parse(selector) for selector, _ in request.layers]
+        self._places = [parse_place(place) for place, _ in request.regions]
         self._plain = request.sampling.plain
         self._concepts = [concept.name for concept in request.concepts]
         for name in self._concepts:
@@ -78,21 +93,31 @@ class PromptReader:
         foreign_tokens = [token for token in added_tokens if token.strip("<>") not in self._concepts]
         self._verbatim = [*self._given_texts, *foreign_tokens]
 
-    def read(self, prompt: str, layer_prompts: Sequence[str], negative: str | None) -> PicturePrompt:
-        for source in (prompt, *layer_prompts):
+    def read(self, prompt: str, route_prompts: Sequence[str], negative: str | None) -> PicturePrompt:
+        """`route_prompts` has one for each of the request's layers, and then for each of its regions."""
+        for source in (prompt, *route_prompts):
             check_text(source)
+        layer_prompts = route_prompts[: len(self._selectors)]
+        region_prompts = route_prompts[len(self._selectors) :]
         texts = self._given_texts
         if self._finds_texts:
-            texts = _first_texts([prompt, *layer_prompts])
-        if not (self._finds_texts and texts_in(prompt)):
+            texts = with_region_texts(_first_texts([prompt, *layer_prompts]), region_prompts)
+        if not (self._finds_texts and texts == tuple(texts_in(prompt))):
             prompt = with_texts(prompt, texts)  # A text is placed by the base prompt's attention to it.
-        return PicturePrompt(
+
+        regions = []
+        for (region, selector), source in zip(self._places, region_prompts, strict=True):
+            regions.append(Route(selector, self._parse(source), region))
+        picture = PicturePrompt(
             base=self._parse(prompt),
             routes=tuple(map(Route, self._selectors, map(self._parse, layer_prompts))),
             negative=None if negative is None else self._parse(negative),
+            regions=tuple(regions),
             texts=texts,
             texts_required=bool(self._given_texts),
         )
+        _check_texts_unedited(picture)
+        return picture
 
     def check_all_used(self, pictures: Iterable[PicturePrompt]) -> None:
         mentioned = set[str]().union(*(picture.mentions for picture in pictures))
@@ -104,6 +129,14 @@ class PromptReader:
         check_text(source)
         if self._plain:
             return parse_plain(source, self._concepts)
+        texts = versions_of(source, self._literal_spans(source))
+        if not texts:
+            return self._parse_version(source)
+        versions = {passed: self._parse_version(text) for passed, text in texts.items()}
+        first = versions.pop(frozenset())
+        return replace(first, source=source, versions=tuple(versions.items()))
+
+    def _parse_version(self, source: str) -> Prompt:
         prompt = parse(source, self._literal_spans(source))
         if missing := prompt.mentions.difference(self._concepts):
             loaded = ", ".join(f"<{name}>" for name in self._concepts)
@@ -136,6 +169,26 @@ def texts_in(prompt: str) -> list[str]:
             texts.append(text)
             previous_end = found.end
     return texts
+
+
+def with_region_texts(texts: Sequence[str], region_prompts: Iterable[str]) -> tuple[str, ...]:
+    """`texts`, and any others that the regions ask for. Two regions may each show the same text."""
+    in_regions = Counter(chain.from_iterable(map(texts_in, region_prompts)))
+    others = in_regions - Counter(texts)
+    return *texts, *others.elements()
+
+
+def _check_texts_unedited(picture: PicturePrompt) -> None:
+    for prompt in (picture.base, *(route.prompt for route in picture.all_routes)):
+        first = "".join(piece.text for piece in prompt.pieces if isinstance(piece, Words))
+        wordings = [first, *(version.source for _, version in prompt.versions)]
+        for text in picture.texts:
+            is_shown = {text in with_breaks(wording) for wording in wordings}
+            if len(is_shown) > 1:
+                raise StratypeError(
+                    f"The text {text!r} is lettered for the whole run, so it cannot be inside an edit such as "
+                    "[from:to:0.5]. Move it out of the brackets."
+                )
 
 
 def _first_texts(prompts: Iterable[str]) -> tuple[str, ...]:

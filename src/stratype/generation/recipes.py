@@ -62,6 +62,7 @@ class Recipe(TypedDict):
     version: int
     prompt: str
     layers: list[tuple[str, str]]
+    regions: NotRequired[list[tuple[str, str]]]
     concepts: list[ConceptRecord]
     text: list[str] | Literal["auto"] | None
     text_inferred: NotRequired[bool]
@@ -89,7 +90,7 @@ def write_recipe(
     recipe: Recipe = {
         "version": VERSION,
         "prompt": prompt.base.source,
-        "layers": [(route.selector.source, route.prompt.source) for route in prompt.routes],
+        "layers": [route.as_written for route in prompt.routes],
         "concepts": [_concept_record(concept) for concept in request.concepts if concept.name in prompt.mentions],
         "text": list(prompt.texts) or None,
         "text_inferred": not prompt.texts_required,
@@ -99,6 +100,8 @@ def write_recipe(
         "image": digest_of(request.image),
         "mask": digest_of(inpainting.mask) if inpainting else None,
     }
+    if prompt.regions:
+        recipe["regions"] = [route.as_written for route in prompt.regions]
     if request.crops_inpainting:
         recipe["mask"] = digest_of(request.mask)
         recipe["cropped"] = True

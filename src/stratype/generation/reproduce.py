@@ -18,7 +18,7 @@ from stratype.generation.init_image import full_size_mask
 from stratype.generation.masks import read_mask
 from stratype.generation.migration import version_1_mask
 from stratype.generation.pictures import read_recipe
-from stratype.generation.prompts import texts_in
+from stratype.generation.prompts import texts_in, with_region_texts
 from stratype.generation.recipes import ConceptRecord, FileRecord, Recipe, WeightsRecord, digest_of
 from stratype.generation.request import AUTO, Request, Text
 from stratype.generation.settings import MaskRedraws, SamplingConfig
@@ -88,7 +88,9 @@ def redraw_on_loaded(
 
 def recorded_text(recipe: Recipe) -> Text:
     """What to ask for, to letter the same texts again even if the rules for finding them have changed."""
-    if recipe.get("text_inferred") and recipe["text"] == texts_in(recipe["prompt"]):
+    region_prompts = [prompt for _, prompt in recipe.get("regions", ())]
+    found = with_region_texts(texts_in(recipe["prompt"]), region_prompts)
+    if recipe.get("text_inferred") and recipe["text"] == list(found):
         return AUTO
     return recipe["text"]
 
@@ -106,6 +108,7 @@ def _request(
         with_mask,
         prompts=[recipe["prompt"] if keeps_text else reworded(recipe["prompt"], given.text or ())],
         layers=[*recipe["layers"], *given.layers],
+        regions=[*recipe.get("regions", ()), *given.regions],
         concepts=_concepts(recipe["concepts"], given.concepts, overrides.strengths),
         text=recorded_text(recipe) if given.text == AUTO else given.text,
         sampling=_overridden(SamplingConfig(**recipe["sampling"]), given.sampling, overrides),

@@ -29,6 +29,8 @@ class Request:
     prompts: Sequence[str]
     layers: Sequence[tuple[str, Prompts]] = ()
     """Prompts by selector. Where two claim a layer, the later wins."""
+    regions: Sequence[tuple[str, Prompts]] = ()
+    """Prompts by place. Where two overlap, the later wins, and either wins over `layers`."""
     concepts: Sequence["Concept"] = ()
     text: Text = AUTO
     sampling: SamplingConfig = field(default_factory=SamplingConfig)
@@ -45,6 +47,11 @@ class Request:
     """Which part of `mask` is redrawn, where the mask itself does not tell."""
     crops_inpainting: bool = False
     """Crop and scale `image` and `mask` to the working size, and return that size, as recipes of version 1 did."""
+
+    @property
+    def route_prompts(self) -> list[Prompts]:
+        """Those of the layers, and then those of the regions."""
+        return [prompts for _, prompts in (*self.layers, *self.regions)]
 
 
 def check_combinations(request: Request) -> None:

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from stratype.concepts.concept import Concept, check_fits
+from stratype.core.layers import POOLED, Grid
+from stratype.core.regions import WHOLE_PICTURE
 from stratype.core.spec import ModelSpec
 from stratype.errors import StratypeError, option
 from stratype.generation import notices
@@ -12,6 +14,7 @@ from stratype.generation.notices import Notice, info, warning
 from stratype.generation.prompts import PicturePrompt, read_prompts
 from stratype.generation.request import Request, check_combinations
 from stratype.generation.settings import SamplingConfig
+from stratype.glyphs.boxes import overlap
 from stratype.lettering.checks import check_legible_size, check_options
 from stratype.lettering.layout import Layout
 from stratype.lettering.reading import require_reader
@@ -48,12 +51,14 @@ def resolve(request: Request, spec: ModelSpec) -> CheckedRequest:
         layout = Layout(*init_image.image.size, request.lettering.font, init_image.region)
     else:
         layout = Layout(sampling.width or spec.size, sampling.height or spec.size, request.lettering.font)
+    check_region_sizes(prompts, (layout.height // spec.vae_scale_factor, layout.width // spec.vae_scale_factor), spec)
 
     found = [
         *_about_init_image(init_image, request),
         *notices.about_guidance(guidance, steps, sampling, spec),
         *notices.about_scheduler(sampling.scheduler, steps),
         *notices.about_prompts(request, prompts),
+        *notices.about_regions(prompts, spec),
         *notices.about_unknown_words(prompts, spec),
     ]
     prompts, about_texts = keep_letterable(prompts, request.lettering, layout, spec)
@@ -92,8 +97,24 @@ def check_sampling(sampling: SamplingConfig, spec: ModelSpec) -> None:
 def check_routes_and_concepts(prompts: Sequence[PicturePrompt], concepts: Sequence[Concept], spec: ModelSpec) -> None:
     for route in prompts[0].routes:
         spec.layers.resolve(route.selector)
+    for route in prompts[0].regions:
+        if not spec.reads_regions:
+            raise StratypeError(f"{spec.family.title} cannot give a part of the picture a prompt of its own.")
+        if spec.layers.resolve(route.selector) == (POOLED,):
+            raise StratypeError(f"{POOLED} conditions the whole picture, so {route.selector.source!r} has no layers.")
+    if not spec.reads_edits and any(prompt.switches for prompt in prompts):
+        raise StratypeError(f"{spec.family.title} cannot follow an edit such as [cat:dog:0.5]. Use a window instead.")
     for concept in concepts:
         check_fits(concept, spec)
+
+
+def check_region_sizes(prompts: Sequence[PicturePrompt], latent_grid: Grid, spec: ModelSpec) -> None:
+    for route in prompts[0].regions:
+        names = spec.layers.resolve(route.selector)
+        grids = [layer.grid(latent_grid) for layer in spec.layers.blocks if layer.name in names]
+        rows, columns = route.region.cells(max(grids))
+        if rows.start == rows.stop or columns.start == columns.stop:
+            raise StratypeError(f"The region {route.selector.source!r} is too small for its layers to see. Widen it.")
 
 
 def keep_letterable(
@@ -105,6 +126,7 @@ def keep_letterable(
     for prompt in prompts:
         if prompt.texts:
             check_options(prompt.texts, lettering, layout)
+            _check_room_in_regions(prompt, lettering, layout)
             try:
                 check_legible_size(prompt.texts, lettering, layout, spec.vae_scale_factor)
             except StratypeError as error:
@@ -116,6 +138,16 @@ def keep_letterable(
                 found.append(info(f"Lettering {' and '.join(map(repr, prompt.texts))}."))
         kept.append(prompt)
     return kept, found
+
+
+def _check_room_in_regions(prompt: PicturePrompt, lettering: Lettering, layout: Layout) -> None:
+    for text, region in zip(prompt.texts, prompt.text_regions, strict=True):
+        if lettering.boxes or region == WHOLE_PICTURE:
+            continue
+        if lettering.method == "edges":
+            raise StratypeError(f"The edges method cannot find {text!r} in its region. Give it {option('boxes')}.")
+        if not overlap(region, layout.bounds):
+            raise StratypeError(f"The region that asks for {text!r} lies outside {option('mask')}.")
 
 
 def edge_controlnet(named: str | None, spec: ModelSpec) -> str:

@@ -181,7 +181,8 @@ def glyph_guidance(
     for prompt in prompts:
         spellings = map(prompt.spelling_of, prompt.texts)
         token_positions.append([backbone.token_positions(prompt.base, vectors, *spelling) for spelling in spellings])
-    return GlyphGuidance([prompt.texts for prompt in prompts], token_positions, lettering, layout)
+    text_bounds = [prompt.text_regions for prompt in prompts]
+    return GlyphGuidance([prompt.texts for prompt in prompts], token_positions, lettering, layout, text_bounds)
 
 
 def _reads_wrong(picture: Picture) -> bool:

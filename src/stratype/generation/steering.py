@@ -11,10 +11,10 @@ from stratype.concepts.embedding import concept_vectors
 from stratype.concepts.provenance import warn_if_learned_elsewhere
 from stratype.core.step import Step, StepHook
 from stratype.errors import StratypeError
-from stratype.generation.notices import about_prompts, report, warning
+from stratype.generation.notices import about_prompts, about_regions, report, warning
 from stratype.generation.prompts import PicturePrompt, read_prompts
 from stratype.generation.request import Prompts, Request
-from stratype.generation.resolve import check_routes_and_concepts, check_sampling, keep_letterable
+from stratype.generation.resolve import check_region_sizes, check_routes_and_concepts, check_sampling, keep_letterable
 from stratype.generation.run import glyph_guidance
 from stratype.lettering.layout import Layout
 from stratype.lettering.settings import Lettering
@@ -30,7 +30,7 @@ def steered_inputs(
     check_sampling(request.sampling, backbone.spec)
     prompts = read_prompts(request, backbone.spec.added_tokens, negatives)
     check_routes_and_concepts(prompts, request.concepts, backbone.spec)
-    report(about_prompts(request, prompts))
+    report([*about_prompts(request, prompts), *about_regions(prompts, backbone.spec)])
     if request.lettering.trace:
         report([warning("steer has nowhere to put a trace. stratype.generate returns one with each picture.")])
     for concept in request.concepts:
@@ -39,13 +39,26 @@ def steered_inputs(
     batch = PromptBatch(prompts, concept_vectors(backbone, request.concepts), request.sampling.clip_skip)
     if any(prompt.texts for prompt in prompts):
         hooks = [_LetteringAtAnySize(backbone, prompts, batch, request.lettering), *hooks]
-    needs_hooks = bool(hooks or request.layers) or any(concept.layers for concept in request.concepts)
+    if request.regions:
+        hooks = [_RegionSizeCheck(prompts), *hooks]
+    is_routed = bool(request.route_prompts) or any(prompt.switches for prompt in prompts)
+    needs_hooks = bool(hooks) or is_routed or any(concept.layers for concept in request.concepts)
     with backbone.steering(batch, hooks) as inputs:
         embeddings = inputs["prompt_embeds"]
         try:
             yield inputs
         finally:
             embeddings.__class__ = _Expired if needs_hooks else Tensor
+
+
+class _RegionSizeCheck(StepHook):
+    """The caller chooses the picture's size at each call."""
+
+    def __init__(self, prompts: Sequence[PicturePrompt]) -> None:
+        self._prompts = prompts
+
+    def begin(self, step: Step, schedule: Sequence[float]) -> None:
+        check_region_sizes(self._prompts, step.grid, step.backbone.spec)
 
 
 class _LetteringAtAnySize(StepHook):

@@ -69,6 +69,7 @@ class _PictureState:
     """Its index in the batch."""
     texts: Sequence[str]
     token_positions: Sequence[Sequence[int]]
+    bounds: Sequence[Box]
     trace: Trace | None
 
     regions: list[TextRegion] = field(default_factory=list)
@@ -83,6 +84,7 @@ class GlyphGuidance(StepHook):
     """Letters `texts[p]` in the pictures of prompt `p`, and leaves a prompt with none untouched.
 
     `token_positions[p][k]` says where text `k` lies among the prompt's tokens. The texts must have passed `checks`.
+    `text_bounds[p][k]` keeps that text to a part of the layout, unless the user gave it a box.
     """
 
     def __init__(
@@ -91,9 +93,11 @@ class GlyphGuidance(StepHook):
         token_positions: Sequence[Sequence[Sequence[int]]],
         settings: Lettering,
         layout: Layout,
+        text_bounds: Sequence[Sequence[Box]] = (),
     ) -> None:
         self._texts = texts
         self._token_positions = token_positions
+        self._text_bounds = text_bounds or [()] * len(texts)
         self._settings = settings
         self._method = _METHODS[settings.method]
         self._layout = layout
@@ -123,7 +127,9 @@ class GlyphGuidance(StepHook):
             prompt = row // pictures_per_prompt
             if self._texts[prompt]:
                 trace = Trace(step.grid) if self._settings.trace else None
-                self._pictures.append(_PictureState(row, self._texts[prompt], self._token_positions[prompt], trace))
+                positions = self._token_positions[prompt]
+                bounds = self._text_bounds[prompt]
+                self._pictures.append(_PictureState(row, self._texts[prompt], positions, bounds, trace))
         if self._pictures and not any(map(self._is_active, schedule)):
             self._warn_if_too_few_steps()
 
@@ -174,7 +180,9 @@ class GlyphGuidance(StepHook):
     def _place(self, step: Step, picture: _PictureState, preview: Preview) -> None:
         user_boxes = [parse_box(box) for box in self._settings.boxes]
         scale = step.backbone.spec.vae_scale_factor
-        picture.regions = find_regions(preview, self._layout, picture.texts, picture.token_positions, user_boxes, scale)
+        picture.regions = find_regions(
+            preview, self._layout, picture.texts, picture.token_positions, user_boxes, scale, picture.bounds
+        )
         picture.mask = edit_mask(picture.regions, step.grid)[None].to(step.backbone.device)
         picture.targets = loss_targets(step, picture.regions, self._method.character_losses, self._method.word_losses)
         if picture.trace:

@@ -5,7 +5,7 @@ near that box gives the exact place, size, tilt and stroke width of what the mod
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -103,9 +103,13 @@ def find_regions(
     token_positions: Sequence[Sequence[int]],
     user_boxes: Sequence[Box],
     vae_scale_factor: int,
+    text_bounds: Sequence[Box] = (),
 ) -> list[TextRegion]:
     """Sets each text in the user's box, or else over the model's own attempt. Texts that collide share a region."""
-    areas = _search_areas(preview, layout, token_positions, user_boxes, vae_scale_factor)
+    bounds = [layout.bounds] * len(texts)
+    if text_bounds and not user_boxes:
+        bounds = [boxes.clipped(box, layout.bounds) for box in text_bounds]
+    areas = _search_areas(preview, layout, token_positions, user_boxes, vae_scale_factor, bounds)
 
     def region_for(indices: list[int]) -> TextRegion:
         attended = boxes.union(areas[index].attended for index in indices)
@@ -115,7 +119,8 @@ def find_regions(
             block = [layout.set_in_box(texts[index], user_boxes[index]) for index in indices]
         else:
             geometry = measure_geometry(ink) if ink.any() else _default_geometry(attended, layout)
-            block = layout.set_like([texts[index] for index in indices], geometry, _MIN_FONT_SIZE * vae_scale_factor)
+            room = replace(layout, bounds=boxes.union(bounds[index] for index in indices))
+            block = room.set_like([texts[index] for index in indices], geometry, _MIN_FONT_SIZE * vae_scale_factor)
         for glyphs in block:
             crop = boxes.union([crop, glyphs.outline.bounds])
         return TextRegion(dict(zip(indices, block, strict=True)), crop, ink)
@@ -143,13 +148,14 @@ def _search_areas(
     token_positions: Sequence[Sequence[int]],
     user_boxes: Sequence[Box],
     vae_scale_factor: int,
+    bounds: Sequence[Box],
 ) -> list[_SearchArea]:
     """One for each text. Where the user gave a box, the model's attempt is erased only if it is in the way."""
     edge_weights = _edge_weights(preview)
     areas = []
     for index, positions in enumerate(token_positions):
-        attended = _peak_box(preview.attention_to(positions) * edge_weights, layout.bounds)
-        crop = boxes.clipped(boxes.padded(attended, *_search_margins(preview)), layout.bounds)
+        attended = _peak_box(preview.attention_to(positions) * edge_weights, bounds[index])
+        crop = boxes.clipped(boxes.padded(attended, *_search_margins(preview)), bounds[index])
         if user_boxes:
             box = user_boxes[index]
             padded_box = boxes.padded(box, vae_scale_factor / layout.width, vae_scale_factor / layout.height)

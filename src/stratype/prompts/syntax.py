@@ -40,7 +40,7 @@ Span = tuple[int, int]
 def parse(source: str, literal: Iterable[Span] = ()) -> Prompt:
     """Read `source`, apart from its `literal` spans. As in A1111, a bracket left open runs to the end."""
     check_text(source)
-    masked = _masked(source.translate(_ASCII), literal)
+    masked = with_spans_masked(source.translate(_ASCII), literal)
     groups = [_Group("", 0)]
     understood: list[Span] = []
     position = 0
@@ -65,7 +65,7 @@ def parse(source: str, literal: Iterable[Span] = ()) -> Prompt:
     while len(groups) > 1:
         group = groups.pop()
         groups[-1].items += group.as_text("") if group.full_width else group.weighted()
-    unread = _masked(masked, understood)
+    unread = with_spans_masked(masked, understood)
     refuse_foreign_syntax(source, unread)
     return Prompt(source, _sections(groups[0].items), tuple(notes_on_foreign_syntax(source, unread)))
 
@@ -116,7 +116,7 @@ class _Group:
         return [Words(self.bracket), *self.items, Words(ending)]
 
 
-def _masked(text: str, spans: Iterable[Span]) -> str:
+def with_spans_masked(text: str, spans: Iterable[Span]) -> str:
     """The text with quote marks, which are never syntax, in place of the spans."""
     characters = list(text)
     for start, end in spans:
@@ -158,12 +158,16 @@ def _close_bracket(groups: list[_Group], match: re.Match[str], source: str) -> b
 
 
 def _refuse_editing(groups: list[_Group], match: re.Match[str], source: str) -> None:
-    """A1111 reads `[from:to:when]` and `[one|other]` before any weights, whatever brackets they hold."""
+    """A1111 reads `[from:to:when]` and `[one|other]` before any weights, whatever brackets they hold.
+
+    `editing` has taken the sound edits out of a picture's prompts by now.
+    """
     group = next((group for group in reversed(groups) if group.square), None)
     if group and (group.has_bar or match["separator"] == ":"):
         raise StratypeError(
             f"A1111's prompt editing, as in {excerpt(source, group.start, match.end())}, is not read. "
-            f"To change the prompt part-way, give {option('layers')} a selector such as all@0.5-1. "
+            "A picture's prompt cannot alternate. To change it part-way, write [cat:dog:0.5], "
+            f"or give {option('layers')} a selector such as all@0.5-1. "
             r"Give a weight as (words:1.3), or write \[ and \] for ordinary brackets."
         )
 

@@ -45,6 +45,9 @@ def restore(state: AppState, picture: Path) -> Form:
         if concept:
             concepts.append(concept)
     logger.info("Restored the settings of %s.", picture.name)
+    if regions := recipe.get("regions"):
+        places = ", ".join(place for place, _ in regions)
+        logger.warning("The studio cannot draw its regions (%s). `stratype generate --from` keeps them.", places)
 
     available = Request(prompts=[], concepts=concepts, lettering=Lettering(font=font))
     try:

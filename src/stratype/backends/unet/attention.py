@@ -7,6 +7,7 @@ and no attention map exists unless the caller builds one.
 import threading
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -31,6 +32,7 @@ def capture_attention(
     module_count = sum(map(len, modules.values()))
     queries: dict[nn.Module, Tensor] = {}
     keys: dict[nn.Module, Tensor] = {}
+    masks: dict[nn.Module, Tensor | None] = {}
     thread = threading.get_ident()
 
     def capture(module: Any, args: tuple[Tensor, ...], kwargs: dict[str, Any]) -> None:
@@ -43,6 +45,7 @@ def capture_attention(
         # Fusing QKV leaves these two projections in place, and a LoRA has its scale only while the pass lasts.
         queries[module] = _split_heads(module.to_q(hidden_states), module.heads)
         keys[module] = _split_heads(module.to_k(hidden_states if context is None else context), module.heads)
+        masks[module] = None if context is None else kwargs.get("attention_mask")
         if len(keys) == module_count:
             raise _AllCaptured
 
@@ -61,6 +64,9 @@ def capture_attention(
         layer_queries = torch.cat([queries[module] for module in layer_modules], dim=1)
         layer_keys = torch.cat([keys[module] for module in layer_modules], dim=1)
         attention[layer] = list(map(Attention, layer_queries.unflatten(2, layer.grid(grid)), layer_keys))
+        if (mask := masks[layer_modules[0]]) is not None:
+            biases = mask.expand(-1, layer_queries.shape[2], -1).unflatten(1, layer.grid(grid))
+            attention[layer] = [replace(one, bias=bias) for one, bias in zip(attention[layer], biases, strict=True)]
     return attention
 
 

@@ -1,19 +1,32 @@
 """The context of each layer at each point of sampling, laid out as a stock pipeline batches its pictures."""
 
+import logging
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from stratype.backends.protocols import PromptBatch
 from stratype.core.backbone import Backbone
 from stratype.core.conditioning import Conditioning
 from stratype.core.layers import POOLED
-from stratype.core.prompts import EMPTY_PROMPT
+from stratype.core.prompts import EMPTY_PROMPT, LayeredPrompt, Switch
+from stratype.core.regions import Region
 from stratype.core.selectors import ALWAYS
 from stratype.errors import StratypeError
 
+logger = logging.getLogger(__name__)
+
 _PIPELINE_INPUTS = {"MID": "prompt_embeds", POOLED: "pooled_prompt_embeds"}
+_MASK_ALIGNMENT = 8  # xFormers takes a mask only if its rows are a multiple of this long.
+
+
+class StepContexts(NamedTuple):
+    by_layer: dict[str, Tensor]
+    regions: dict[str, list[Region]]
+    """For each layer that has any, the regions whose prompts follow the layer's own in its context."""
 
 
 class LayerContexts:
@@ -23,17 +36,20 @@ class LayerContexts:
     def __init__(self, backbone: Backbone, batch: PromptBatch, zero_empty_negative: bool) -> None:
         self._layers = backbone.spec.layers
         self._prompts = batch.prompts
-        self._windows = [route.selector.window for route in batch.prompts[0].routes]
+        self._windows = [route.selector.window for route in batch.prompts[0].all_routes]
+        self._switches = set[Switch]().union(*(prompt.switches for prompt in batch.prompts))
         self._base_prompts = [prompt.base for prompt in batch.prompts]
-        self._negatives = [prompt.negative or EMPTY_PROMPT for prompt in batch.prompts]
-        if zero_empty_negative and batch.prompts[0].negative is None:
-            self._negatives = []
+        self._negative_is_zero = zero_empty_negative and batch.prompts[0].negative is None
+        self._schedule: list[float] = []
+        self._steps = 0
 
         all_prompts = []
         for prompt in batch.prompts:
             all_prompts += prompt.prompts
-        self._encoded = backbone.encode_prompts(all_prompts + self._negatives, batch.vectors, batch.clip_skip)
-        self._cache: dict[tuple[object, ...], dict[str, Tensor]] = {}
+        if not self._negative_is_zero:
+            all_prompts += [prompt.negative or EMPTY_PROMPT for prompt in batch.prompts]
+        self._encoded = backbone.encode_prompts(all_prompts, batch.vectors, batch.clip_skip)
+        self._cache: dict[tuple[object, ...], StepContexts] = {}
 
     def pipeline_inputs(self) -> dict[str, Tensor]:
         """The stock pipeline's arguments. They hold the base prompt, which is also what a ControlNet reads."""
@@ -41,22 +57,46 @@ class LayerContexts:
         for layer, name in _PIPELINE_INPUTS.items():
             if layer in self._layers.names:
                 inputs[name] = self._encoded.at(layer, self._base_prompts)
-                inputs[f"negative_{name}"] = self._negative(layer)
+                inputs[f"negative_{name}"] = self._negative(layer, self._prompts)
         return inputs
 
-    def at(self, progress: float, copies: int, guided: bool) -> dict[str, Tensor]:
-        """By layer, the context of a batch of `copies` pictures for each prompt, after their negatives if `guided`."""
-        key = (copies, guided, *(progress in window for window in self._windows))
+    def begin(self, schedule: Sequence[float], steps: int) -> None:
+        """A run begins. `schedule` is the progress of its calls, and `steps` counts those that img2img skips too."""
+        self._check_windows(schedule)
+        self._schedule = sorted(set(schedule))  # Some schedulers call the U-Net twice at a timestep.
+        self._steps = steps
+        for switch in sorted(self._switches):
+            if switch.first_step(steps) >= len(self._schedule):
+                message = "The prompt's edit at %g is never made: this run ends first, after %d steps."
+                logger.warning(message, switch.when, len(self._schedule))
+
+    def at(self, progress: float, copies: int, guided: bool) -> StepContexts:
+        """The contexts of a batch of `copies` pictures for each prompt, after their negatives if `guided`."""
+        step = sum(earlier < progress for earlier in self._schedule)
+        prompts = [prompt.at_step(step, self._steps) for prompt in self._prompts]
+        key = (copies, guided, *prompts, *(progress in window for window in self._windows))
         if key not in self._cache:
-            conditioning = Conditioning.routed(self._encoded, self._prompts, self._layers, progress)
-            contexts = {}
-            for layer, context in conditioning.embeddings().items():
-                halves = [self._negative(layer), context] if guided else [context]
-                contexts[layer] = torch.cat(halves).repeat_interleave(copies, dim=0)
-            self._cache = {key: contexts}
+            self._cache = {key: self._build(prompts, progress, copies, guided)}
         return self._cache[key]
 
-    def check_windows(self, schedule: Sequence[float]) -> None:
+    def _build(self, prompts: Sequence[LayeredPrompt], progress: float, copies: int, guided: bool) -> StepContexts:
+        conditioning = Conditioning.routed(self._encoded, prompts, self._layers, progress)
+        regions_of_pictures = [prompt.regions_by_layer(self._layers, progress) for prompt in prompts]
+
+        def batched(layer: str, context: Tensor) -> Tensor:
+            halves = [self._negative(layer, prompts), context] if guided else [context]
+            return torch.cat(halves).repeat_interleave(copies, dim=0)
+
+        contexts = StepContexts({}, {})
+        for layer, context in conditioning.embeddings().items():
+            parts = [batched(layer, context)]
+            for routes in zip(*(regions.get(layer, ()) for regions in regions_of_pictures), strict=True):
+                parts.append(batched(layer, self._encoded.at(layer, [route.prompt for route in routes])))
+                contexts.regions.setdefault(layer, []).append(routes[0].region)
+            contexts.by_layer[layer] = _end_to_end(parts) if layer in contexts.regions else parts[0]
+        return contexts
+
+    def _check_windows(self, schedule: Sequence[float]) -> None:
         for window in self._windows:
             if window != ALWAYS and not any(progress in window for progress in schedule):
                 raise StratypeError(
@@ -64,7 +104,12 @@ class LayerContexts:
                     f"{schedule[0]:.2f} to {schedule[-1]:.2f}. Widen it, or take more steps."
                 )
 
-    def _negative(self, layer: str) -> Tensor:
-        if self._negatives:
-            return self._encoded.at(layer, self._negatives)
-        return torch.zeros_like(self._encoded.at(layer, self._base_prompts))
+    def _negative(self, layer: str, prompts: Sequence[LayeredPrompt]) -> Tensor:
+        if self._negative_is_zero:
+            return torch.zeros_like(self._encoded.at(layer, self._base_prompts))
+        return self._encoded.at(layer, [prompt.negative or EMPTY_PROMPT for prompt in prompts])
+
+
+def _end_to_end(contexts: list[Tensor]) -> Tensor:
+    joined = torch.cat(contexts, dim=1)
+    return pad(joined, (0, 0, 0, -joined.shape[1] % _MASK_ALIGNMENT))

@@ -43,6 +43,8 @@ def unet_spec(
         has_distilled_guidance=unet.config.time_cond_proj_dim is not None,
         reads_clip_tokens=True,
         renormalises_emphasis=architecture.clip.renormalises_emphasis,
+        reads_regions=True,
+        reads_edits=True,
         identity=origin.identity,
         added_tokens=frozenset(added_tokens),
     )

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map_only
 from stratype.backends.protocols import Pipeline, PromptBatch
 from stratype.backends.step_hooks import HookRunner
 from stratype.backends.unet.contexts import LayerContexts
-from stratype.backends.unet.routing import Kwargs, exclusive, has_contexts, routing, with_contexts
+from stratype.backends.unet.routing import Kwargs, exclusive, has_contexts, routing, with_contexts, with_regions
 from stratype.backends.unet.step import UNetStep, with_latent_channels
 from stratype.backends.vae import with_fallbacks
 from stratype.core.backbone import Backbone
@@ -86,7 +86,10 @@ class Steering:
         pictures = len(sample) // 2 if guided else len(sample)
         copies = pictures // len(self.inputs["prompt_embeds"])
         progress = progress_at(self._backbone, timestep)
-        routed = with_contexts(kwargs, self._contexts.at(progress, copies, guided))
+        if is_new_run:
+            self._contexts.begin(self._schedule(progress), steps=len(set(self._schedule())))
+        contexts = self._contexts.at(progress, copies, guided)
+        routed = with_regions(with_contexts(kwargs, contexts.by_layer), contexts.regions)
 
         step = UNetStep(self._backbone, unet, sample, timestep, routed, kwargs).select(slice(-pictures, None))
         if is_new_run:
@@ -141,14 +144,15 @@ class Steering:
             logger.warning("This call has no guidance, so the negative prompt does nothing.")
             self.warn_if_unguided = False
 
+    def _schedule(self, first: float = 0) -> list[float]:
+        """The progress of each of the run's calls from `first` on, since img2img starts part-way."""
+        schedule = [progress_at(self._backbone, timestep) for timestep in self._pipe.scheduler.timesteps.tolist()]
+        return [progress for progress in schedule if progress >= first] or [first]
+
     def _begin(self, step: UNetStep) -> None:
         scheduler = self._pipe.scheduler
-        schedule = [progress_at(self._backbone, timestep) for timestep in scheduler.timesteps.tolist()]
-        first = step.progress
-        schedule = [progress for progress in schedule if progress >= first] or [first]  # img2img starts part-way.
-        self._contexts.check_windows(schedule)
         if self._hooks:
-            self._hooks.begin(step, schedule)
+            self._hooks.begin(step, self._schedule(step.progress))
             if scheduler is not self._scheduler:
                 self._stack.enter_context(self._hooks.attached(scheduler))
         self._scheduler = scheduler
