@@ -140,3 +140,13 @@ def _annotation(field: dataclasses.Field[Any]) -> Any:
     limits = {"ge": field.metadata["low"], "le": field.metadata["high"]}
     finite_limits = {name: limit for name, limit in limits.items() if math.isfinite(limit)}
     return Annotated[field.type, Field(**finite_limits)] if finite_limits else field.type
+
+
+def fields_by_keyword(settings: type[Settings]) -> dict[str, str]:
+    """A setting answers to its field's name, and to each of its flags."""
+    names = {}
+    for field in dataclasses.fields(settings):
+        names[field.name] = field.name
+        for flag in flags(field):
+            names[flag.removeprefix("--").replace("-", "_")] = field.name
+    return names

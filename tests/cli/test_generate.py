@@ -304,3 +304,12 @@ def test_regions_are_checked_recorded_and_redrawn(stratype):
     [again] = stratype(f"generate --from {first}").files
     assert again.read_bytes() == first.read_bytes()
     assert "left=a red heart" in Image.open(first).info["parameters"]
+
+
+def test_vary_writes_each_picture_and_their_sheet(stratype):
+    command = "generate star --steps 1 --vary guidance=1,4 --vary seed=7,8"
+    assert len(stratype(f"{command} --dry-run").out.splitlines()) == 4
+    assert not Path("outputs").exists()
+    *pictures, sheet = stratype(command).files
+    assert [path.name.split("-")[1] for path in pictures] == ["7", "7", "8", "8"]
+    assert sheet.parent.name == "sheets"

@@ -8,11 +8,13 @@ from PIL import Image
 from torch import Tensor
 
 from stratype.api.keywords import (
+    Axes,
     Concepts,
     File,
     Layers,
     Regions,
     TypedSettings,
+    as_axes,
     as_concepts,
     as_layers,
     as_path,
@@ -32,7 +34,7 @@ from stratype.concepts.concept import Concept
 from stratype.core.devices import hardware
 from stratype.errors import StratypeError, file_errors_explained, option
 from stratype.generation.arguments import base_prompts, check_out_folder
-from stratype.generation.mixing import Mix, Sweep
+from stratype.generation.mixing import Mix, sweep_comparison
 from stratype.generation.notices import report
 from stratype.generation.output_folder import OutputFolder
 from stratype.generation.pictures import Picture
@@ -42,6 +44,7 @@ from stratype.generation.resolve import resolve
 from stratype.generation.run import Generation, generate_pictures
 from stratype.generation.settings import MaskRedraws
 from stratype.generation.steering import steered_inputs
+from stratype.generation.varying import varied
 from stratype.lettering.settings import Lettering
 from stratype.pixels import as_mask, as_picture
 from stratype.storage import prepare_folder
@@ -107,6 +110,7 @@ def generate(
     image: Image.Image | File | None = None,
     mask: Image.Image | File | None = None,
     mask_redraws: MaskRedraws | None = None,
+    vary: Axes | None = None,
     out: File | None = None,
     dry_run: bool = False,
     on_step: OnStep | None = None,
@@ -116,7 +120,8 @@ def generate(
 
     `options` are the command's sampling and lettering options. The pictures are written only if `out` names a folder.
     With `dry_run`, the request is checked and nothing is drawn. `layer`, `region` and `concept` are the command's
-    names, and add to `layers`, `regions` and `concepts`.
+    names, and add to `layers`, `regions` and `concepts`. With `vary`, the pictures come row by row, and `out` gets
+    their sheet too.
     """
     settings = TypedSettings.of(options)
     backbone = backbone_of(pipe)
@@ -127,6 +132,7 @@ def generate(
     all_layers = as_layers(layers) + as_layers(layer)
     all_regions = as_regions(regions) + as_regions(region)
     has_routes = bool(all_layers or all_regions)
+    axes = as_axes(vary)
     concept_sources = listed_concepts(concepts) + listed_concepts(concept)
 
     with file_errors_explained():
@@ -150,6 +156,15 @@ def generate(
             overrides = Overrides([*settings.sampling, *settings.lettering], strengths_given)
             runs_on = hardware(backbone.device, backbone.dtype)
             request = redraw_on_loaded(redrawn, request, overrides, backbone.spec.identity, runs_on)
+    if axes:
+        comparison = varied(request, axes, backbone.spec)
+        if as_switch(dry_run, "dry_run"):
+            return []
+        output = _Output(out)
+        output.write_sheet("vary", comparison.draw(backbone, output.write, step_hooks(on_step)))
+        return output.pictures
+
+    with file_errors_explained():
         checked = resolve(request, backbone.spec)
         report(checked.notices)
         if as_switch(dry_run, "dry_run"):
@@ -201,11 +216,10 @@ def sweep(
     settings = TypedSettings.of(options)
     backbone = backbone_of(pipe)
     mixed = _mix_of(prompt, shape, look, as_text(text, no_text), settings.lettering_config(lettering))
-    checked = Sweep(mixed, backbone.spec, settings.sampling_config())
+    checked = sweep_comparison(mixed, backbone.spec, settings.sampling_config())
     output = _Output(out)
     sheet = checked.draw(backbone, output.write)
-    if output.folder:
-        output.folder.add_sheet("sweep", sheet)
+    output.write_sheet("sweep", sheet)
     return sheet
 
 
@@ -220,10 +234,11 @@ def _mix_of(prompt: object, shape: object, look: object, text: Text, lettering: 
 
 
 class _Output:
-    """Writes each picture as soon as it is finished, if `out` names a folder."""
+    """Keeps each picture, and writes it as soon as it is finished, if `out` names a folder."""
 
     @file_errors_explained()
     def __init__(self, out: File | None) -> None:
+        self.pictures: list[Picture] = []
         self.folder: OutputFolder | None = None
         if path := as_path(out, "out"):
             check_out_folder(path)
@@ -232,13 +247,17 @@ class _Output:
 
     @file_errors_explained()
     def write(self, picture: Picture) -> None:
+        self.pictures.append(picture)
         if self.folder and not picture.blanked:
             self.folder.add(picture)
 
+    @file_errors_explained()
+    def write_sheet(self, name: str, sheet: Image.Image) -> None:
+        if self.folder:
+            self.folder.add_sheet(name, sheet)
+
     def collect(self, pictures: Iterable[Picture]) -> list[Picture]:
         """Sampling runs the caller's `on_step`, so its errors pass as they are."""
-        collected = []
         for picture in pictures:
             self.write(picture)
-            collected.append(picture)
-        return collected
+        return self.pictures

@@ -1,6 +1,5 @@
 """Turns the keywords of `generate` and its kin, which are the commands' options, into the values of a `Request`."""
 
-import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike, fspath
@@ -19,9 +18,10 @@ from stratype.generation.arguments import (
 )
 from stratype.generation.request import Prompts, Text
 from stratype.generation.settings import SamplingConfig
+from stratype.generation.varying import Axis, read_axis
 from stratype.lettering.settings import Lettering
 from stratype.loading.settings import LoadConfig
-from stratype.settings import DIFFUSERS_NAMES, Settings, flags, refuse_unknown_keywords
+from stratype.settings import DIFFUSERS_NAMES, fields_by_keyword, refuse_unknown_keywords
 from stratype.validation import validated
 
 File = str | PathLike[str]
@@ -30,6 +30,8 @@ Layers = Mapping[str, Prompts] | Sequence[tuple[str, Prompts] | str] | str
 Place = str | tuple[float, float, float, float]
 Regions = Mapping[Any, Prompts] | Sequence[tuple[Place, Prompts] | str] | str
 """Prompts by `Place`: a dict, pairs, or `"PLACE=PROMPT"`."""
+Axes = Mapping[str, Iterable[Any]] | Sequence[str] | str
+"""Values by the name of a setting: a dict, or `"NAME=A,B,..."`."""
 Concepts = Concept | File | Iterable[Concept | File]
 """Each is a `Concept`, or a file, which may be written `[NAME=]FILE[:STRENGTH]`."""
 
@@ -46,8 +48,8 @@ class TypedSettings:
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> Self:
         """A keyword whose value is `None` counts as not given."""
-        sampling_fields = _fields_by_keyword(SamplingConfig)
-        lettering_fields = _fields_by_keyword(Lettering)
+        sampling_fields = fields_by_keyword(SamplingConfig)
+        lettering_fields = fields_by_keyword(Lettering)
         _check_keywords(keywords, [*sampling_fields, *lettering_fields])
         sampling = {}
         lettering = {}
@@ -63,12 +65,12 @@ class TypedSettings:
     @classmethod
     def of_steer(cls, keywords: Mapping[str, Any]) -> Self:
         """`steer` takes only the sampling options that concern the prompts."""
-        sampling_keywords = _fields_by_keyword(SamplingConfig)
+        sampling_keywords = fields_by_keyword(SamplingConfig)
         for keyword in keywords:
             is_sampling = DIFFUSERS_NAMES.get(keyword, keyword) in sampling_keywords
             if is_sampling and keyword not in _STEER_SETTINGS:
                 raise StratypeError(f"steer takes no {option(keyword)}. Pass sampling options to the pipeline itself.")
-        _check_keywords(keywords, [*_STEER_SETTINGS, *_fields_by_keyword(Lettering)])
+        _check_keywords(keywords, [*_STEER_SETTINGS, *fields_by_keyword(Lettering)])
         return cls.of(keywords)
 
     def sampling_config(self) -> SamplingConfig:
@@ -91,18 +93,8 @@ def _check_keywords(keywords: Iterable[str], known: Iterable[str]) -> None:
 
 def refuse_load_settings(keywords: Iterable[str]) -> None:
     for keyword in keywords:
-        if keyword in _fields_by_keyword(LoadConfig):
+        if keyword in fields_by_keyword(LoadConfig):
             raise StratypeError(f"{option(keyword)} says how to load a model. Pass it to stratype.load_pipeline.")
-
-
-def _fields_by_keyword(settings: type[Settings]) -> dict[str, str]:
-    """A setting answers to its field's name, and to each of its flags."""
-    names = {}
-    for field in dataclasses.fields(settings):
-        names[field.name] = field.name
-        for flag in flags(field):
-            names[flag.removeprefix("--").replace("-", "_")] = field.name
-    return names
 
 
 def as_prompts(prompts: object, keyword: str = "prompt") -> Prompts:
@@ -143,6 +135,16 @@ def _as_routes(routes: Layers | Regions | None, kind: RouteKind, key_type: Any) 
     pairs = [read_route(item, kind) if isinstance(item, str) else item for item in items]
     checked = validated(list[tuple[key_type, Any]], pairs, option(kind))
     return [(where, as_prompts(prompts, kind)) for where, prompts in checked]
+
+
+def as_axes(vary: Axes | None) -> list[Axis]:
+    if vary is None:
+        return []
+    if isinstance(vary, Mapping):
+        values_by_name = validated(dict[str, list[Any]], vary, option("vary"))
+        return [Axis(name, values) for name, values in values_by_name.items()]
+    arguments = [vary] if isinstance(vary, str) else validated(list[str], vary, option("vary"))
+    return [read_axis(argument) for argument in arguments]
 
 
 def as_concepts(concepts: Concepts | None) -> list[Concept]:

@@ -36,10 +36,7 @@ def print_dry_run(request: Request, loading: LoadConfig) -> None:
             _print_line(prompt=prompt, texts=[], layers=[], error=str(error))
         else:
             pictures.append(picture)
-            routes = {"layers": [route.as_written for route in picture.routes]}
-            if picture.regions:
-                routes["regions"] = [route.as_written for route in picture.regions]
-            _print_line(prompt=picture.base.source, texts=picture.texts, **routes)
+            print_picture(picture)
 
     report(about_prompts(request, pictures))
     if errors:
@@ -51,6 +48,13 @@ def print_dry_run(request: Request, loading: LoadConfig) -> None:
         require_reader()
     if request.route_prompts or request.concepts or request.image:
         _check_against_model(request, loading)
+
+
+def print_picture(picture: PicturePrompt) -> None:
+    routes = {"layers": [route.as_written for route in picture.routes]}
+    if picture.regions:
+        routes["regions"] = [route.as_written for route in picture.regions]
+    _print_line(prompt=picture.base.source, texts=picture.texts, **routes)
 
 
 def _print_line(**fields: object) -> None:

@@ -54,6 +54,10 @@ def generate(
     source: Annotated[
         Path | None, typer.Option("--from", metavar="PNG", help="Redraw one of our pictures from its recipe.")
     ] = None,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=A,B,...", help="Draw a sheet over a setting's values. Give it twice for a grid."),
+    ] = None,
     out: OutFolder = OUTPUTS,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print a JSON line a prompt; load no model.")] = False,
     sampling: SamplingConfig,
@@ -92,6 +96,9 @@ def generate(
         model_given = "model" in typed(context, "loading", loading)
         settings_given = [*typed(context, "sampling", sampling), *typed(context, "lettering", lettering)]
         request, loading = redraw(source, request, Overrides(settings_given, strengths_given), loading, model_given)
+    if vary:
+        _draw_varied(request, vary, loading, out, dry_run)
+        return
     if dry_run:
         from stratype.cli.dry_run import print_dry_run
 
@@ -108,3 +115,17 @@ def generate(
     report(checked.notices)
     backbone = load_for(loading, out)
     Output(out).write_all(Generation(backbone, checked))
+
+
+def _draw_varied(request: Request, arguments: list[str], loading: LoadConfig, out: Path, dry_run: bool) -> None:
+    from stratype.cli.dry_run import print_picture
+    from stratype.cli.output import Output, load_for
+    from stratype.generation.varying import read_axis, varied
+    from stratype.loading.pipelines import describe
+
+    comparison = varied(request, [read_axis(argument) for argument in arguments], describe(loading))
+    if dry_run:
+        for picture in comparison.prompts:
+            print_picture(picture)
+    else:
+        Output(out).write_comparison("vary", comparison, load_for(loading, out))

@@ -35,7 +35,7 @@ def mix(
     check_out_folder(out)
 
     from stratype.cli.output import Output, load_for
-    from stratype.generation.mixing import Mix, Sweep
+    from stratype.generation.mixing import Mix, sweep_comparison
     from stratype.generation.notices import report
     from stratype.generation.resolve import resolve
     from stratype.generation.run import Generation
@@ -45,9 +45,8 @@ def mix(
     spec = describe(loading)
     output = Output(out)
     if sweep:
-        checked_sweep = Sweep(mixed, spec, sampling)
-        output.write_sheet("sweep", checked_sweep.draw(load_for(loading, out), output.write))
-        output.check_none_blanked()
+        comparison = sweep_comparison(mixed, spec, sampling)
+        output.write_comparison("sweep", comparison, load_for(loading, out))
         return
     checked = resolve(mixed.request("shape" if shape_layers is None else shape_layers, sampling), spec)
     report(checked.notices)

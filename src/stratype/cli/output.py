@@ -10,6 +10,7 @@ from stratype.backends.protocols import PipelineBackbone
 from stratype.backends.selection import backbone_of
 from stratype.distributed import is_main_process, on_main
 from stratype.errors import StratypeError
+from stratype.generation.comparison import Comparison
 from stratype.generation.output_folder import OutputFolder, write_numbered_image
 from stratype.generation.pictures import Picture
 from stratype.generation.sheets import Cell, Row, draw_sheet, thumbnail
@@ -59,6 +60,10 @@ class Output:
                 cells = []
         if len(cells) > 1:
             self._write_contact_sheet(cells)
+        self.check_none_blanked()
+
+    def write_comparison(self, name: str, comparison: Comparison, backbone: PipelineBackbone) -> None:
+        self.write_sheet(name, comparison.draw(backbone, self.write))
         self.check_none_blanked()
 
     def write_sheet(self, name: str, sheet: Image.Image) -> None:

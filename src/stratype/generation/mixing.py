@@ -1,23 +1,16 @@
 """Style mixing, section 5 of P+: one subject's shape in the coarse layers, and another's look in the rest."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from PIL import Image
-
-from stratype.backends.protocols import PipelineBackbone
 from stratype.concepts.concept import Concept
 from stratype.core.spec import ModelSpec
 from stratype.distributed import broadcast
 from stratype.errors import StratypeError
-from stratype.generation.notices import report
-from stratype.generation.pictures import Picture
+from stratype.generation.comparison import Column, Comparison, RequestRow
 from stratype.generation.request import AUTO, Request, Text
-from stratype.generation.resolve import resolve
-from stratype.generation.run import Generation
 from stratype.generation.settings import SamplingConfig
-from stratype.generation.sheets import Cell, Row, draw_sheet
 from stratype.lettering.settings import Lettering
 
 Subject = Concept | str
@@ -65,23 +58,11 @@ class Mix:
         return prompt
 
 
-class Sweep:
-    """Checks every row of a mix's sweep, which needs no weights, and then draws them as one labelled sheet."""
-
-    def __init__(self, mix: Mix, spec: ModelSpec, sampling: SamplingConfig) -> None:
-        self._title = f"The shape of {_in_words(mix.shape)} with the look of {_in_words(mix.look)}"
-        self._rows = {shape_layers: resolve(request, spec) for shape_layers, request in mix.sweep(spec, sampling)}
-        report(notice for checked in self._rows.values() for notice in checked.notices)
-
-    def draw(self, backbone: PipelineBackbone, on_picture: Callable[[Picture], object]) -> Image.Image:
-        rows = []
-        for shape_layers, checked in self._rows.items():
-            cells = []
-            for picture in Generation(backbone, checked):
-                on_picture(picture)
-                cells.append(Cell(picture.image, f"seed {picture.seed}"))
-            rows.append(Row(shape_layers or "none", _row_note(shape_layers, backbone.spec), cells))
-        return draw_sheet(self._title, rows)
+def sweep_comparison(mix: Mix, spec: ModelSpec, sampling: SamplingConfig) -> Comparison:
+    rows = []
+    for shape_layers, request in mix.sweep(spec, sampling):
+        rows.append(RequestRow(shape_layers or "none", _row_note(shape_layers, spec), [Column(request)]))
+    return Comparison(f"The shape of {_in_words(mix.shape)} with the look of {_in_words(mix.look)}", rows, spec)
 
 
 def shape_ranges(spec: ModelSpec) -> list[str]:
