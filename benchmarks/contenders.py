@@ -125,8 +125,8 @@ def sixteen_prompts(pipe, options):
     return our_picture(pipe, options, layers={name: f"a cube {name}" for name in UNetBackbone(pipe).spec.layers.names})
 
 
-def two_regions(pipe, options):
-    return our_picture(pipe, options, prompt="", regions={"left": "a red cube", "right": "a green lizard"})
+def two_regions(left, right):
+    return partial(our_picture, prompt="", regions={left: "a red cube", right: "a green lizard"})
 
 
 def lettered(method, text):
@@ -137,7 +137,12 @@ def lettered(method, text):
 
 CONTESTS = {
     "training": {"floor": floor, "ours": our_step, "usual": usual_step, "example": example_step},
-    "sampling": {"stock": stock_picture, "sixteen": sixteen_prompts, "regions": two_regions},
+    "sampling": {
+        "stock": stock_picture,
+        "sixteen": sixteen_prompts,
+        "regions": two_regions("left", "right"),
+        "isolated": two_regions("left+isolated", "right+isolated"),
+    },
     "lettering": {
         "stock": stock_picture,
         "prior": lettered("prior", "OK"),

@@ -8,6 +8,7 @@ each half as a picture of its own, and is the ceiling. The judge cannot tell whe
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 from random import Random
 
@@ -25,8 +26,8 @@ from stratype.loading.sources import locate_model
 SHEET_COLUMNS = 5
 
 
-def regions(pipe, subjects, place, seed):
-    prompts = {"left": f"{subjects[0]} {place}", "right": f"{subjects[1]} {place}"}
+def regions(pipe, subjects, place, seed, suffix=""):
+    prompts = {f"left{suffix}": f"{subjects[0]} {place}", f"right{suffix}": f"{subjects[1]} {place}"}
     [picture] = stratype.generate(pipe, regions=prompts, width=2 * SIZE, seed=seed)
     return picture.image
 
@@ -41,7 +42,12 @@ def alone(pipe, subjects, place, seed):
     return tiled([picture.image for picture in pictures], columns=2)
 
 
-METHODS = {"regions": regions, "one prompt": one_prompt, "alone": alone}
+METHODS = {
+    "isolated": partial(regions, suffix="+isolated"),
+    "regions": regions,
+    "one prompt": one_prompt,
+    "alone": alone,
+}
 
 
 def tiled(images, columns, gap=0):
@@ -81,7 +87,7 @@ def main():
             seen = seen_in_halves(tagger, images[-1])
             if seen == subjects or (name == "one prompt" and seen[::-1] == subjects):
                 right += 1
-            elif name == "regions":
+            elif name != "one prompt":
                 print(f"Seed {seed} asks for {subjects}, and shows {seen}.", flush=True)
         print(f"{name}: both right in {right} of {options.count}", flush=True)
         if options.sheet:

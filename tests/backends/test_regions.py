@@ -1,3 +1,5 @@
+from contextlib import ExitStack
+
 import pytest
 import torch
 from diffusers.models.attention_processor import AttnProcessor, IPAdapterAttnProcessor2_0, SlicedAttnProcessor
@@ -122,6 +124,37 @@ def test_a_cell_attends_only_to_its_own_regions_tokens(sd15):
 def test_a_region_that_would_do_nothing_is_an_error(sd15, place, cause):
     with pytest.raises(StratypeError, match=cause):
         steered(sd15, "a", regions={place: "a cat"})
+
+
+def test_an_isolated_region_is_normalised_as_a_picture_of_its_own(sd15):
+    def by_halves(norm, args, _output):
+        return torch.cat([norm.forward(half) for half in args[0].chunk(2, dim=3)], dim=3)
+
+    call = {"width": 128, "height": 128}
+    before = condition(sd15)
+    ours = steered(sd15, "a", call, regions={"left+isolated": "a cat", "right+isolated": "a toy"})
+    assert condition(sd15) == before
+    with ExitStack() as hooks:
+        for module in sd15.unet.modules():
+            if isinstance(module, torch.nn.GroupNorm):
+                hooks.enter_context(module.register_forward_hook(by_halves))
+        expected = transcribed(sd15, "a", {(0, 0, 0.5, 1): "a cat", (0.5, 0, 1, 1): "a toy"}, call)
+    assert_close(ours, expected, atol=1e-3, rtol=1e-4)
+    assert not torch.allclose(ours, steered(sd15, "a", call, regions={"left": "a cat", "right": "a toy"}), atol=1e-2)
+
+
+def test_isolation_leaves_plain_calls_and_steps_outside_its_window_alone(sd15):
+    expected = sd15("a", generator=seeded(0), **QUICK).images
+    with steer(sd15, "a", regions="left+isolated=a cat") as inputs:
+        sd15(**inputs, **QUICK)
+        assert torch.equal(sd15("a", generator=seeded(0), **QUICK).images, expected)
+
+    def first_latents(place):
+        latents = []
+        steered(sd15, "a", regions={place: "a cat"}, on_step=lambda step: latents.append(step.latents))
+        return latents[1]
+
+    assert torch.equal(first_latents("left+isolated@0.9-1"), first_latents("left@0.9-1"))
 
 
 def test_the_pooled_vector_has_no_place(sdxl):

@@ -15,24 +15,32 @@ WIDE = {"width": 192, "seed": 0}
 
 
 def test_a_place_may_name_layers_and_a_window():
-    region, selector = parse_place("Center third:IN08-OUT03@0-0.5")
+    region, selector, isolated = parse_place("Center third+isolated:IN08-OUT03@0-0.5")
     assert region == PLACES["centre-third"]
+    assert isolated
     assert (selector.terms, selector.window) == ((("IN08", "OUT03"),), Window(0, 0.5))
     assert parse_place("0,0.1,0.4,1@0.3-1")[0] == Region(0, 0.1, 0.4, 1)
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [("lft", "no place"), ("", "no place"), ("0,0,96,96", "leaves"), ("left@2", "not a window")]
+    ("text", "cause"),
+    [
+        ("lft", "no place"),
+        ("", "no place"),
+        ("left+top", "follow the"),
+        ("0,0,96,96", "leaves"),
+        ("left@2", "not a window"),
+    ],
 )
 def test_a_bad_place_is_named(text, cause):
     with pytest.raises(StratypeError, match=cause):
         parse_place(text)
 
 
-@given(st.lists(st.sampled_from([*PLACES, *":@,-01", "0.5", "nan", "0,0,1,1"]) | st.text(max_size=2), max_size=8))
+@given(st.lists(st.sampled_from([*PLACES, *":@,-+01", "0.5", "nan", "0,0,1,1"]) | st.text(max_size=2), max_size=8))
 def test_any_text_gives_a_part_of_the_picture_or_our_error(parts):
     with suppress(StratypeError):
-        region, _ = parse_place("".join(parts))
+        region = parse_place("".join(parts)).region
         assert 0 <= region.left < region.right <= 1
         assert 0 <= region.top < region.bottom <= 1
 
@@ -59,7 +67,8 @@ def test_two_subjects_share_a_picture(mini):
 
 @pytest.mark.parametrize("texts", [("GO", "TEA"), ("GO", "GO")])
 def test_each_text_is_lettered_in_the_region_that_asks_for_it_and_redraws(mini, tmp_path, texts):
-    regions = {place: f'a sign that says "{text}"' for place, text in zip(("right", "left"), texts, strict=True)}
+    places = ("right+isolated", "left")
+    regions = {place: f'a sign that says "{text}"' for place, text in zip(places, texts, strict=True)}
     [picture] = generate(mini, regions=regions, steps=6, **WIDE)
     assert picture.texts == texts
     assert picture.boxes[1][2] <= 0.5 <= picture.boxes[0][0]

@@ -77,6 +77,8 @@ class Route:
     selector: Selector
     prompt: Prompt
     region: Region = WHOLE_PICTURE
+    isolated: bool = False
+    """Whether the denoiser normalises the region apart from the rest of the picture, during the window."""
 
     @property
     def as_written(self) -> tuple[str, str]:
@@ -136,6 +138,9 @@ class LayeredPrompt:
             if progress in route.selector.window:
                 chosen |= dict.fromkeys(layers.resolve(route.selector), route.prompt)
         return chosen
+
+    def isolated_regions(self, progress: float) -> list[Region]:
+        return [route.region for route in self.regions if route.isolated and progress in route.selector.window]
 
     def regions_by_layer(self, layers: LayerMap, progress: float) -> dict[str, list[Route]]:
         """The regions that each layer with attention reads at this point. A pooled vector has no place."""

@@ -1,7 +1,8 @@
-"""Reads where a region's prompt goes: `PLACE[:LAYERS][@WINDOW]`, such as `left` or `0,0,0.4,1:shape@0-0.5`."""
+"""Reads where a region's prompt goes: `PLACE[+isolated][:LAYERS][@WINDOW]`, such as `left:shape@0-0.5`."""
 
 import re
 from dataclasses import replace
+from typing import NamedTuple
 
 from stratype.core.regions import Region
 from stratype.core.selectors import Selector
@@ -27,12 +28,21 @@ PLACES = {
 }
 
 
-def parse_place(text: str) -> tuple[Region, Selector]:
-    """The region, and the selector of its layers and window, whose `source` is the whole of `text`."""
+class Place(NamedTuple):
+    region: Region
+    selector: Selector
+    """Its layers and window. The `source` is all that was written."""
+    isolated: bool
+
+
+def parse_place(text: str) -> Place:
     where, at, window = text.partition("@")
     place, colon, layers = where.partition(":")
+    name, plus, suffix = place.partition("+")
+    if plus and suffix.strip().lower() != "isolated":
+        raise StratypeError(f"Only 'isolated' may follow the + in {text!r}, as in left+isolated.")
     selector = Selector.parse((layers if colon else "all") + at + window)
-    return _region(place.strip()), replace(selector, source=text)
+    return Place(_region(name.strip()), replace(selector, source=text), isolated=bool(plus))
 
 
 def _region(place: str) -> Region:

@@ -106,8 +106,8 @@ class PromptReader:
             prompt = with_texts(prompt, texts)  # A text is placed by the base prompt's attention to it.
 
         regions = []
-        for (region, selector), source in zip(self._places, region_prompts, strict=True):
-            regions.append(Route(selector, self._parse(source), region))
+        for place, source in zip(self._places, region_prompts, strict=True):
+            regions.append(Route(place.selector, self._parse(source), place.region, place.isolated))
         picture = PicturePrompt(
             base=self._parse(prompt),
             routes=tuple(map(Route, self._selectors, map(self._parse, layer_prompts))),

@@ -27,6 +27,7 @@ class StepContexts(NamedTuple):
     by_layer: dict[str, Tensor]
     regions: dict[str, list[Region]]
     """For each layer that has any, the regions whose prompts follow the layer's own in its context."""
+    isolated: list[Region]
 
 
 class LayerContexts:
@@ -87,7 +88,7 @@ class LayerContexts:
             halves = [self._negative(layer, prompts), context] if guided else [context]
             return torch.cat(halves).repeat_interleave(copies, dim=0)
 
-        contexts = StepContexts({}, {})
+        contexts = StepContexts({}, {}, prompts[0].isolated_regions(progress))
         for layer, context in conditioning.embeddings().items():
             parts = [batched(layer, context)]
             for routes in zip(*(regions.get(layer, ()) for regions in regions_of_pictures), strict=True):

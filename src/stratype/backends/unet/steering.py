@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_map_only
 from stratype.backends.protocols import Pipeline, PromptBatch
 from stratype.backends.step_hooks import HookRunner
 from stratype.backends.unet.contexts import LayerContexts
+from stratype.backends.unet.isolation import isolate, isolation
 from stratype.backends.unet.routing import Kwargs, exclusive, has_contexts, routing, with_contexts, with_regions
 from stratype.backends.unet.step import UNetStep, with_latent_channels
 from stratype.backends.vae import with_fallbacks
@@ -36,6 +37,8 @@ def steering(
         ExitStack() as stack,
     ):
         contexts = LayerContexts(backbone, batch, bool(pipe.config.get("force_zeros_for_empty_prompt")))
+        if any(route.isolated for route in batch.prompts[0].regions):
+            stack.enter_context(isolation(pipe.unet))
         run = Steering(backbone, pipe, contexts, hooks, stack)
         stack.enter_context(pipe.unet.register_forward_pre_hook(run.before_unet, with_kwargs=True))
         yield run
@@ -76,6 +79,7 @@ class Steering:
         if self._hooks and is_new_run:
             self._hooks.drop_step()
         if not self._is_ours(kwargs):
+            isolate(())
             return None
         kwargs = tree_map_only(SteeredEmbeddings, lambda tensor: tensor.as_subclass(Tensor), kwargs)
         guided = self._is_guided(kwargs["encoder_hidden_states"])
@@ -91,12 +95,14 @@ class Steering:
         contexts = self._contexts.at(progress, copies, guided)
         routed = with_regions(with_contexts(kwargs, contexts.by_layer), contexts.regions)
 
-        step = UNetStep(self._backbone, unet, sample, timestep, routed, kwargs).select(slice(-pictures, None))
+        step = UNetStep(self._backbone, unet, sample, timestep, routed, kwargs, contexts.isolated)
+        step = step.select(slice(-pictures, None))
         if is_new_run:
             self._begin(step)
         latents = self._hooks.before_denoiser(step) if self._hooks else None
         if latents is not None:
             sample = with_latent_channels(sample, torch.cat([latents, latents]) if guided else latents)
+        isolate(contexts.isolated)
         return (sample, timestep), routed
 
     def _is_ours(self, kwargs: Kwargs) -> bool:

@@ -1,6 +1,6 @@
 """A `Step` made from a U-Net call that a stock pipeline was about to make."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,10 +10,12 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from stratype.backends.unet.attention import capture_attention
+from stratype.backends.unet.isolation import isolate
 from stratype.backends.unet.routing import Kwargs
 from stratype.core.attention import AttentionByLayer, AttentionKind
 from stratype.core.backbone import Backbone
 from stratype.core.layers import Layer
+from stratype.core.regions import Region
 from stratype.core.step import Step
 
 
@@ -28,6 +30,7 @@ class UNetStep(Step):
     """The rest of the call, such as the contexts and a ControlNet's residuals, with a row for each picture."""
     base_kwargs: Kwargs
     """The same before any prompt was routed."""
+    isolated: Sequence[Region] = ()
 
     @property
     def latents(self) -> Tensor:
@@ -43,12 +46,13 @@ class UNetStep(Step):
         return replace(self, timestep=timestep)
 
     def with_base_prompt(self) -> Self:
-        return replace(self, kwargs=self.base_kwargs)
+        return replace(self, kwargs=self.base_kwargs, isolated=())
 
     def clone(self) -> Self:
         return self._map_rows(Tensor.clone).with_timestep(self.timestep.clone())
 
     def predict(self) -> Tensor:
+        isolate(self.isolated)
         # Calling `forward` skips the hook that made this step.
         prediction: Tensor = self.unet.forward(self.sample, self.timestep, **self.kwargs)[0]
         return prediction.float()
