@@ -101,6 +101,11 @@ def test_layer_prompts_weights_and_a_concept(draw, dtype):
     assert_draws_as_the_cpu(draw, LAYERED, dtype)
 
 
+def test_regions_and_an_edit(draw):
+    regions = "--region 'left+isolated=a red [heart:star:1]' --region 'right:shape=a green tree'"
+    assert_draws_as_the_cpu(draw, f"generate 'a blue car' {regions} --model mini --width 192 --steps 4")
+
+
 def test_sdxl_with_layer_prompts_and_a_lora(draw):
     unlayered = LAYERED_SDXL.partition(" --layer")[0]
     assert_has_the_cpus_effect(draw, f"{LAYERED_SDXL} --model sdxl", f"{unlayered} --model sdxl")
