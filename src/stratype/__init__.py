@@ -11,11 +11,11 @@ if TYPE_CHECKING:
     from stratype.api.drawing import mix as mix
     from stratype.api.drawing import steer as steer
     from stratype.api.drawing import sweep as sweep
+    from stratype.api.exporting import export_concept as export_concept
     from stratype.api.learning import learn as learn
     from stratype.api.learning import predict as predict
     from stratype.api.steps import SamplingStep as SamplingStep
     from stratype.concepts.concept import Concept as Concept
-    from stratype.concepts.export import export_concept as export_concept
     from stratype.concepts.files import load_concept as load_concept
     from stratype.concepts.files import save_concept as save_concept
     from stratype.concepts.inspection import inspect_concept as inspect_concept
@@ -32,7 +32,7 @@ else:
         "Concept": "concepts.concept",
         "load_concept": "concepts.files",
         "save_concept": "concepts.files",
-        "export_concept": "concepts.export",
+        "export_concept": "api.exporting",
         "inspect_concept": "concepts.inspection",
         "predict": "api.learning",
         "StratypeError": "errors",

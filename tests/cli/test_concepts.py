@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 import torch
@@ -9,6 +10,8 @@ from stratype.backends.unet.backbone import UNetBackbone
 from stratype.cli.concepts import convert, inspect
 from stratype.concepts.concept import Concept
 from stratype.concepts.files import save_concept
+from tests.api.test_exporting import TEAPOT
+from tests.probes import random_concept
 
 
 def run(*arguments):
@@ -55,3 +58,30 @@ def test_convert_never_replaces_its_source(teapot):
     before = teapot.read_bytes()
     assert "onto itself" in str(run("convert", teapot, "--to", "a1111", "--out", teapot, "--overwrite").exception)
     assert teapot.read_bytes() == before
+
+
+def test_convert_to_lora_writes_files_that_generate_loads(stratype):
+    shutil.copy(TEAPOT, "teapot.safetensors")
+    converted = stratype("convert teapot.safetensors --to lora --out models")
+    lora, embedding = converted.files
+    assert "% of the difference" in converted.err
+    assert stratype(f"generate 'a <teapot>' --lora {lora} --concept {embedding} --steps 1").files
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--to a1111 --out toy.pt", "--to lora"),
+        ("--to lora --out toy.safetensors/models", "Cannot write"),
+        ("--to lora --out models --offload", "Leave out --offload"),
+    ],
+)
+def test_convert_refuses_before_it_loads_the_model(options, cause, stratype, mini):
+    save_concept(random_concept(mini), "toy.safetensors")
+    refused = stratype(f"convert toy.safetensors {options}")
+    assert cause in refused.code
+    assert "Loading" not in refused.err
+
+
+def test_convert_says_that_an_exact_export_reads_no_model(stratype, teapot):
+    assert "--model has no effect" in stratype(f"convert {teapot} --to a1111 --out pot.pt --model other").err

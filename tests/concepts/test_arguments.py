@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from stratype import Concept, StratypeError, load_concept, save_concept
+from stratype import Concept, StratypeError, export_concept, load_concept, save_concept
 from stratype.backends.selection import backbone_of
 from stratype.concepts.embedding import concept_vectors
-from stratype.concepts.export import export_concept
 from stratype.concepts.inspection import inspect_concept
 
 ONES = torch.ones(1, 1, 8)

@@ -5,10 +5,12 @@ import pytest
 import safetensors.torch
 import torch
 
+from stratype import export_concept
 from stratype.backends.unet.backbone import UNetBackbone
 from stratype.concepts.concept import Concept
-from stratype.concepts.export import export_concept, single_vector
+from stratype.concepts.export import plan_export, write_lora
 from stratype.concepts.files import load_concept
+from stratype.concepts.lora_fit import LoraFit
 from stratype.errors import StratypeError
 from stratype.prompts.syntax import parse
 from tests import architectures
@@ -52,20 +54,35 @@ def test_plain_ti_exports_whole(tool, suffix, any_pipe, tmp_path, caplog):
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
 
 
-def test_a1111_gets_one_set_of_vectors_with_its_trigger_word_and_a_warning(any_pipe, tmp_path, caplog):
-    concept = concept_for(any_pipe)
+@pytest.mark.parametrize("tool", ["a1111", "diffusers"])
+def test_xti_is_never_reduced_to_an_embedding_alone(tool, sd15, tmp_path):
+    with pytest.raises(StratypeError, match='to="lora"'):
+        export_concept(concept_for(sd15), tool, tmp_path / "pot.safetensors")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("kept", [-0.2, float("nan")])
+def test_a_lora_that_is_no_better_than_the_mean_is_not_written(kept, sd15, tmp_path):
+    export = plan_export(concept_for(sd15), "lora", tmp_path, overwrite=False, name=None)
+    with pytest.raises(StratypeError, match="nothing was written"):
+        write_lora(export, LoraFit(concept_for(sd15, xti=False), {}, kept=kept, leak=0), {})
+    assert not list(tmp_path.iterdir())
+
+
+def test_a1111_gets_its_keys_and_its_trigger_word(any_pipe, tmp_path, caplog):
+    concept = concept_for(any_pipe, xti=False)
     with caplog.at_level(logging.INFO, "stratype"):
         (path,) = export_concept(concept, "a1111", tmp_path / "mypot.safetensors")
     keys = ["clip_l", "clip_g"] if concept.family == "sdxl" else ["emb_params"]
     shapes = {key: tuple(value.shape) for key, value in entries_of(path).items()}
     assert shapes == {key: (2, width) for key, width in zip(keys, concept.widths, strict=True)}
-    assert load_concept(path).digest == single_vector(concept).digest
-    for words in ("trigger word is mypot", "embedding:mypot", "loses", 'method="ti"'):
+    assert load_concept(path).digest == concept.digest
+    for words in ("trigger word is mypot", "embedding:mypot"):
         assert words in caplog.text
 
 
 def test_a_pickle_for_a1111_has_its_layout_and_none_of_the_zip_members_that_it_refuses(sd15, tmp_path):
-    (path,) = export_concept(concept_for(sd15), "a1111", tmp_path / "pot.pt")
+    (path,) = export_concept(concept_for(sd15, xti=False), "a1111", tmp_path / "pot.pt")
     entries = entries_of(path)
     assert (entries["name"], entries["string_to_param"]["*"].shape) == ("pot", (2, 32))
     assert not zipfile.is_zipfile(path)
@@ -75,10 +92,10 @@ def test_a_pickle_for_a1111_has_its_layout_and_none_of_the_zip_members_that_it_r
 def test_diffusers_loads_the_export_and_encodes_it_as_we_do(family, suffix, tmp_path):
     pipe = architectures.build(family)  # Loading an embedding changes a pipeline for good.
     backbone = UNetBackbone(pipe)
-    concept = concept_for(pipe)
+    concept = concept_for(pipe, xti=False)
     prompt = parse("a <teapot> on a table")
     encoders = list(zip(backbone.clip.tokenizers, backbone.clip.models, strict=True))
-    ours = backbone.encode_prompts([prompt], {"teapot": single_vector(concept).vectors}).at("MID", [prompt])
+    ours = backbone.encode_prompts([prompt], {"teapot": concept.vectors}).at("MID", [prompt])
     paths = export_concept(concept, "diffusers", tmp_path / f"learned_embeds{suffix}")
     assert [path.stem for path in paths] == ["learned_embeds", "learned_embeds_2"][: len(encoders)]
     for path, (tokenizer, encoder) in zip(paths, encoders, strict=True):
@@ -89,16 +106,17 @@ def test_diffusers_loads_the_export_and_encodes_it_as_we_do(family, suffix, tmp_
     torch.testing.assert_close(theirs, ours)
 
 
-def test_layers_that_agree_reduce_to_their_common_vectors(sdxl):
+def test_layers_that_agree_reduce_to_their_common_vectors(sdxl, tmp_path):
     plain, layers = concept_for(sdxl, xti=False), UNetBackbone(sdxl).spec.layers.names
     tied = Concept("teapot", tuple(each.expand(len(layers), -1, -1) for each in plain.vectors), layers)
-    torch.testing.assert_close(single_vector(tied).vectors, plain.vectors)
+    (path,) = export_concept(tied, "a1111", tmp_path / "pot.safetensors")
+    assert load_concept(path).digest == plain.digest
 
 
 def test_neither_sdxl_file_is_written_if_one_would_be_overwritten(sdxl, tmp_path):
     (tmp_path / "pot_2.safetensors").write_bytes(b"precious")
     with pytest.raises(StratypeError, match=r"pot_2\.safetensors already exists"):
-        export_concept(concept_for(sdxl), "diffusers", tmp_path / "pot.safetensors")
+        export_concept(concept_for(sdxl, xti=False), "diffusers", tmp_path / "pot.safetensors")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"precious"]
 
 

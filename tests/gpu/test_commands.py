@@ -256,3 +256,10 @@ def test_the_subjects_study_learns_draws_and_judges(study):
     measured = study(command, DEVICE)["rows"]["xti"]
     for measure in ("text_similarity", "subject_similarity"):
         assert measured[measure]["mean"] == pytest.approx(expected[measure]["mean"], abs=0.03)
+
+
+def test_a_lora_that_is_fitted_in_half_precision_draws_its_concept(stratype, draw):
+    lora, embedding = stratype(f"convert {TEAPOT} --to lora --model mini --device {DEVICE} --dtype float16")
+    command = "generate 'a <teapot> on a beach' --model mini --steps 10"
+    exported = draw(f"{command} --lora {lora} --concept {embedding}", "cpu")
+    assert difference(exported, draw(f"{command} --concept {TEAPOT}", "cpu")) < 6

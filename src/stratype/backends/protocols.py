@@ -1,6 +1,6 @@
 """What generation needs of a backend, beyond `Backbone`: to run the model's stock pipeline, steered."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from PIL import Image
 from torch import Tensor, nn
 
+from stratype.concepts.lora_fit import ContextUpdate
 from stratype.core.backbone import Backbone
 from stratype.core.conditioning import ConceptVectors
 from stratype.core.prompts import LayeredPrompt, Prompt
@@ -84,6 +85,9 @@ class PipelineBackbone(Backbone, Protocol):
 
     def token_text(self, token: int) -> str:
         """The word behind a row of the first text encoder's embedding table."""
+
+    def context_lora(self, updates: Mapping[str, ContextUpdate]) -> dict[str, Tensor]:
+        """The tensors of a LoRA file that acts as if each layer's context had its update."""
 
     def steering(self, batch: PromptBatch, hooks: Sequence[StepHook]) -> AbstractContextManager[dict[str, Tensor]]:
         """Yield the arguments that stand in for the prompts. Calls of `pipe` with them are routed and hooked.

@@ -1,12 +1,21 @@
-"""The commands that work on a concept file alone, without a model."""
+"""`stratype inspect` and `stratype convert`."""
 
 import json
+import logging
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from stratype.cli.options import typed, with_settings
 from stratype.core.families import FAMILIES
+from stratype.errors import StratypeError, option
+from stratype.loading.settings import LoadConfig
+
+if TYPE_CHECKING:
+    from stratype.concepts.export import Export
+
+logger = logging.getLogger(__name__)
 
 ConceptFile = Annotated[Path, typer.Argument(help="A concept or embedding, from Stratype or another tool.")]
 Name = Annotated[
@@ -26,21 +35,47 @@ def inspect(
     typer.echo(json.dumps(facts) if as_json else _table(facts))
 
 
+@with_settings
 def convert(
+    context: typer.Context,
     file: ConceptFile,
+    *,
     to: Annotated[
-        Literal["kohya", "a1111", "diffusers"],
-        typer.Option(help="The tool to write for; a1111 also serves ComfyUI. Only kohya keeps XTI's layers."),
+        Literal["kohya", "a1111", "diffusers", "lora"],
+        typer.Option(
+            help="What to write. For XTI, kohya or lora: a LoRA and an embedding for any tool, fitted on --model. "
+            "For plain TI, any but lora; a1111 also serves ComfyUI."
+        ),
     ],
-    out: Annotated[Path, typer.Option(help="The file to write: .safetensors, .pt or .bin.")],
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")] = False,
+    out: Annotated[Path, typer.Option(help="The file to write: .safetensors, .pt or .bin. For lora, a folder.")],
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")] = False,
     name: Name = None,
+    loading: LoadConfig,
 ) -> None:
     """Write a concept in another tool's format."""
-    from stratype.concepts.export import export_concept
+    from stratype.concepts.export import plan_export, write_embedding
 
-    for path in export_concept(file, to, out, overwrite=overwrite, name=name):
+    export = plan_export(file, to, out, overwrite, name)
+    if to == "lora":
+        paths = _convert_to_lora(export, loading)
+    else:
+        for setting in typed(context, "loading", loading):
+            logger.warning("%s has no effect, since only --to lora loads a model.", option(setting))
+        paths = write_embedding(export)
+    for path in paths:
         typer.echo(path)
+
+
+def _convert_to_lora(export: "Export", loading: LoadConfig) -> list[Path]:
+    from stratype.api.exporting import export_lora
+    from stratype.concepts.concept import check_fits
+    from stratype.loading.pipelines import describe, load_pipeline
+
+    if loading.offload:
+        raise StratypeError("The fit needs gradients, which an offloaded model cannot give. Leave out --offload.")
+    check_fits(export.concept, describe(loading))
+    export.prepare_lora_files()
+    return export_lora(export, load_pipeline(loading))
 
 
 def _table(facts: dict[str, Any]) -> str:

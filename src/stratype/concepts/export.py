@@ -1,98 +1,163 @@
-"""Writes concepts in the layouts of other tools, and says how to use them there and what was lost."""
+"""Writes concepts in the layouts of other tools, and says how to use them there."""
 
 import io
 import logging
 import os
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import safetensors.torch
 import torch
 from torch import Tensor
 
-from stratype.concepts.arguments import as_path, check_type, checks_signature
+from stratype.concepts.arguments import as_path, check_type
 from stratype.concepts.concept import Concept
 from stratype.concepts.files import copy_for_saving, load_concept, second_file
 from stratype.concepts.layouts import KOHYA_LAYERS, SDXL_KEYS
+from stratype.concepts.lora_fit import LoraFit
 from stratype.errors import StratypeError, option
-from stratype.storage import save_files
+from stratype.storage import prepare_file, save_files
 
 logger = logging.getLogger(__name__)
 
-Tool = Literal["kohya", "a1111", "diffusers"]
+Tool = Literal["kohya", "a1111", "diffusers", "lora"]
+
+_SUFFIXES = (".safetensors", ".pt", ".bin")
 
 
-@checks_signature
-def export_concept(
-    concept: Concept | str | os.PathLike[str],
-    to: Tool,
-    out: str | os.PathLike[str],
-    *,
-    overwrite: bool = False,
-    name: str | None = None,
-) -> list[Path]:
-    """Write a concept, or the one in a file, for another tool. Return the files: one, or two for SDXL in diffusers.
+@dataclass(frozen=True)
+class Export:
+    """What to write, once `plan_export` has checked all that needs no model."""
 
-    `name` is as for `load_concept`.
-    """
+    concept: Concept
+    tool: Tool
+    out: Path
+    overwrite: bool
+
+    @property
+    def lora_paths(self) -> tuple[Path, Path]:
+        """The LoRA and its embedding, laid out as in ComfyUI's `models` folder."""
+        file_name = f"{self.concept.name}.safetensors"
+        return self.out / "loras" / file_name, self.out / "embeddings" / file_name
+
+    def prepare_lora_files(self) -> None:
+        for path in self.lora_paths:
+            prepare_file(path, overwrite=self.overwrite)
+
+
+def plan_export(
+    source: Concept | str | os.PathLike[str], to: Tool, out: str | os.PathLike[str], overwrite: bool, name: str | None
+) -> Export:
     out = as_path("out", out)
     check_type("overwrite", overwrite, bool, "True or False")
-    if not isinstance(to, str) or to not in _EXPORTERS:
-        raise StratypeError(f"There is no export for {to!r}. Choose from {', '.join(_EXPORTERS)}.")
-    if out.suffix.lower() not in (".safetensors", ".pt", ".bin"):
+    if not isinstance(to, str) or to not in get_args(Tool):
+        raise StratypeError(f"There is no export for {to!r}. Choose from {', '.join(get_args(Tool))}.")
+    if to == "lora" and out.suffix.lower() in _SUFFIXES:
+        raise StratypeError(f"{option('to', 'lora')} writes two files, so give {option('out')} a folder.")
+    if to != "lora" and out.suffix.lower() not in _SUFFIXES:
         raise StratypeError(f"Other tools go by a file's extension, so end {out.name!r} in .safetensors, .pt or .bin.")
-    concept = _source_concept(concept, name, out)
 
-    loses_layers = bool(concept.layers) and to != "kohya"
-    files, usage = _EXPORTERS[to](single_vector(concept) if loses_layers else concept, out)
-    save_files({path: _serialise(entries, path) for path, entries in files.items()}, overwrite=overwrite)
-    if loses_layers:
-        logger.warning(
-            "This format has no layers, so it holds the mean of <%s>'s, which loses much of the likeness: on the "
-            "built-in model, all but a rough outline and colour. For a faithful export, learn with %s.",
-            concept.name,
-            option("method", "ti"),
+    if isinstance(source, Concept):
+        export = Export(source if name is None else replace(source, name=name), to, out, overwrite)
+    else:
+        path = as_path("concept", source)
+        export = Export(load_concept(path, name), to, out, overwrite)
+        _check_source_survives(path, export)
+    _check_tool_suits(export.concept, to)
+    return export
+
+
+def write_embedding(export: Export) -> list[Path]:
+    """Write an exact export: one file, or two for SDXL in diffusers."""
+    files, usage = _EXPORTERS[export.tool](export.concept, export.out)
+    return _write(files, usage, export.overwrite)
+
+
+def write_lora(export: Export, fit: LoraFit, lora: Mapping[str, Tensor]) -> list[Path]:
+    if not fit.kept > 0:  # Also if it is NaN.
+        raise StratypeError(
+            f"The LoRA comes no nearer to <{export.concept.name}> than the mean of its layers, so nothing was written. "
+            f"Learn the concept with {option('method', 'ti')}, which exports exactly."
         )
+    lora_path, embedding_path = export.lora_paths
+    files = {lora_path: dict(lora), embedding_path: _plain(fit.trigger)}
+    quality = (
+        f"On prompts that were not fitted, the LoRA keeps {fit.kept:.0%} of the difference between XTI and the mean "
+        f"of its layers. It changes prompts without the concept by {fit.leak:.1%} of that difference."
+    )
+    return _write(files, f"{quality}\n{_lora_usage(export)}", export.overwrite)
+
+
+def _check_source_survives(source: Path, export: Export) -> None:
+    targets = export.lora_paths if export.tool == "lora" else [export.out]
+    if os.path.realpath(source) in map(os.path.realpath, targets):
+        raise StratypeError(
+            f"Converting {source} onto itself would lose the original. Choose another name for {option('out')}."
+        )
+
+
+def _check_tool_suits(concept: Concept, tool: Tool) -> None:
+    layers_differ = any((vectors != vectors[0]).any() for vectors in concept.vectors)
+    if layers_differ and tool in ("a1111", "diffusers"):
+        raise StratypeError(
+            f"<{concept.name}> has vectors for each layer, which an embedding alone cannot hold. "
+            f"Use {option('to', 'lora')}, for a LoRA and an embedding that A1111, ComfyUI and diffusers all load."
+        )
+    if not layers_differ and tool == "lora":
+        raise StratypeError(
+            f"<{concept.name}> is the same in every layer, so it needs no LoRA. "
+            f"{option('to', 'a1111')} and {option('to', 'diffusers')} export it exactly."
+        )
+
+
+def _write(files: Mapping[Path, dict[str, Any]], usage: str, overwrite: bool) -> list[Path]:
+    save_files({path: _serialise(entries, path) for path, entries in files.items()}, overwrite=overwrite)
     logger.info("%s", usage)
     return list(files)
 
 
-def _source_concept(source: Concept | str | os.PathLike[str], name: str | None, out: Path) -> Concept:
-    if isinstance(source, Concept):
-        return source if name is None else replace(source, name=name)
-    path = as_path("concept", source)
-    concept = load_concept(path, name)
-    if os.path.realpath(path) == os.path.realpath(out):
-        raise StratypeError(
-            f"Converting {path} onto itself would lose the original. Choose another name for {option('out')}."
-        )
-    return concept
+def _lora_usage(export: Export) -> str:
+    name = export.concept.name
+    lora_path, embedding_path = map(str, export.lora_paths)
+    lines = [
+        "Always use the two files together, with the LoRA at strength 1.",
+        f"ComfyUI: put them in models/loras and models/embeddings, add a Load LoRA node, and write embedding:{name}",
+        f"A1111: put them in models/Lora and embeddings, and write {name} <lora:{name}:1>",
+        f"diffusers: write <{name}>, after",
+        f"  pipe.load_lora_weights({lora_path!r})",
+    ]
+    if len(export.concept.vectors) == 1:
+        lines.append(f"  pipe.load_textual_inversion({embedding_path!r}, '<{name}>')")
+    else:
+        lines += [
+            f"  vectors = safetensors.torch.load_file({embedding_path!r})",
+            f"  pipe.load_textual_inversion(vectors['clip_l'], '<{name}>', pipe.tokenizer, pipe.text_encoder)",
+            f"  pipe.load_textual_inversion(vectors['clip_g'], '<{name}>', pipe.tokenizer_2, pipe.text_encoder_2)",
+            # With SDXL's released config, CLIP pools at the largest token id, which would now be the added token.
+            "  pipe.text_encoder_2.text_model.eos_token_id = pipe.tokenizer_2.eos_token_id",
+        ]
+    return "\n".join(lines)
 
 
-def single_vector(concept: Concept) -> Concept:
-    """The plain TI concept nearest to an XTI one: the mean over its layers."""
-    means = tuple(vectors.mean(0, keepdim=True) for vectors in concept.vectors)
-    return replace(concept, vectors=means, layers=())
-
-
-_Export = tuple[dict[Path, dict[str, Any]], str]
+_Files = tuple[dict[Path, dict[str, Any]], str]
 """The entries of each file to write, and how to use the result."""
 
 
-def _for_kohya(concept: Concept, path: Path) -> _Export:
+def _for_kohya(concept: Concept, path: Path) -> _Files:
     if not concept.layers:
         return {path: _plain(concept)}, f"Load it with --textual_inversion_embeddings. Its trigger word is {path.stem}"
     if concept.layers != KOHYA_LAYERS:
         raise StratypeError(
             f"kohya's XTI holds the 16 layers of SD 1 and SD 2, and has no SDXL form, so <{concept.name}> does not "
-            f"fit it. {option('to', 'a1111')} writes a single-vector concept, which kohya also reads."
+            f"fit it. {option('to', 'lora')} writes a LoRA and an embedding instead."
         )
     entries = {layer: copy_for_saving(row) for layer, row in zip(KOHYA_LAYERS, concept.vectors[0], strict=True)}
     return {path: entries}, f"Nothing is lost. Load it with --XTI_embeddings. Its trigger word is {path.stem}"
 
 
-def _for_a1111(concept: Concept, path: Path) -> _Export:
+def _for_a1111(concept: Concept, path: Path) -> _Files:
     entries: dict[str, Any] = _plain(concept)
     if len(entries) == 1 and not _is_safetensors(path):
         entries = {"string_to_token": {"*": 265}, "string_to_param": {"*": entries["emb_params"]}, "name": path.stem}
@@ -100,7 +165,7 @@ def _for_a1111(concept: Concept, path: Path) -> _Export:
     return {path: entries}, usage
 
 
-def _for_diffusers(concept: Concept, path: Path) -> _Export:
+def _for_diffusers(concept: Concept, path: Path) -> _Files:
     token = f"<{concept.name}>"
     files = {path: {token: copy_for_saving(concept.vectors[0][0])}}
     usage = f"Load {path.name} with load_textual_inversion"

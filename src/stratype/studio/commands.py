@@ -52,7 +52,8 @@ class Commands:
 
     def convert(self, concept: Concept, tool: str, file_name: str) -> str:
         path = self._concepts.path_of(concept)
-        return _command_line("convert", str(path), ["--to", tool, "--out", f"{tool}/{file_name}"])
+        options = ["--out", tool, *_options(self._loading)] if tool == "lora" else ["--out", f"{tool}/{file_name}"]
+        return _command_line("convert", str(path), ["--to", tool, *options])
 
     def _subject(self, subject: Subject) -> str:
         """Words as they are, and a concept as `FILE[:STRENGTH]`."""

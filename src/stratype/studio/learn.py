@@ -12,9 +12,10 @@ from typing import Any
 import gradio as gr
 from markupsafe import Markup
 
+from stratype.api.exporting import export_concept
 from stratype.backends.selection import training_backbone_of
 from stratype.concepts.concept import Concept
-from stratype.concepts.export import Tool, export_concept
+from stratype.concepts.export import Tool
 from stratype.errors import StratypeError
 from stratype.generation.previews import draw_previews, preview_due
 from stratype.pixels import open_picture
@@ -148,8 +149,14 @@ class LearnTab(Tab):
             return [markup.download(state.publish(path), file_name)]
         exports = state.out / "exports"
         folder = exports / f"{next_number(exports):05d}-{tool}"
-        paths = export_concept(concept, tool, folder / file_name)
-        links = [markup.download(state.publish(path), path.name) for path in paths]
+        links: list[str] = []
+        if tool == "lora":
+            for path in export_concept(concept, tool, folder, pipe=state.backbone.pipe):
+                links.append(markup.box("caption", f"For the {path.parent.name} folder"))
+                links.append(markup.download(state.publish(path), path.name))
+        else:
+            for path in export_concept(concept, tool, folder / file_name):
+                links.append(markup.download(state.publish(path), path.name))
         return [*links, markup.command(state.commands.convert(concept, tool, file_name))]
 
 

@@ -13,6 +13,7 @@ from stratype.backends.origins import origin_of
 from stratype.backends.protocols import Pipeline, PromptBatch, Sampler, SamplerOptions
 from stratype.backends.unet import memory, weight_samples
 from stratype.backends.unet.attention import capture_attention
+from stratype.backends.unet.context_lora import context_lora
 from stratype.backends.unet.families import architecture_of
 from stratype.backends.unet.routing import exclusive, routing, with_contexts
 from stratype.backends.unet.sampler import UNetSampler
@@ -20,6 +21,7 @@ from stratype.backends.unet.schedulers import noise_level
 from stratype.backends.unet.spec import unet_spec
 from stratype.backends.unet.steering import steering
 from stratype.backends.vae import upcast_if_needed
+from stratype.concepts.lora_fit import ContextUpdate
 from stratype.core.attention import AttentionByLayer, AttentionKind
 from stratype.core.conditioning import ConceptVectors, Conditioning, EncodedPrompts
 from stratype.core.layers import POOLED, Layer
@@ -83,6 +85,9 @@ class UNetBackbone:
 
     def token_text(self, token: int) -> str:
         return str(self.pipe.tokenizer.decode(token))
+
+    def context_lora(self, updates: Mapping[str, ContextUpdate]) -> dict[str, Tensor]:
+        return context_lora(self.unet, self.spec.layers, updates)
 
     # Pictures
 
