@@ -1,5 +1,7 @@
 """`stratype demo`."""
 
+import logging
+
 from stratype.cli.options import OUTPUTS, OutFolder
 from stratype.storage import prepare_folder
 
@@ -11,4 +13,5 @@ def demo(out: OutFolder = OUTPUTS) -> None:
     from stratype.cli.output import write_image
     from stratype.demo.tour import draw_tour
 
+    logging.getLogger("stratype.concepts.export").setLevel(logging.WARNING)  # Its advice is about temporary files.
     write_image(out, "demo", draw_tour())

@@ -44,7 +44,7 @@ def run_training(
     files = RunFiles(out or Path(f"{plan.name}.safetensors"), resume=resume, overwrite=overwrite, previews=previews)
     with files.claimed(plan, identify_before_loading):
         if config.method == "xti":
-            logger.info("A1111 and ComfyUI cannot load XTI's layers. For them, --method ti exports whole.")
+            logger.info("A1111 and ComfyUI will need convert --to lora, which comes close. --method ti exports whole.")
         pipe = load_pipeline(for_learning(loading))
         pipe.set_progress_bar_config(disable=True)
         display = _Display(plan)

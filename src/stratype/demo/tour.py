@@ -2,14 +2,18 @@
 
 import logging
 from collections.abc import Sequence
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import torch
 from PIL import Image
 from tqdm import tqdm
 
 from stratype.api.drawing import generate, mix
+from stratype.api.exporting import export_concept
 from stratype.api.learning import learn
 from stratype.backends.protocols import Pipeline
+from stratype.backends.selection import backbone_of
 from stratype.concepts.concept import Concept
 from stratype.generation.mixing import Subject
 from stratype.generation.sheets import Cell, Row, draw_sheet
@@ -23,17 +27,30 @@ logger = logging.getLogger(__name__)
 
 
 def draw_tour() -> Image.Image:
-    pipe = load_pipeline(MINI, dtype="float32")
-    pipe.set_progress_bar_config(disable=True)
+    pipe = _load_mini()
     duck, duck_row = _learning(pipe, "duck")
     teapot, teapot_row = _learning(pipe, "teapot")
-    rows = [_layers(pipe), duck_row, teapot_row, _mixing(pipe, duck, teapot), *_lettering(pipe, duck)]
+    rows = [
+        _layers(pipe),
+        duck_row,
+        teapot_row,
+        _mixing(pipe, duck, teapot),
+        _regions(pipe, duck, teapot),
+        _exporting(pipe, teapot),
+        *_lettering(pipe, duck),
+    ]
     return draw_sheet(
         "Stratype steers a frozen diffusion model from the inside",
         rows,
         "The model is mini, a 96-pixel miniature of Stable Diffusion that knows two dozen objects. Its weights never "
         "change. Every picture but the given ones was made in this run.",
     )
+
+
+def _load_mini() -> Pipeline:
+    pipe = load_pipeline(MINI, dtype="float32")
+    pipe.set_progress_bar_config(disable=True)
+    return pipe
 
 
 def _layers(pipe: Pipeline) -> Row:
@@ -87,6 +104,35 @@ def _mixing(pipe: Pipeline, first: Concept, second: Concept) -> Row:
         [picture] = mix(pipe, "a {} in the desert", shape=shape, look=look, seed=0)
         cells.append(Cell(picture.image, f"shape: {_label(shape)}\nlook: {_label(look)}"))
     return Row("Mix them", "One subject's shape with another's look. Either side may be plain words.", cells)
+
+
+def _regions(pipe: Pipeline, left: Concept, right: Concept) -> Row:
+    logger.info("Drawing in regions.")
+    cells = []
+    for place in ("on the beach", "in a meadow", "in the desert", "in the snow", "in the city", "in space"):
+        prompts = {"left": f"a <{left.name}> {place}", "right": f"a <{right.name}> {place}"}
+        regions = {f"{side}+isolated": prompt for side, prompt in prompts.items()}
+        [picture] = generate(pipe, regions=regions, concepts=[left, right], width=192, height=96, seed=0)
+        cells.append(Cell(picture.image, "\n".join(f"{side}: {prompt}" for side, prompt in prompts.items())))
+    return Row("Both at once", "Each half of the picture reads its own prompt.", cells)
+
+
+def _exporting(pipe: Pipeline, concept: Concept) -> Row:
+    stock_pipe = _load_mini()
+    with TemporaryDirectory() as folder:
+        lora, embedding = export_concept(concept, "lora", folder, pipe=pipe)
+        stock_pipe.load_lora_weights(str(lora))
+        stock_pipe.load_textual_inversion(str(embedding), f"<{concept.name}>")
+
+    spec = backbone_of(pipe).spec
+    cells = []
+    for place in ("in a meadow", "in the snow", "under the sea"):
+        prompt = f"a <{concept.name}> {place}"
+        generator = torch.Generator().manual_seed(0)
+        output = stock_pipe(prompt, num_inference_steps=spec.steps, guidance_scale=spec.guidance, generator=generator)
+        cells += _cells(pipe, [prompt], label="Stratype: ", concepts=[concept])
+        cells.append(Cell(output.images[0], f"stock diffusers: {prompt}"))
+    return Row("Take it home", "Converted to an ordinary LoRA and embedding, it needs no Stratype to draw.", cells)
 
 
 def _lettering(pipe: Pipeline, concept: Concept) -> list[Row]:
