@@ -149,7 +149,7 @@ def test_a_named_checkpoint_is_kept_and_brings_its_batch_size(sd15, photos, tmp_
         ({"stepz": 1}, "no setting `stepz`"),
         ({"dtype": "float16"}, "load_pipeline"),
         ({"name": 7}, "`name` must be a text"),
-        ({"like": None}, "`like` must be a text"),
+        ({"like": 7}, "`like` must be a text"),
         ({"out": 7}, "`out` must be the path"),
         ({"resume": True}, "`resume` needs a file"),
         ({"previews": True}, "give `out` too"),

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from stratype.backends.protocols import Pipeline, PipelineBackbone
-from stratype.backends.selection import backbone_of, training_backbone_of
+from stratype.backends.selection import exporting_backbone_of
 from stratype.concepts.arguments import checks_signature
 from stratype.concepts.concept import Concept, check_fits
 from stratype.concepts.export import Export, Tool, plan_export, write_embedding, write_lora
@@ -46,15 +46,14 @@ def export_concept(
 
 def export_lora(export: Export, pipe: Pipeline) -> list[Path]:
     concept = export.concept
-    backbone = backbone_of(pipe)
-    trainable = training_backbone_of(pipe)
+    backbone = exporting_backbone_of(pipe)
     check_fits(concept, backbone.spec)
-    trainable.check_trainable()
+    backbone.check_trainable()
     export.prepare_lora_files()
     warn_if_learned_elsewhere(concept, backbone.spec.identity)
 
     logger.info("Fitting a LoRA to <%s>.", concept.name)
-    with trainable.frozen(gradient_checkpointing=False):
+    with backbone.frozen(gradient_checkpointing=False):
         fit = fit_lora(backbone, concept, backbone.spec.profile.words or _common_words(backbone))
         lora = backbone.context_lora(fit.updates)
     return write_lora(export, fit, lora)

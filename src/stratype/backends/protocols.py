@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from stratype.concepts.lora_fit import ContextUpdate
-from stratype.core.backbone import Backbone
+from stratype.core.backbone import Backbone, TrainingBackbone
 from stratype.core.conditioning import ConceptVectors
 from stratype.core.prompts import LayeredPrompt, Prompt
 from stratype.core.schedulers import SchedulerName, TimestepSpacing
@@ -86,9 +86,6 @@ class PipelineBackbone(Backbone, Protocol):
     def token_text(self, token: int) -> str:
         """The word behind a row of the first text encoder's embedding table."""
 
-    def context_lora(self, updates: Mapping[str, ContextUpdate]) -> dict[str, Tensor]:
-        """The tensors of a LoRA file that acts as if each layer's context had its update."""
-
     def steering(self, batch: PromptBatch, hooks: Sequence[StepHook]) -> AbstractContextManager[dict[str, Tensor]]:
         """Yield the arguments that stand in for the prompts. Calls of `pipe` with them are routed and hooked.
 
@@ -96,3 +93,10 @@ class PipelineBackbone(Backbone, Protocol):
         """
 
     def sampler(self, options: SamplerOptions) -> Sampler: ...
+
+
+class ExportingBackbone(PipelineBackbone, TrainingBackbone, Protocol):
+    """A backbone whose concepts can be exported as a LoRA."""
+
+    def context_lora(self, updates: Mapping[str, ContextUpdate]) -> dict[str, Tensor]:
+        """The tensors of a LoRA file that acts as if each layer's context had its update."""

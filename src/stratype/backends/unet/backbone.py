@@ -32,7 +32,7 @@ from stratype.errors import StratypeError, option
 
 
 class UNetBackbone:
-    """Implements `PipelineBackbone` and `TrainingBackbone`, whose docstrings say what each method does.
+    """Implements `ExportingBackbone` and the protocols that it extends, which say what each method does.
 
     It is cheap to make, and keeps no state of its own.
     """
