@@ -156,7 +156,9 @@ class _Launch(logging.Handler):
     """This process's part in a launch. As a log handler, it keeps messages until the next meeting."""
 
     def __init__(self) -> None:
-        import torch
+        # This module keeps the process group of the moment in its default arguments. If diffusers imported it later,
+        # Gloo's threads would outlive `leave`, and could abort the process as Python exits.
+        import torch.distributed.nn.functional
         from accelerate import PartialState
 
         super().__init__()

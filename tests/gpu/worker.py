@@ -4,6 +4,7 @@ import contextlib
 import logging
 import shlex
 import sys
+from pathlib import Path
 
 import torch
 
@@ -45,4 +46,8 @@ if __name__ == "__main__":
     from stratype.cli.app import main
 
     prepare()
-    main()
+    try:
+        main()
+    finally:
+        threads = [name.read_text() for name in Path("/proc/self/task").glob("*/comm")]
+        assert not any("gloo" in thread for thread in threads), "Gloo's threads may abort the process as it exits."
