@@ -28,7 +28,8 @@ from stratype.core.layers import POOLED, Layer
 from stratype.core.noise import NoiseLevel
 from stratype.core.prompts import Mention, Prompt
 from stratype.core.step import StepHook
-from stratype.errors import StratypeError, option
+from stratype.errors import StratypeError
+from stratype.training.memory import check_not_offloaded
 
 
 class UNetBackbone:
@@ -163,10 +164,7 @@ class UNetBackbone:
     # Training
 
     def check_trainable(self) -> None:
-        if hasattr(self.unet, "_hf_hook"):  # Offloading moves weights away between the forward and backward passes.
-            raise StratypeError(
-                f"Learning cannot use an offloaded model. Leave out {option('offload')}: batches are split to fit."
-            )
+        check_not_offloaded(hasattr(self.unet, "_hf_hook"))
         if self.spec.is_inpainting:
             raise StratypeError("This is an inpainting model. Learn on its base model; the concept will work on both.")
         self._refuse_ip_adapter()

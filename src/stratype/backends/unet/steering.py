@@ -91,14 +91,16 @@ class Steering:
         copies = pictures // len(self.inputs["prompt_embeds"])
         progress = progress_at(self._backbone, timestep)
         if is_new_run:
-            self._contexts.begin(self._schedule(progress), steps=len(set(self._schedule())))
+            full_schedule = [progress_at(self._backbone, each) for each in self._pipe.scheduler.timesteps.tolist()]
+            schedule = [each for each in full_schedule if each >= progress] or [progress]  # img2img starts part-way.
+            self._contexts.begin(schedule, steps=len(set(full_schedule)))
         contexts = self._contexts.at(progress, copies, guided)
         routed = with_regions(with_contexts(kwargs, contexts.by_layer), contexts.regions)
 
         step = UNetStep(self._backbone, unet, sample, timestep, routed, kwargs, contexts.isolated)
         step = step.select(slice(-pictures, None))
         if is_new_run:
-            self._begin(step)
+            self._begin(step, schedule)
         latents = self._hooks.before_denoiser(step) if self._hooks else None
         if latents is not None:
             sample = with_latent_channels(sample, torch.cat([latents, latents]) if guided else latents)
@@ -150,15 +152,10 @@ class Steering:
             logger.warning("This call has no guidance, so the negative prompt does nothing.")
             self.warn_if_unguided = False
 
-    def _schedule(self, first: float = 0) -> list[float]:
-        """The progress of each of the run's calls from `first` on, since img2img starts part-way."""
-        schedule = [progress_at(self._backbone, timestep) for timestep in self._pipe.scheduler.timesteps.tolist()]
-        return [progress for progress in schedule if progress >= first] or [first]
-
-    def _begin(self, step: UNetStep) -> None:
+    def _begin(self, step: UNetStep, schedule: Sequence[float]) -> None:
         scheduler = self._pipe.scheduler
         if self._hooks:
-            self._hooks.begin(step, self._schedule(step.progress))
+            self._hooks.begin(step, schedule)
             if scheduler is not self._scheduler:
                 self._stack.enter_context(self._hooks.attached(scheduler))
         self._scheduler = scheduler
