@@ -6,6 +6,7 @@ from stratype.backends.unet.step import UNetStep
 from stratype.core.attention import Attention
 from stratype.glyphs.shaping import shape_text
 from stratype.lettering.alignment import as_probability, first_component, focal_loss, loss_targets
+from stratype.lettering.methods import METHODS
 from stratype.lettering.placement import TextRegion
 
 GLYPH = torch.from_numpy(shape_text("T").placed((0.1, 0.1, 0.9, 0.9)).outline.coverage(10, 12))
@@ -52,7 +53,7 @@ def test_the_focal_loss_is_equation_1():
 def test_the_papers_layers_are_used_at_512_pixels(sd15, text, box, expected):
     step = UNetStep(UNetBackbone(sd15), sd15.unet, torch.zeros(1, 4, 64, 64), torch.tensor(500), {}, {})
     region = TextRegion({0: shape_text(text).placed(box)}, box, torch.zeros(512, 512, dtype=torch.bool))
-    targets = loss_targets(step, [region], character_losses=["attention", "points"], word_losses=["attention"])
+    targets = loss_targets(step, [region], METHODS["textit"])
     assert [(target.loss, target.layer.paper_name) for target in targets] == expected
 
 

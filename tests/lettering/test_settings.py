@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stratype.errors import StratypeError
-from stratype.lettering.settings import Lettering, Method, parse_box
+from stratype.lettering.methods import Method
+from stratype.lettering.settings import Lettering, parse_box
 from stratype.settings import choices
 
 SPANS = st.lists(st.floats(0, 1), min_size=2, max_size=2, unique=True).map(sorted)

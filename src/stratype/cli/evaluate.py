@@ -10,7 +10,7 @@ import typer
 from stratype.cli.analyze import run_and_print
 from stratype.cli.options import Command, with_settings
 from stratype.errors import StratypeError
-from stratype.lettering.settings import Method
+from stratype.lettering.methods import Method
 from stratype.loading.settings import LoadConfig
 from stratype.prompts.lists import read_prompt_file
 from stratype.settings import choices

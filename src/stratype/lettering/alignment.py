@@ -13,7 +13,7 @@ The numbers are those of the paper's supplement. docs/lettering.md lists our cho
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Self, assert_never
+from typing import Self, assert_never
 
 import torch
 from torch import Tensor
@@ -27,9 +27,8 @@ from stratype.glyphs import boxes
 from stratype.glyphs.outlines import Box, Outline
 from stratype.lettering.control_points import control_point_loss
 from stratype.lettering.layout import character_size
+from stratype.lettering.methods import LossName, MethodConfig
 from stratype.lettering.placement import TextRegion
-
-LossName = Literal["attention", "points"]
 
 _RESOLUTIONS: dict[LossName, int] = {"attention": 16, "points": 64}
 _LOSS_WEIGHTS: dict[LossName, float] = {"attention": 1.0, "points": 0.3}  # At equal weights, fewer characters read.
@@ -122,16 +121,14 @@ def focal_loss(ink_probability: Tensor, glyph: Tensor, gamma: float = 2) -> Tens
     return -(ink_term + background_term).mean()
 
 
-def loss_targets(
-    step: Step, regions: Sequence[TextRegion], character_losses: Sequence[LossName], word_losses: Sequence[LossName]
-) -> list[LossTarget]:
-    """Section 1.5: a lone character gets `character_losses`, and each character of a longer text `word_losses`."""
+def loss_targets(step: Step, regions: Sequence[TextRegion], method: MethodConfig) -> list[LossTarget]:
+    """Section 1.5: a lone character gets `method.character_losses`, and each character of a longer text `method.word_losses`."""
     rows, columns = step.grid
     targets = []
     for region in regions:
         for glyphs in region.texts.values():
             is_lone_character = len(glyphs.outlines) == 1
-            losses = character_losses if is_lone_character else word_losses
+            losses = method.character_losses if is_lone_character else method.word_losses
             size = character_size(glyphs, rows, columns)
             margin = max(1, _MARGIN * size)
 

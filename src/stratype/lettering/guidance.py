@@ -13,43 +13,18 @@ from torch import Tensor
 from stratype.core.selectors import Window
 from stratype.core.step import Step, StepHook
 from stratype.glyphs.outlines import Box
-from stratype.lettering.alignment import LossName, LossTarget, align, loss_targets
+from stratype.lettering.alignment import LossTarget, align, loss_targets
 from stratype.lettering.layout import Layout
+from stratype.lettering.methods import METHODS
 from stratype.lettering.placement import Preview, TextRegion, find_regions, make_previews
 from stratype.lettering.prior import PUBLISHED_WINDOW, default_hold_end, edit_mask, prior_image
-from stratype.lettering.settings import Lettering, Method, parse_box
+from stratype.lettering.settings import Lettering, parse_box
 from stratype.lettering.trace import Trace
 
 logger = logging.getLogger(__name__)
 
 _MIN_ACTIVE_STEPS = 3
 _LATENT_PIXELS_PER_PASS = 64 * 64  # Our extra passes take small pictures together, and those of 512 pixels singly.
-_FIRST_HALF = Window(0, 0.5)  # When Attend-and-Excite updates the latents.
-
-
-@dataclass(frozen=True, kw_only=True)
-class _MethodConfig:
-    uses_prior: bool = False
-    character_losses: tuple[LossName, ...] = ()
-    """The losses for a character that stands alone."""
-    word_losses: tuple[LossName, ...] = ()
-    """The losses for each character of a longer text."""
-    loss_window: Window = _FIRST_HALF
-    """When the losses act, in fractions of the run."""
-
-
-_METHODS: dict[Method, _MethodConfig] = {
-    "prior": _MethodConfig(uses_prior=True),
-    "prior+attention": _MethodConfig(
-        uses_prior=True,
-        character_losses=("attention",),
-        word_losses=("attention",),
-        loss_window=Window(PUBLISHED_WINDOW.end, 0.6),  # The prior would overwrite the updates, so they follow it.
-    ),
-    "textit": _MethodConfig(character_losses=("attention", "points"), word_losses=("attention",)),
-    "attention": _MethodConfig(character_losses=("attention",), word_losses=("attention",)),
-    "points": _MethodConfig(character_losses=("points",), word_losses=("points",)),
-}
 
 
 @dataclass(frozen=True)
@@ -99,7 +74,7 @@ class GlyphGuidance(StepHook):
         self._token_positions = token_positions
         self._text_bounds = text_bounds or [()] * len(texts)
         self._settings = settings
-        self._method = _METHODS[settings.method]
+        self._method = METHODS[settings.method]
         self._layout = layout
 
         self._batch_size = 0
@@ -184,7 +159,7 @@ class GlyphGuidance(StepHook):
             preview, self._layout, picture.texts, picture.token_positions, user_boxes, scale, picture.bounds
         )
         picture.mask = edit_mask(picture.regions, step.grid)[None].to(step.backbone.device)
-        picture.targets = loss_targets(step, picture.regions, self._method.character_losses, self._method.word_losses)
+        picture.targets = loss_targets(step, picture.regions, self._method)
         if picture.trace:
             all_positions = list(chain.from_iterable(picture.token_positions))
             picture.trace.add_picture("preview", step.progress, preview.pixels)

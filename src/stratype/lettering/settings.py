@@ -5,12 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from numbers import Real
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from stratype.errors import StratypeError
+from stratype.lettering.methods import Method
 from stratype.settings import Settings, choices, setting, spelled
-
-Method = Literal["prior", "prior+attention", "textit", "attention", "points", "edges"]
 
 METHODS_USING = {
     "hold": ("prior", "prior+attention"),

@@ -19,8 +19,9 @@ from stratype.generation.prompts import texts_in
 from stratype.generation.resolve import edge_controlnet
 from stratype.generation.sheets import Cell, Row, draw_sheet, thumbnail
 from stratype.glyphs.shaping import shape_text
+from stratype.lettering.methods import Method
 from stratype.lettering.reading import require_reader
-from stratype.lettering.settings import Lettering, Method
+from stratype.lettering.settings import Lettering
 from stratype.settings import choices
 from stratype.studies.estimates import Estimate, GroupMeans, group_means, mean_of, paired_difference, share_of
 from stratype.studies.harness import EvalHarness, FilesBySeed, open_pictures
