@@ -122,7 +122,7 @@ def focal_loss(ink_probability: Tensor, glyph: Tensor, gamma: float = 2) -> Tens
 
 
 def loss_targets(step: Step, regions: Sequence[TextRegion], method: MethodConfig) -> list[LossTarget]:
-    """Section 1.5: a lone character gets `method.character_losses`, and each character of a longer text `method.word_losses`."""
+    """Section 1.5: a lone character gets `character_losses`, and each character of a longer text `word_losses`."""
     rows, columns = step.grid
     targets = []
     for region in regions:
