@@ -1,6 +1,5 @@
 """Shapes a text with HarfBuzz, and takes its outlines from a TrueType or CFF font as quadratic curves."""
 
-import math
 import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -15,6 +14,7 @@ from fontTools.pens.transformPen import TransformPen
 from stratype.errors import StratypeError
 from stratype.glyphs.directions import is_right_to_left, visual_runs
 from stratype.glyphs.font_files import open_face, picture_kind
+from stratype.glyphs.line_breaks import wrap
 from stratype.glyphs.outlines import Glyphs, Outline, Points
 
 BUNDLED_FONT = Path(__file__).parent / "fonts" / "DejaVuSans-Bold.ttf"
@@ -30,8 +30,8 @@ _VISIBLE_CATEGORIES = ("L", "N", "P", "S")  # Unicode's letters, numbers, punctu
 def shape_text(text: str, font: Path | None = None, *, aspect: float | None = None) -> Glyphs:
     """Sets `text` in centred lines, measured in ems.
 
-    Lines break at its newlines. If it has none, and `aspect` gives a box's width over its height, they break at the
-    spaces that let the text be largest in that box.
+    Lines break at its newlines. If it has none, and `aspect` gives a box's width over its height, they break between
+    the words that let the text be largest in that box.
     """
     if len(text) > MAX_CHARACTERS:
         raise StratypeError(f"A text to letter may have up to {MAX_CHARACTERS} characters, not {len(text)}.")
@@ -43,8 +43,8 @@ def shape_text(text: str, font: Path | None = None, *, aspect: float | None = No
     rows = []
     for paragraph in paragraphs:
         paragraph_lines = [paragraph]
-        if aspect is not None and len(paragraphs) == 1 and " " in paragraph:
-            paragraph_lines = _wrap(paragraph.split(), typeface, aspect)
+        if aspect is not None and len(paragraphs) == 1:
+            paragraph_lines = wrap(paragraph, typeface.width, aspect, _LINE_GAP)
         for line in paragraph_lines:
             lines.append(line)
             row = typeface.set_line(line, is_right_to_left(paragraph))
@@ -156,31 +156,3 @@ def _contours(path: pathops.Path) -> Iterator[Points]:
                 points.append((points[-1] + end) / 2)  # A line's control point is its middle.
             points += new_points
         yield np.array(points[:-1])  # The last point repeats the first.
-
-
-def _wrap(words: list[str], typeface: _Typeface, aspect: float) -> list[str]:
-    """Breaks words into the lines that need the smallest box of the given aspect."""
-    space_width = typeface.width(" ")
-    word_widths = [typeface.width(word) for word in words]
-
-    def greedy_lines(max_width: float) -> list[str]:
-        lines: list[str] = []
-        line_width = math.inf
-        for word, width in zip(words, word_widths, strict=True):
-            line_width += space_width + width
-            if line_width <= max_width + 1e-6:
-                lines[-1] += f" {word}"
-            else:
-                lines.append(word)
-                line_width = width
-        return lines
-
-    def box_height(max_width: float) -> float:
-        text_height = len(greedy_lines(max_width)) - _LINE_GAP
-        return max(max_width / aspect, text_height)
-
-    # The longest line of the best breaking is a run of consecutive words, so only the widths of such runs are tried.
-    word_starts = np.cumsum([0] + [width + space_width for width in word_widths])
-    run_widths = np.unique(word_starts[:, None] - word_starts - space_width)
-    candidates = run_widths[run_widths >= max(word_widths) - 1e-6]
-    return greedy_lines(min(candidates, key=box_height))
