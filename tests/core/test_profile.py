@@ -57,4 +57,6 @@ def test_any_json_gives_its_own_values_or_our_own_error(content, tmp_path_factor
         profile = Profile.read(path)
     except StratypeError:
         return
+    if content.get("edge_controlnet"):
+        content = content | {"edge_controlnet": str(path.parent / content["edge_controlnet"])}
     assert all(getattr(profile, key) == value for key, value in content.items())

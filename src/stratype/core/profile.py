@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -31,6 +31,8 @@ class Profile:
     """Caption templates for `subject` and `style`, with `{}` for the concept."""
     words: Sequence[str] = ()
     """All the words that a model of a small world knows, in lower case."""
+    edge_controlnet: str | None = None
+    """The folder or file of the model's own Canny ControlNet. `read` takes it to lie beside the profile."""
 
     def __post_init__(self) -> None:
         _check_keys("groups", self.groups, ("shape", "coarse"))
@@ -48,6 +50,8 @@ class Profile:
             profile: Self = validated(cls, json.loads(read_text(path)), "the file")
         except (OSError, ValueError, RecursionError) as error:
             raise StratypeError(f"{path} is not a model profile. {str(error).rstrip('.')}.") from error
+        if profile.edge_controlnet:
+            return replace(profile, edge_controlnet=str(path.parent.absolute() / profile.edge_controlnet))
         return profile
 
 

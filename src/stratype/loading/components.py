@@ -59,13 +59,14 @@ def _with_new_attention_name(key: str) -> str:
 
 @quiet_libraries()
 def load_controlnet(name: str | Path, pipe: Pipeline) -> diffusers.ControlNetModel:
-    """A frozen ControlNet for `pipe`, on its device and in its precision."""
+    """A frozen ControlNet for `pipe`, on its device and in its precision. `name` may be a model that has one."""
     source = locate(str(name), "ControlNet")
     what = f"The ControlNet {name}"
     unet = pipe.unet
     if isinstance(source, Folder):
-        _check_width(what, _config(source, "", "ControlNetModel").get("cross_attention_dim"), unet)
-        controlnet = load_pretrained(diffusers.ControlNetModel, source, "", unet.dtype)
+        part = "controlnet" if "controlnet/config.json" in source.files() else ""
+        _check_width(what, _config(source, part, "ControlNetModel").get("cross_attention_dim"), unet)
+        controlnet = load_pretrained(diffusers.ControlNetModel, source, part, unet.dtype)
     else:
         header = Header.read(source)
         if not header.find(r"input_hint_block\.|^controlnet_cond_embedding\."):
