@@ -41,6 +41,7 @@ def upgraded(recipe: Recipe) -> Recipe:
         "text": texts,
         "text_inferred": recipe["text"] == AUTO,
         "cropped": recipe["mask"] is not None,
+        "lettered_as_version_1": "lettering" in recipe,
     }
 
 

@@ -13,6 +13,7 @@ from stratype.errors import StratypeError, option
 from stratype.generation.places import parse_place
 from stratype.generation.request import AUTO, Prompts, Request, Text
 from stratype.prompts.editing import versions_of
+from stratype.prompts.finding.colours import find_colours
 from stratype.prompts.finding.texts import find_texts, with_texts
 from stratype.prompts.syntax import check_text, parse, parse_plain
 
@@ -42,6 +43,18 @@ class PicturePrompt(LayeredPrompt):
             for text in texts_in(route.prompt.source):
                 asking.setdefault(text, []).append(route.region)
         return [asking[text].pop(0) if asking[text] else WHOLE_PICTURE for text in self.texts]
+
+    @property
+    def text_colours(self) -> list[str | None]:
+        """The colour that the words give each text, if any. A region's or a layer's prompt goes before the base's."""
+        colours = find_colours(self.base.source, self.texts)
+        for route in self.all_routes:
+            asked = texts_in(route.prompt.source)
+            for text, colour in zip(asked, find_colours(route.prompt.source, asked), strict=True):
+                for index, place in enumerate(zip(self.texts, self.text_regions, strict=True)):
+                    if colour and place == (text, route.region):
+                        colours[index] = colour
+        return colours
 
     def spelling_of(self, text: str) -> tuple[str, str]:
         """How the base prompt writes a text, and what comes before it there if it asks for it outright."""

@@ -16,6 +16,7 @@ from stratype.core.devices import hardware
 from stratype.generation.prompts import PicturePrompt
 from stratype.generation.resolve import CheckedRequest
 from stratype.generation.settings import SamplingConfig
+from stratype.lettering.settings import Lettering
 
 VERSION = 2
 
@@ -75,9 +76,13 @@ class Recipe(TypedDict):
     cropped: NotRequired[bool]
     """`Request.crops_inpainting`."""
     lettering: NotRequired[dict[str, Any]]
-    """The fields of `Lettering`. This and the next two are there if the picture was lettered."""
+    """Keywords of `Lettering`. This and the next two are there if the picture was lettered."""
     font: NotRequired[FontRecord | None]
     controlnet: NotRequired[str | None]
+    fonts: NotRequired[list[FontRecord]]
+    """One for each text, if they differ. `font` is then the first."""
+    lettered_as_version_1: NotRequired[bool]
+    """`Request.letters_as_version_1`."""
     weights: NotRequired[WeightsRecord]
     """It is there if Stratype loaded the model."""
 
@@ -106,9 +111,13 @@ def write_recipe(
         recipe["mask"] = digest_of(request.mask)
         recipe["cropped"] = True
     if prompt.texts:
-        font = request.lettering.font
-        recipe["lettering"] = asdict(replace(request.lettering, font=None, trace=False))
-        recipe["font"] = {"name": font.name, "digest": digest_of(font)} if font else None
+        fonts = [_font_record(font) for font in request.lettering.fonts]
+        recipe["lettering"] = _lettering_record(request.lettering)
+        recipe["font"] = fonts[0] if fonts else None
+        if len(fonts) > 1:
+            recipe["fonts"] = fonts
+        if request.letters_as_version_1:
+            recipe["lettered_as_version_1"] = True
         recipe["controlnet"] = Path(request.controlnet).name if request.controlnet else None
     if backbone.spec.identity:
         weights = {**asdict(backbone.spec.identity), "hardware": hardware(backbone.device, backbone.dtype)}
@@ -137,6 +146,19 @@ def _sampling_of_one(checked: CheckedRequest, seed: int) -> SamplingConfig:
     if checked.request.mask is None:  # With a mask, the two sides are limits rather than the size.
         settled |= {"width": checked.layout.width, "height": checked.layout.height}
     return replace(checked.request.sampling, seed=seed, count=1, batch_size=1, **settled)
+
+
+def _lettering_record(lettering: Lettering) -> dict[str, Any]:
+    """The fonts are local paths, and have records of their own."""
+    record = asdict(replace(lettering, trace=False)) | {"font": None}
+    del record["fonts"]
+    if not lettering.text_colour:
+        del record["text_colour"]
+    return record
+
+
+def _font_record(font: Path) -> FontRecord:
+    return {"name": font.name, "digest": digest_of(font)}
 
 
 def _concept_record(concept: Concept) -> ConceptRecord:

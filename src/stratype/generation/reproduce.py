@@ -19,7 +19,7 @@ from stratype.generation.masks import read_mask
 from stratype.generation.migration import version_1_mask
 from stratype.generation.pictures import read_recipe
 from stratype.generation.prompts import texts_in, with_region_texts
-from stratype.generation.recipes import ConceptRecord, FileRecord, Recipe, WeightsRecord, digest_of
+from stratype.generation.recipes import ConceptRecord, FileRecord, FontRecord, Recipe, WeightsRecord, digest_of
 from stratype.generation.request import AUTO, Request, Text
 from stratype.generation.settings import MaskRedraws, SamplingConfig
 from stratype.lettering.settings import Lettering
@@ -104,6 +104,12 @@ def _request(
         raise StratypeError(f"To redraw {picture}, give {'; and '.join(missing)}.")
 
     keeps_text = given.text in (AUTO, None)
+    recorded_lettering = Lettering(**recipe.get("lettering", {}))
+    lettering = _overridden(recorded_lettering, given.lettering, overrides)
+    font_count = len(_font_records(recipe))
+    keeps_lettering = (
+        replace(lettering, fonts=(), trace=False) == recorded_lettering and len(lettering.fonts) == font_count
+    )
     return replace(
         with_mask,
         prompts=[recipe["prompt"] if keeps_text else reworded(recipe["prompt"], given.text or ())],
@@ -112,7 +118,8 @@ def _request(
         concepts=_concepts(recipe["concepts"], given.concepts, overrides.strengths),
         text=recorded_text(recipe) if given.text == AUTO else given.text,
         sampling=_overridden(SamplingConfig(**recipe["sampling"]), given.sampling, overrides),
-        lettering=_overridden(Lettering(**recipe.get("lettering", {})), given.lettering, overrides),
+        lettering=lettering,
+        letters_as_version_1=recipe.get("lettered_as_version_1", False) and keeps_text and keeps_lettering,
     )
 
 
@@ -209,6 +216,11 @@ def _wanted(setting: str, record: FileRecord) -> str:
     return f"{option(setting)} with {record['name']} (hash {record['hash']})"
 
 
+def _font_records(recipe: Recipe) -> list[FontRecord]:
+    font = recipe.get("font")
+    return recipe.get("fonts", [font] if font else [])
+
+
 def _missing_files(recipe: Recipe, given: Request, has_same_mask: bool) -> Iterator[str]:
     digests = {concept.digest for concept in given.concepts}
     for record in recipe["concepts"]:
@@ -219,9 +231,9 @@ def _missing_files(recipe: Recipe, given: Request, has_same_mask: bool) -> Itera
     if not has_same_mask:
         yield f"{option('mask')} with the one that it was drawn from" if recipe["mask"] else f"no {option('mask')}"
 
-    font = recipe.get("font")
-    if font and font["digest"] != digest_of(given.lettering.font):
-        yield f"{option('font')} with the same {font['name']}"
+    fonts = _font_records(recipe)
+    if fonts and [font["digest"] for font in fonts] != [digest_of(font) for font in given.lettering.fonts]:
+        yield f"{option('font')} with the same {', then '.join(font['name'] for font in fonts)}"
     controlnet = recipe.get("controlnet")
     if controlnet and controlnet != Path(given.controlnet or "").name:
         yield f"{option('controlnet')} with {controlnet}"

@@ -47,6 +47,8 @@ class Request:
     """Which part of `mask` is redrawn, where the mask itself does not tell."""
     crops_inpainting: bool = False
     """Crop and scale `image` and `mask` to the working size, and return that size, as recipes of version 1 did."""
+    letters_as_version_1: bool = False
+    """Place and paint the texts as recipes of version 1 did."""
 
     @property
     def route_prompts(self) -> list[Prompts]:

@@ -134,7 +134,9 @@ class Generation:
         if is_lettered and self.checked.controlnet:
             edges = [edge_map(prompt.texts, lettering, layout) for prompt in batch.prompts]
         elif is_lettered:
-            lettering_hook = glyph_guidance(self.backbone, batch.prompts, self._vectors, lettering, layout)
+            lettering_hook = glyph_guidance(
+                self.backbone, batch.prompts, self._vectors, lettering, layout, self._request.letters_as_version_1
+            )
 
         prompts = PromptBatch(batch.prompts, self._vectors, self._request.sampling.clip_skip)
         hooks = [lettering_hook, *self._hooks] if lettering_hook else self._hooks
@@ -175,14 +177,17 @@ def glyph_guidance(
     vectors: ConceptVectors,
     lettering: Lettering,
     layout: Layout,
+    as_version_1: bool = False,
 ) -> GlyphGuidance:
     """The hook that letters these prompts' texts. It is told where each text lies among its prompt's tokens."""
     token_positions = []
     for prompt in prompts:
         spellings = map(prompt.spelling_of, prompt.texts)
         token_positions.append([backbone.token_positions(prompt.base, vectors, *spelling) for spelling in spellings])
+    texts = [prompt.texts for prompt in prompts]
     text_bounds = [prompt.text_regions for prompt in prompts]
-    return GlyphGuidance([prompt.texts for prompt in prompts], token_positions, lettering, layout, text_bounds)
+    colours = [prompt.text_colours for prompt in prompts]
+    return GlyphGuidance(texts, token_positions, lettering, layout, text_bounds, colours, as_version_1)
 
 
 def _reads_wrong(picture: Picture) -> bool:

@@ -14,11 +14,11 @@ from stratype.core.selectors import Window
 from stratype.core.step import Step, StepHook
 from stratype.glyphs.outlines import Box
 from stratype.lettering.alignment import LossTarget, align, loss_targets
-from stratype.lettering.layout import Layout
+from stratype.lettering.layout import Layout, fixed_boxes
 from stratype.lettering.methods import METHODS
 from stratype.lettering.placement import Preview, TextRegion, find_regions, make_previews
 from stratype.lettering.prior import PUBLISHED_WINDOW, default_hold_end, edit_mask, prior_image
-from stratype.lettering.settings import Lettering, parse_box
+from stratype.lettering.settings import Lettering
 from stratype.lettering.trace import Trace
 
 logger = logging.getLogger(__name__)
@@ -69,10 +69,14 @@ class GlyphGuidance(StepHook):
         settings: Lettering,
         layout: Layout,
         text_bounds: Sequence[Sequence[Box]] = (),
+        prompt_colours: Sequence[Sequence[str | None]] = (),
+        as_version_1: bool = False,
     ) -> None:
         self._texts = texts
         self._token_positions = token_positions
         self._text_bounds = text_bounds or [()] * len(texts)
+        self._prompt_colours = prompt_colours or [()] * len(texts)
+        self._as_version_1 = as_version_1
         self._settings = settings
         self._method = METHODS[settings.method]
         self._layout = layout
@@ -153,7 +157,7 @@ class GlyphGuidance(StepHook):
                     self._make_prior(step, picture, preview)
 
     def _place(self, step: Step, picture: _PictureState, preview: Preview) -> None:
-        user_boxes = [parse_box(box) for box in self._settings.boxes]
+        user_boxes = fixed_boxes(picture.texts, self._settings) if self._settings.boxes else []
         scale = step.backbone.spec.vae_scale_factor
         picture.regions = find_regions(
             preview, self._layout, picture.texts, picture.token_positions, user_boxes, scale, picture.bounds

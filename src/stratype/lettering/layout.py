@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from stratype.glyphs import boxes
+from stratype.glyphs import boxes, corners
+from stratype.glyphs.corners import Corners
 from stratype.glyphs.outlines import Box, Glyphs, Outline
 from stratype.glyphs.shaping import shape_text
 from stratype.lettering.ink import TextGeometry, stroke_width
-from stratype.lettering.settings import Lettering, parse_box
+from stratype.lettering.settings import Lettering, for_each_text, parse_corners
 
 # How far a text may be scaled to match the model's lettering and still be easy to read.
 _STRETCH_RANGE = (0.7, 1.3)  # Times its width.
@@ -44,19 +45,38 @@ class Layout:
     def set_in_box(self, text: str, box: Box) -> Glyphs:
         return self._shaped(text, box).placed(box, picture_aspect=self.width / self.height)
 
-    def set_like(self, texts: Sequence[str], geometry: TextGeometry, min_font_size: float) -> list[Glyphs]:
+    def font_size_between(self, text: str, place: Corners) -> float:
+        """The mean size of `text` when it fills four corners."""
+        return self.font_size(text, self._flat_box(place))
+
+    def set_between(self, text: str, place: Corners) -> Glyphs:
+        """`text` as large as fits four corners, and in their perspective."""
+        if corners.is_upright(place):
+            return self.set_in_box(text, corners.bounds(place))
+        box = self._flat_box(place)
+        in_unit_square = self.set_in_box(text, box).transformed(np.diag(1 / np.array(boxes.sides(box))), np.zeros(2))
+        return corners.in_perspective(in_unit_square, place)
+
+    def for_texts(self, fonts: Sequence[Path | None], count: int) -> list["Layout"]:
+        """This layout with each text's font. `fonts` holds none, one for all, or one for each."""
+        return [replace(self, font=font) for font in for_each_text(fonts, count, self.font)]
+
+    def set_like(
+        self, texts: Sequence[str], geometry: TextGeometry, min_font_size: float, fonts: Sequence[Path | None] = ()
+    ) -> list[Glyphs]:
         """`texts`, one under another, with the place, area, tilt and stroke width of `geometry`.
 
         They grow to `min_font_size` where there is room, and move or shrink to stay in bounds.
         """
+        layouts = self.for_texts(fonts, len(texts))
         max_size = np.array(boxes.sides(_with_margin(self.bounds)))
         size = np.minimum((geometry.width / self.width, geometry.height / self.height), max_size)
         while True:
             box = boxes.around(geometry.x / self.width, geometry.y / self.height, *size)
             block = []
             font_sizes = []
-            for text, row in zip(texts, boxes.bands(box, len(texts)), strict=True):
-                glyphs, font_size = self._set_in_row(text, row, geometry, keep_area=len(texts) == 1)
+            for text, layout, row in zip(texts, layouts, boxes.bands(box, len(texts)), strict=True):
+                glyphs, font_size = layout._set_in_row(text, row, geometry, keep_area=len(texts) == 1)
                 block.append(glyphs)
                 font_sizes.append(font_size)
 
@@ -64,6 +84,11 @@ class Layout:
             if scale * min(font_sizes) >= min_font_size or (size == max_size).all():
                 return block
             size = np.minimum(_GROWTH * size, max_size)  # One side may stop first, so the lines may break anew.
+
+    def _flat_box(self, place: Corners) -> Box:
+        """An upright box at the origin, of the size that the corners' surface appears to have."""
+        width, height = corners.flat_size(place, self.width, self.height)
+        return 0, 0, width / self.width, height / self.height
 
     def _shaped(self, text: str, box: Box) -> Glyphs:
         width, height = boxes.sides(box)
@@ -115,10 +140,21 @@ def character_size(glyphs: Glyphs, rows: int, columns: int) -> float:
 
 
 def fixed_boxes(texts: Sequence[str], settings: Lettering, bounds: Box = boxes.WHOLE) -> list[Box]:
+    """The upright box round each of the `fixed_places`."""
+    return [corners.bounds(place) for place in fixed_places(texts, settings, bounds)]
+
+
+def fixed_places(texts: Sequence[str], settings: Lettering, bounds: Box = boxes.WHOLE) -> list[Corners]:
     """The user's boxes, or else one row of the bounds for each text: the most room that they can have together."""
     if settings.boxes:
-        return [parse_box(box) for box in settings.boxes]
-    return boxes.bands(_with_margin(bounds), len(texts))
+        return [parse_corners(box) for box in settings.boxes]
+    return [corners.corners_of(row) for row in boxes.bands(_with_margin(bounds), len(texts))]
+
+
+def set_in_fixed_places(texts: Sequence[str], settings: Lettering, layout: Layout, bounds: Box) -> list[Glyphs]:
+    """Each text in its own font, filling its place."""
+    layouts = layout.for_texts(settings.fonts, len(texts))
+    return list(map(Layout.set_between, layouts, texts, fixed_places(texts, settings, bounds)))
 
 
 def _with_margin(bounds: Box) -> Box:

@@ -13,9 +13,10 @@ from stratype.errors import StratypeError
 from stratype.generation.pictures import Picture
 from stratype.generation.prompts import read_prompts, texts_in, with_breaks
 from stratype.generation.request import AUTO, Request
+from stratype.glyphs.corners import bounds
 from stratype.glyphs.font_files import FONT_SUFFIXES
 from stratype.lettering.reading import ReadBack, read_back, require_reader
-from stratype.lettering.settings import METHODS_USING, Lettering, parse_box
+from stratype.lettering.settings import METHODS_USING, Lettering, parse_corners
 from stratype.studio import markup
 from stratype.studio.fields import Form, read_settings
 from stratype.studio.jobs import Job
@@ -133,7 +134,7 @@ def _box_outlines(form: Form) -> Any:
     outlines = []
     for line in _lines(form["boxes"]):
         with suppress(StratypeError):  # It is still being typed.
-            left, top, right, bottom = parse_box(line)
+            left, top, right, bottom = bounds(parse_corners(line))
             outlines.append(_BOX.format(left, top, 1 - right, 1 - bottom))
     return gr.update(boxes=Markup().join(outlines))
 
