@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from PIL import Image
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from stratype.concepts.lora_fit import ContextUpdate
 from stratype.core.backbone import Backbone, TrainingBackbone
 from stratype.core.conditioning import ConceptVectors
+from stratype.core.lora import ConceptWeights
 from stratype.core.prompts import LayeredPrompt, Prompt
 from stratype.core.schedulers import SchedulerName, TimestepSpacing
 from stratype.core.step import StepHook
@@ -26,6 +27,7 @@ class PromptBatch:
     prompts: Sequence[LayeredPrompt]
     vectors: ConceptVectors
     clip_skip: int = 1
+    weights: ConceptWeights = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

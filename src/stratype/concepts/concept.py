@@ -14,6 +14,7 @@ from torch import Tensor
 from stratype.concepts.arguments import check_type, checks_signature
 from stratype.concepts.names import check_name, normalise_name
 from stratype.core.families import FAMILIES
+from stratype.core.lora import LowRank, TunedWeights
 from stratype.core.spec import ModelSpec
 from stratype.errors import StratypeError
 
@@ -38,6 +39,8 @@ class Concept:
     """How it was learned, as JSON values. `like` is the word that it started from."""
     strength: float = 1.0
     """0 is the word that it started from, and 1 is the concept as learned."""
+    weights: TunedWeights = field(default_factory=dict, repr=False)
+    """If it is tuned, its LoRA. Each module's update acts only while that module's layer reads the concept."""
 
     def __post_init__(self) -> None:
         self._convert_fields()
@@ -46,7 +49,7 @@ class Concept:
             raise StratypeError(f"<{self.name}> names a layer twice: {', '.join(self.layers)}.")
         if self.family is not None and self.family not in FAMILIES:
             raise StratypeError(f"<{self.name}> is for {self.family!r}, which is not one of {', '.join(FAMILIES)}.")
-        if not all(vectors.isfinite().all() for vectors in self.vectors):
+        if not all(tensor.isfinite().all() for tensor in self.tensors):
             raise StratypeError(f"<{self.name}> holds NaN or infinite values, left by a training run that diverged.")
         if not math.isfinite(self.strength):
             raise StratypeError(f"The strength of <{self.name}> must be a number, and not {self.strength}.")
@@ -61,6 +64,8 @@ class Concept:
         check_type("family", self.family, str | None, f"one of {', '.join(FAMILIES)}, or None")
         check_type("settings", self.settings, Mapping, "a dict")
         check_type("strength", self.strength, Real, "a number")
+        check_type("weights", self.weights, Mapping, "a dict")
+        object.__setattr__(self, "weights", {path: _as_low_rank(path, pair) for path, pair in self.weights.items()})
         object.__setattr__(self, "name", normalise_name(self.name))
         object.__setattr__(self, "vectors", _as_tensors(self.vectors))
         object.__setattr__(self, "layers", tuple(self.layers))
@@ -91,12 +96,20 @@ class Concept:
         return tuple(vectors.shape[2] for vectors in self.vectors)
 
     @property
+    def tensors(self) -> list[Tensor]:
+        """All that was learned: the vectors, then the weights in the order of their paths."""
+        tensors = list(self.vectors)
+        for path in sorted(self.weights):
+            tensors += self.weights[path]
+        return tensors
+
+    @property
     def digest(self) -> str:
-        """A short hash of the vectors alone, so that it survives renaming and an exact conversion."""
+        """A short hash of its tensors alone, so that it survives renaming and an exact conversion."""
         digest = hashlib.sha256()
-        for vectors in self.vectors:
-            digest.update(str(list(vectors.shape)).encode())
-            digest.update(vectors.detach().float().cpu().numpy().astype("<f4").tobytes())
+        for tensor in self.tensors:
+            digest.update(str(list(tensor.shape)).encode())
+            digest.update(tensor.detach().float().cpu().numpy().astype("<f4").tobytes())
         return digest.hexdigest()[:12]
 
 
@@ -111,6 +124,15 @@ def _as_tensors(vectors: Any) -> tuple[Tensor, ...]:
             raise StratypeError(f"`vectors` must be dense floating-point tensors, not {values.type()}.")
         tensors.append(values)
     return tuple(tensors)
+
+
+def _as_low_rank(path: object, pair: object) -> LowRank:
+    match pair:
+        case (Tensor() as down, Tensor() as up) if isinstance(path, str):
+            are_floats = down.is_floating_point() and up.is_floating_point()
+            if are_floats and down.ndim in (2, 4) and up.ndim == 2 and up.shape[1] == len(down) > 0:
+                return LowRank(down, up)
+    raise StratypeError(f"The weights of {path!r} must be two float tensors: [rank, inputs, ...] and [outputs, rank].")
 
 
 def check_fits(concept: Concept, spec: ModelSpec) -> None:

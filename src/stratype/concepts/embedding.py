@@ -1,4 +1,4 @@
-"""The vectors that stand for words and for concepts, on a given model."""
+"""The vectors that stand for words and for concepts, and tuned concepts' weights, on a given model."""
 
 from collections.abc import Iterable
 
@@ -8,6 +8,7 @@ from torch import Tensor
 from stratype.concepts.concept import Concept
 from stratype.core.backbone import Backbone
 from stratype.core.conditioning import ConceptVectors
+from stratype.core.lora import ConceptWeights, LowRank
 from stratype.errors import StratypeError, option
 
 
@@ -23,6 +24,18 @@ def word_vectors(backbone: Backbone, words: str, count: int) -> tuple[Tensor, ..
 
 def concept_vectors(backbone: Backbone, concepts: Iterable[Concept]) -> ConceptVectors:
     return {concept.name: _at_strength(backbone, concept) for concept in concepts}
+
+
+def concept_weights(backbone: Backbone, concepts: Iterable[Concept]) -> ConceptWeights:
+    """The weights of the tuned concepts, in proportion to each one's strength."""
+    by_name: dict[str, dict[str, LowRank]] = {}
+    for concept in concepts:
+        if concept.weights and concept.strength != 0:
+            by_name[concept.name] = {}
+            for path, (down, up) in concept.weights.items():
+                scaled_up = concept.strength * up.to(backbone.device, torch.float32)
+                by_name[concept.name][path] = LowRank(down.to(backbone.device, torch.float32), scaled_up)
+    return by_name
 
 
 def _at_strength(backbone: Backbone, concept: Concept) -> tuple[Tensor, ...]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -18,6 +18,22 @@ PROFILE_FILE = "stratype.json"
 
 
 @dataclass(frozen=True)
+class TuningProfile:
+    """How `learn --tune` trains. The defaults are ED-LoRA's (Gu et al. 2023)."""
+
+    rank: Annotated[int, Field(ge=1, le=128)] = 4
+    modules: Literal["attention", "all"] = "attention"
+    """A layer's attention projections, or also its feed-forward network and its convolutions."""
+    layers: str = "all"
+    optimiser: Literal["adam", "muon"] = "adam"
+    learning_rate: Annotated[float, Field(ge=1e-8, le=1)] = 1e-4
+    vector_learning_rate: Annotated[float, Field(ge=1e-8, le=1)] = 1e-3
+    batch_size: Annotated[int, Field(ge=1, le=1024)] = 4
+    steps: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
+    """By default, they go by the number of photos."""
+
+
+@dataclass(frozen=True)
 class Profile:
     """Whatever is left out comes from the model's family, or from the paper."""
 
@@ -27,6 +43,7 @@ class Profile:
     """Selectors for `shape` and `coarse`."""
     learning_rate: Annotated[float, Field(ge=1e-8, le=1)] | None = None
     learning_steps: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
+    tuning: TuningProfile = TuningProfile()
     captions: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """Caption templates for `subject` and `style`, with `{}` for the concept."""
     words: Sequence[str] = ()

@@ -6,7 +6,7 @@ from itertools import chain, groupby, islice
 from typing import NamedTuple
 
 from stratype.backends.protocols import PipelineBackbone, PromptBatch, Sample, SamplerOptions
-from stratype.concepts.embedding import concept_vectors
+from stratype.concepts.embedding import concept_vectors, concept_weights
 from stratype.concepts.provenance import warn_if_learned_elsewhere
 from stratype.core.conditioning import ConceptVectors
 from stratype.core.step import StepHook
@@ -72,6 +72,7 @@ class Generation:
         for concept in checked.request.concepts:
             warn_if_learned_elsewhere(concept, backbone.spec.identity)
         self._vectors = concept_vectors(backbone, checked.request.concepts)
+        self._weights = concept_weights(backbone, checked.request.concepts)
         self._sampler = backbone.sampler(self._sampler_options())
 
     def __len__(self) -> int:
@@ -138,7 +139,7 @@ class Generation:
                 self.backbone, batch.prompts, self._vectors, lettering, layout, self._request.letters_as_version_1
             )
 
-        prompts = PromptBatch(batch.prompts, self._vectors, self._request.sampling.clip_skip)
+        prompts = PromptBatch(batch.prompts, self._vectors, self._request.sampling.clip_skip, self._weights)
         hooks = [lettering_hook, *self._hooks] if lettering_hook else self._hooks
         samples = self._sampler.sample(prompts, batch.seeds, hooks, edges, self._on_progress)
 

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from stratype.backends.protocols import PipelineBackbone, PromptBatch
-from stratype.concepts.embedding import concept_vectors
+from stratype.concepts.embedding import concept_vectors, concept_weights
 from stratype.concepts.provenance import warn_if_learned_elsewhere
 from stratype.core.step import Step, StepHook
 from stratype.errors import StratypeError
@@ -36,13 +36,14 @@ def steered_inputs(
     for concept in request.concepts:
         warn_if_learned_elsewhere(concept, backbone.spec.identity)
 
-    batch = PromptBatch(prompts, concept_vectors(backbone, request.concepts), request.sampling.clip_skip)
+    vectors = concept_vectors(backbone, request.concepts)
+    batch = PromptBatch(prompts, vectors, request.sampling.clip_skip, concept_weights(backbone, request.concepts))
     if any(prompt.texts for prompt in prompts):
         hooks = [_LetteringAtAnySize(backbone, prompts, batch, request.lettering), *hooks]
     if request.regions:
         hooks = [_RegionSizeCheck(prompts), *hooks]
     is_routed = bool(request.route_prompts) or any(prompt.switches for prompt in prompts)
-    needs_hooks = bool(hooks) or is_routed or any(concept.layers for concept in request.concepts)
+    needs_hooks = bool(hooks) or is_routed or any(concept.layers or concept.weights for concept in request.concepts)
     with backbone.steering(batch, hooks) as inputs:
         embeddings = inputs["prompt_embeds"]
         try:

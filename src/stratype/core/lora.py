@@ -1,0 +1,26 @@
+"""The weights of a tuned concept: a LoRA (Hu et al. 2022) of some modules in the denoiser's layers."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from torch import Tensor
+
+
+class LowRank(NamedTuple):
+    """Adds `up @ down` to a module's weight."""
+
+    down: Tensor
+    """`[rank, inputs]`, and for a convolution the kernel's two sides after those."""
+    up: Tensor
+    """`[outputs, rank]`"""
+
+    @property
+    def weight_shape(self) -> tuple[int, ...]:
+        return (len(self.up), *self.down.shape[1:])
+
+
+TunedWeights = Mapping[str, LowRank]
+"""By the path of each module in the denoiser."""
+
+ConceptWeights = Mapping[str, TunedWeights]
+"""By the name of each tuned concept."""
