@@ -15,7 +15,7 @@ from diffusers import StableDiffusionPipeline
 
 import stratype
 from benchmarks.likeness import Mini
-from mini.held_out import NEW_PLACES
+from mini.held_out import NEW_PLACES, SUBJECTS, photograph
 from stratype.generation.sheets import Cell, Row, draw_sheet
 from stratype.loading.sources import MINI_FOLDER
 from tests import architectures
@@ -53,7 +53,7 @@ def stock_pipeline(name, lora, embedding):
 def learned(world, name, folder):
     path = folder / f"{name}.safetensors"
     if not path.exists():
-        world.photograph(name, folder / name)
+        photograph(name, folder / name)
         stratype.learn(world.pipe, folder / name, name=name, like=world.like, steps=64, out=path)
     return stratype.load_concept(path)
 
@@ -69,7 +69,7 @@ def compare(folder):
     rows = []
     print("| Subject | The mean vector, from XTI | The export, from XTI | Without the concept, from the base model |")
     print("|---|---|---|---|")
-    for number, name in enumerate(world.subjects, start=1):
+    for number, name in enumerate(SUBJECTS, start=1):
         concept = learned(world, name, folder)
         mean = replace(concept, vectors=concept.vectors[0].mean(0, keepdim=True), layers=())
         files = stratype.export_concept(concept, "lora", folder, pipe=world.pipe, overwrite=True)

@@ -1,4 +1,4 @@
-"""Two small ResNets that score pictures. They learn from drawn pictures alone, and never see the model's."""
+"""The text judge and the segmenter. They learn from drawn pictures alone, and never see the model's."""
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -6,17 +6,29 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
+import numpy as np
 import torch
+from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.nn import functional as F
-from transformers import ResNetConfig, ResNetForImageClassification, ResNetModel, ViTImageProcessorPil
+from transformers import ResNetConfig, ResNetForImageClassification, ViTImageProcessorPil
 
 from mini.training import Batch, pixels
-from mini.world.canvas import LUMA, SIZE
+from mini.world.canvas import SIZE, X, Y, inside
 from mini.world.looks import COLOURS, TEXTURES
 from mini.world.places import PLACES
-from mini.world.scenes import SIGN, THING, Subject, compose, draw_sign, draw_thing, with_named_look
+from mini.world.scenes import (
+    SIGN,
+    Subject,
+    compose,
+    compose_with_outline,
+    draw_object,
+    draw_sign,
+    draw_thing,
+    with_named_look,
+)
 from mini.world.subjects import HELD_OUT_OBJECTS, OBJECTS, named, nameless
+from stratype.studies.segmenter import SEGMENTER_FILE, Segmenter
 
 OTHER = "other"
 _NAMED = (*OBJECTS, *HELD_OUT_OBJECTS)
@@ -45,7 +57,8 @@ class Tagger(nn.Module):
 
     def forward(self, pictures: Tensor, tags: Tensor) -> Tensor:
         """Within each group of tags, a softmax loss and a lighter sigmoid one. An unlabelled group is left out."""
-        logits = self.net(_augment(pictures)).logits.float()
+        strength = _random_strength(pictures)
+        logits = self.net(_degrade(_warp(pictures, strength), strength)).logits.float()
         loss = torch.zeros(())
         for group_logits, truth in zip(logits.split(_GROUP_SIZES, 1), tags.split(_GROUP_SIZES, 1), strict=True):
             sigmoid_loss = F.binary_cross_entropy_with_logits(group_logits, truth, reduction="none").sum(1)
@@ -75,46 +88,38 @@ class Tagger(nn.Module):
         return labels
 
 
-class Matcher(nn.Module):
-    """The subject judge. It brings pictures of one subject together, wherever it stands. In grey, it sees shape alone.
+class SegmenterLoss(nn.Module):
+    """Trains the segmenter. It sees no held-out subject, so it cannot mend one's outline from memory."""
 
-    It starts from the text judge's features. Like that judge, it knows the held-out objects, as DINO knows teapots.
-    """
-
-    def __init__(self, start: Tagger) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.net = ResNetModel(_config())
-        self.net.load_state_dict(start.net.resnet.state_dict())
+        self.net = Segmenter()
 
-    def forward(self, pictures: Tensor, subjects: Tensor) -> Tensor:
-        """The supervised contrastive loss (Khosla et al. 2020)."""
-        embeddings = F.normalize(self.net(_augment(pictures)).pooler_output.flatten(1).float())
-        identity = torch.eye(len(embeddings), device=embeddings.device)
-        positives = (subjects[:, None] == subjects).float() - identity
-        logits = (embeddings @ embeddings.T).float() / 0.15 - 100 * identity  # No picture is matched with itself.
-        return F.cross_entropy(logits, positives / positives.sum(1, keepdim=True))
+    def forward(self, pictures: Tensor, outlines: Tensor) -> Tensor:
+        strength = _random_strength(pictures)
+        warped = _warp(torch.cat([pictures, outlines], dim=1), strength)
+        logits = self.net(_degrade(warped[:, :3], strength)).float()
+        return F.binary_cross_entropy_with_logits(logits, warped[:, 3:].float())
 
     @staticmethod
     def draw_batch(rng: Random, size: int, _progress: float) -> Batch:
-        """Each shape four times: in colour, two looks twice each, and in grey, four looks that count as one subject."""
         pictures = []
-        subject_ids = []
-        for index in range(0, size, 4):
-            first = draw_thing(rng) if rng.random() < 0.4 else Subject(named(rng.choice(_NAMED)), THING)
-            is_grey = index >= size // 2
-            if is_grey:
-                looks = [first, *(with_named_look(rng, first) for _ in range(3))]
-                subject_ids += [index] * 4
-            else:
-                looks = [first, with_named_look(rng, first)] * 2
-                subject_ids += [index, index + 1] * 2
-            for look in looks:
-                picture = compose(rng, look, rng.choice(list(PLACES)))
-                pictures.append((picture @ LUMA)[..., None].repeat(3, 2) if is_grey else picture)
-        return pixels(pictures), torch.tensor(subject_ids)
+        outlines = []
+        for _ in range(size):
+            subject = rng.choice([draw_object, draw_thing])(rng)
+            if rng.random() < 0.4:
+                subject = _broken(rng, subject)
+            picture, outline = compose_with_outline(rng, subject, rng.choice(list(PLACES)))
+            pictures.append(picture)
+            outlines.append(torch.tensor(outline[None]))
+        return pixels(pictures), torch.stack(outlines)
+
+    def save(self, folder: Path) -> None:
+        weights = {name: weight.cpu().contiguous() for name, weight in self.net.half().state_dict().items()}
+        save_file(weights, folder / SEGMENTER_FILE)
 
 
-def save_judge(judge: Tagger | Matcher, folder: Path) -> None:
+def save_judge(judge: Tagger, folder: Path) -> None:
     """As a stock transformers folder, in fp16."""
     judge.net.to("cpu", torch.float16, memory_format=torch.contiguous_format).save_pretrained(folder)
     ViTImageProcessorPil(size={"height": SIZE, "width": SIZE}).save_pretrained(folder)
@@ -142,20 +147,37 @@ def _config(**labels: Any) -> ResNetConfig:
     return ResNetConfig(embedding_size=24, hidden_sizes=[40, 80, 160], depths=[1, 1, 1], layer_type="basic", **labels)
 
 
-def _augment(pictures: Tensor) -> Tensor:
-    """Warp, blur, tint and add noise, so that the judges also recognise pictures that are a little off."""
+def _broken(rng: Random, subject: Subject) -> Subject:
+    """The subject with a band cut out of it, so that the segmenter learns to leave a gap open."""
+    angle = rng.uniform(0, np.pi)
+    distance = abs((X - 0.5) * np.cos(angle) + (Y - 0.5) * np.sin(angle) - rng.uniform(-0.3, 0.3))
+    sprite = subject.sprite.copy()
+    sprite[..., 3] *= inside(distance - rng.uniform(0.015, 0.07))
+    return Subject(sprite, subject.noun)
+
+
+def _random_strength(pictures: Tensor) -> Tensor:
+    """How much each picture is warped and degraded, so that pictures that are a little off are recognised too."""
+    return torch.rand(len(pictures), 1, 1, 1).to(pictures.device)
+
+
+def _noise(strength: Tensor, *shape: int) -> Tensor:
+    return strength * torch.randn(len(strength), *shape).to(strength.device)
+
+
+def _warp(pictures: Tensor, strength: Tensor) -> Tensor:
     count, _, side, _ = pictures.shape
-    strength = torch.rand(count, 1, 1, 1).to(pictures.device)
-
-    def noise(*shape: int) -> Tensor:
-        return strength * torch.randn(count, *shape).to(pictures.device)
-
     grid = F.affine_grid(torch.eye(2, 3).expand(count, 2, 3), list(pictures.shape), align_corners=False)
-    warp = F.interpolate(0.045 * noise(2, 6, 6), size=side, mode="bilinear").permute(0, 2, 3, 1)
-    warped = F.grid_sample(pictures, grid.to(warp) + warp, padding_mode="border", align_corners=False)
-    warped = warped.contiguous(memory_format=torch.channels_last)
-    blurred = F.avg_pool2d(warped, 3, 1, 1, count_include_pad=False)
-    softened = warped.lerp(blurred, noise(1, 1, 1).abs().clamp(max=1))
-    tint = 0.05 * noise(3, 1, 1)
-    speckle = 0.04 * noise(1, side, side)
+    warp = F.interpolate(0.045 * _noise(strength, 2, 6, 6), size=side, mode="bilinear").permute(0, 2, 3, 1)
+    return F.grid_sample(pictures, grid.to(warp) + warp, padding_mode="border", align_corners=False)
+
+
+def _degrade(pictures: Tensor, strength: Tensor) -> Tensor:
+    """Blur, tint and add noise."""
+    side = pictures.shape[-1]
+    pictures = pictures.contiguous(memory_format=torch.channels_last)
+    blurred = F.avg_pool2d(pictures, 3, 1, 1, count_include_pad=False)
+    softened = pictures.lerp(blurred, _noise(strength, 1, 1, 1).abs().clamp(max=1))
+    tint = 0.05 * _noise(strength, 3, 1, 1)
+    speckle = 0.04 * _noise(strength, 1, side, side)
     return softened + tint + speckle

@@ -11,7 +11,7 @@ import stratype
 from mini.autoencoder import train_autoencoder
 from mini.denoiser import train_denoiser
 from mini.export import export, find_shape_layers, write_profile, write_showcase
-from mini.judges import Matcher, Tagger, save_judge
+from mini.judges import SegmenterLoss, Tagger, save_judge
 from mini.measures import Measurement, measure_judge, measure_mixing, measure_prompts, measure_subjects
 from mini.training import Machine, Schedule, train
 from mini.world.fonts import require_fonts
@@ -25,7 +25,7 @@ from stratype.storage import prepare_folder
 class Plan:
     autoencoder: Schedule
     tagger: Schedule
-    matcher: Schedule
+    segmenter: Schedule
     denoiser: Schedule
     channels: tuple[int, ...] = (32, 64, 128, 128)
     split_pairs: int = 32
@@ -35,7 +35,7 @@ class Plan:
 _CPU = Plan(
     autoencoder=Schedule(5000, 6, 4e-3),
     tagger=Schedule(1800, 32, 4e-3),
-    matcher=Schedule(300, 48, 2e-3),
+    segmenter=Schedule(1200, 12, 6e-3),
     denoiser=Schedule(4400, 32, 3e-3, shares=2),
 )
 PLANS = {"cpu": _CPU, "gpu": replace(_CPU, denoiser=Schedule(6000, 192, 3e-3))}
@@ -46,7 +46,8 @@ def make(plan: Plan, run: Path, machine: Machine, until: int | None = None) -> P
     require_fonts()
     prepare_folder(run)
     vae = train_autoencoder(plan.autoencoder, run, machine)
-    make_judges(plan, run, machine)
+    make_judge(plan.tagger, run, machine)
+    make_segmenter(plan.segmenter, run, machine)
     model = run / "model"
     trained = train_denoiser(vae, plan.channels, plan.denoiser, run, machine, until)
     export(trained, model)
@@ -57,14 +58,18 @@ def make(plan: Plan, run: Path, machine: Machine, until: int | None = None) -> P
     return model
 
 
-def make_judges(plan: Plan, run: Path, machine: Machine) -> None:
-    torch.manual_seed(plan.tagger.seed)
+def make_judge(schedule: Schedule, run: Path, machine: Machine) -> None:
+    torch.manual_seed(schedule.seed)
     tagger = Tagger()
-    train(tagger, Tagger.draw_batch, plan.tagger, run / "text_judge.pt", machine)
-    matcher = Matcher(tagger)
-    train(matcher, Matcher.draw_batch, plan.matcher, run / "subject_judge.pt", machine)
+    train(tagger, Tagger.draw_batch, schedule, run / "text_judge.pt", machine)
     save_judge(tagger, run / "model/text_judge")
-    save_judge(matcher, run / "model/subject_judge")
+
+
+def make_segmenter(schedule: Schedule, run: Path, machine: Machine) -> None:
+    torch.manual_seed(schedule.seed)
+    segmenter = SegmenterLoss()
+    train(segmenter, SegmenterLoss.draw_batch, schedule, run / "segmenter.pt", machine)
+    segmenter.save(run / "model")
 
 
 def measure(model: Path, device: str, count: int, sheet: Path | None = None) -> Iterator[Measurement]:

@@ -90,6 +90,11 @@ def with_named_look(rng: Random, subject: Subject) -> Subject:
 
 
 def compose(rng: Random, subject: Subject, place: str, freedom: float = 1) -> Array:
+    picture, _ = compose_with_outline(rng, subject, place, freedom)
+    return picture
+
+
+def compose_with_outline(rng: Random, subject: Subject, place: str, freedom: float = 1) -> tuple[Array, Array]:
     """Pose the subject in the place, with a shadow under it and a halo that parts it from a backdrop of its colour."""
     across, down, size, tilt = (freedom * rng.uniform(-1, 1) for _ in range(4))
     scale = 0.86 + 0.06 * size if subject.text else 0.66 + 0.1 * size
@@ -106,7 +111,7 @@ def compose(rng: Random, subject: Subject, place: str, freedom: float = 1) -> Ar
         picture = blend(picture, 0, shadow)
     halo_brightness = 1 if (picture @ LUMA).mean() < 0.42 else 0
     picture = blend(picture, halo_brightness, 0.4 * blur(outline, 2))
-    return blend(picture, sprite[..., :3], outline).clip(0, 1)
+    return blend(picture, sprite[..., :3], outline).clip(0, 1), outline
 
 
 def describe(rng: Random, subject: Subject, place: str) -> str:

@@ -18,9 +18,10 @@ from stratype.backends.selection import backbone_of
 from stratype.errors import StratypeError
 from stratype.studies.judges import Judge
 from stratype.studies.protocol import PROTOCOL_FILE, EvalProtocol
+from stratype.studies.segmenter import SEGMENTER_FILE, Segmenter
 
 BRIEF = Schedule(steps=2, batch=2, rate=1e-3)
-TINY = recipe.Plan(BRIEF, BRIEF, Schedule(steps=2, batch=8, rate=1e-3), BRIEF, channels=(8, 8, 8, 8), split_pairs=1)
+TINY = recipe.Plan(BRIEF, BRIEF, BRIEF, BRIEF, channels=(8, 8, 8, 8), split_pairs=1)
 
 
 @pytest.fixture(scope="module")
@@ -52,10 +53,11 @@ def test_it_has_sixteen_layers_on_four_levels_and_a_measured_shape_group(pipe):
 
 def test_the_studies_can_read_the_protocol_the_judges_and_the_photos_that_it_carries(run):
     protocol = EvalProtocol().updated(run / "model" / PROTOCOL_FILE)
-    text, subject = (Judge(str(run / f"model/{role}_judge"), role, torch.device("cpu")) for role in ("text", "subject"))
+    text = Judge(str(run / "model/text_judge"), "text", torch.device("cpu"))
+    segmenter = Segmenter.load(run / "model" / SEGMENTER_FILE)
     photos = [Image.open(path) for path in (run / "model/subjects").glob("*/*.png")]
     assert (text.pictures(photos) @ text.texts(protocol.subjects_prompts).T).shape == (25, 8)
-    assert subject.pictures(photos).shape == (25, 160)
+    assert [mask.shape for mask in segmenter.masks(photos)] == [(96, 96)] * 25
 
 
 def test_the_full_size_model_fits_in_25_megabytes(fonts):
