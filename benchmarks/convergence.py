@@ -1,130 +1,73 @@
-"""How many U-Net samples the default needs to learn a subject on mini, beside the `paper` preset.
+"""How likeness grows with the U-Net samples seen on mini, for the default trainer and for the `paper` preset.
 
-    python -m benchmarks.convergence FOLDER [--sweep 0.01 0.02 0.04]
+    python -m benchmarks.convergence FOLDER [--samples 32 64 128 256 512] [--seeds 0 1 2] [--tuning]
 
-`--sweep` tries learning rates for the paper's preset on a subject that is not reported. Both trainers take the best, as
-both take the paper's rate on real models. The preset's curves are kept in FOLDER, and a later run reuses them.
+Both take the same learning rate, as both take the paper's on real models. Each curve is kept in FOLDER, and a later run
+with the same options reuses it.
 """
 
 import argparse
 import json
 from dataclasses import asdict, replace
-from itertools import pairwise, product
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 import stratype
-from benchmarks.likeness import TUNING_SUBJECT, Mini, score
-from stratype.backends.selection import backbone_of
-from stratype.training.plan import TrainingPlan
-from stratype.training.settings import TrainingConfig
+from benchmarks.likeness import Mini, photograph
+from mini.held_out import NEW_PLACES, SUBJECTS, TUNING_SUBJECTS
+from mini.trials import Trial, draw
+from stratype.training.settings import BATCH_SIZE, PAPER_BATCH_SIZE, TrainingConfig
 
-GOAL = 0.95
-TUNING_SEEDS = (0, 100, 200)
-SEEDS = (1000, 2000, 3000)
-WHOLE_RUN_SEEDS = (0,)
-# The counts of samples at which concepts are scored.
-SWEEP_MARKS = (64, 128, 256)
-PAPER_MARKS = (0, 32, 64, 96, 128, 192, 256, 384, 512)
-PAPER_WHOLE_RUN_MARKS = (1000, 2000, 4000)
-DEFAULT_MARKS = (0, 8, 16, 24, 32, 48, 64, 96, 128)
-DEFAULT_WHOLE_RUN_MARKS = (250, 500, 1000)
+TRAINERS = {
+    "paper": TrainingConfig(preset="paper", batch_size=PAPER_BATCH_SIZE),
+    "default": TrainingConfig(batch_size=BATCH_SIZE),
+}
 
 
 def curve(world, photos, config, marks):
-    """Rows of samples, likeness and obedience, through one run."""
-    batch_size = TrainingPlan([photos], "subject", world.like, config, backbone_of(world.pipe).spec).batch_size
-    rows = []
+    """The outline overlap and DINOv2's similarity at each count of samples in `marks`, through one run."""
+    trials = [Trial(world.prompt("<subject>", place)) for place in NEW_PLACES]
+    scores = []
 
     def watch(progress):
-        samples = progress.step * batch_size
-        if samples in marks:
-            likeness, obedience, _ = score(world, progress.concept, photos, config.seed)
-            rows.append([samples, likeness, obedience])
+        if progress.step * config.batch_size in marks:
+            pictures = draw(world.pipe, trials, config.seed, concepts=[progress.concept])
+            scores.append(world.likeness(pictures, photos))
 
-    config = replace(config, steps=marks[-1] // batch_size)
+    config = replace(config, steps=marks[-1] // config.batch_size)
     stratype.learn(world.pipe, photos, name="subject", like=world.like, on_progress=watch, **asdict(config))
-    return rows
-
-
-def paper_curve(world, subjects, seeds, learning_rate, marks):
-    """The mean curve of the paper's preset."""
-    curves = []
-    for photos, seed in product(subjects, seeds):
-        cache = photos.with_name(f"{photos.name}-paper-{learning_rate}-{marks[-1]}-{seed}.json")
-        if not cache.exists():
-            config = TrainingConfig(preset="paper", learning_rate=learning_rate, seed=seed)
-            cache.write_text(json.dumps(curve(world, photos, config, marks)))
-        curves.append(json.loads(cache.read_text()))
-    return np.mean(curves, axis=0)
-
-
-def default_curve(world, subjects, seeds, learning_rate, marks):
-    curves = []
-    for photos, seed in product(subjects, seeds):
-        config = TrainingConfig(learning_rate=learning_rate, seed=seed)
-        curves.append(curve(world, photos, config, marks))
-    return np.mean(curves, axis=0)
-
-
-def first_reaching(rows, likeness):
-    """The samples and the obedience where a curve first gets to a likeness, interpolated between its marks."""
-    for before, after in pairwise(rows):
-        if after[1] >= likeness:
-            fraction = (likeness - before[1]) / (after[1] - before[1])
-            samples, _, obedience = before + (after - before) * fraction
-            return samples, obedience
-    return np.inf, np.nan
-
-
-def print_curve(label, rows):
-    cells = [f"{samples:.0f}: {likeness:.3f}, {obedience:.0%}" for samples, likeness, obedience in rows]
-    print(label, *cells, sep=" | ", flush=True)
-
-
-def best_learning_rate(world, photos, candidates):
-    mean_likeness = {}
-    for learning_rate in candidates:
-        rows = paper_curve(world, [photos], TUNING_SEEDS, learning_rate, SWEEP_MARKS)
-        print_curve(f"{photos.name} at {learning_rate}", rows)
-        mean_likeness[learning_rate] = rows[:, 1].mean()
-    return max(mean_likeness, key=mean_likeness.get)
+    return scores
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--sweep", type=float, nargs="+", default=[0.005, 0.01, 0.02, 0.04, 0.08])
+    parser.add_argument("--samples", type=int, nargs="+", default=[32, 64, 128, 256, 512])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--learning-rate", type=float, default=0.04)
+    parser.add_argument("--tuning", action="store_true", help="Use the tuning subjects.")
     options = parser.parse_args()
+    marks = sorted(set(options.samples))
+    if any(mark % PAPER_BATCH_SIZE for mark in marks):
+        parser.error(f"Each of --samples must be a multiple of {PAPER_BATCH_SIZE}.")
+    subjects = photograph(TUNING_SUBJECTS if options.tuning else SUBJECTS, options.folder / "photos")
     world = Mini()
-    folder = options.folder / "mini"
-    for name in (TUNING_SUBJECT, *world.subjects):
-        world.photograph(name, folder / name)
-    subjects = [folder / name for name in world.subjects]
 
-    print("Samples: likeness, obedience")
-    learning_rate = best_learning_rate(world, folder / TUNING_SUBJECT, options.sweep)
-
-    def measure(label, mean_curve, early_marks, late_marks):
-        early = mean_curve(world, subjects, SEEDS, learning_rate, early_marks)
-        late = mean_curve(world, subjects, WHOLE_RUN_SEEDS, learning_rate, late_marks)
-        rows = np.concatenate([early, late])
-        print_curve(f"{label} at {learning_rate}", rows)
-        return rows
-
-    paper = measure("paper", paper_curve, PAPER_MARKS, PAPER_WHOLE_RUN_MARKS)
-    default = measure("default", default_curve, DEFAULT_MARKS, DEFAULT_WHOLE_RUN_MARKS)
-
-    first_likeness = paper[0, 1]
-    last_likeness = paper[-1, 1]
-    goal = first_likeness + GOAL * (last_likeness - first_likeness)
-    paper_samples, paper_obedience = first_reaching(paper, goal)
-    samples, obedience = first_reaching(default, goal)
-    print(f"\n{GOAL:.0%} of the paper's gain is a likeness of {goal:.3f}.")
-    print(f"The paper's preset is there after {paper_samples:.0f} samples, obeying {paper_obedience:.0%}.")
-    print(f"The default is there after {samples:.0f}, obeying {obedience:.0%}.")
-    print(f"That is {paper_samples / samples:.1f} times fewer.")
+    print("| Samples seen: outline overlap, DINOv2 |", " | ".join(map(str, marks)), "|")
+    print("|---" * (len(marks) + 1) + "|")
+    for trainer, defaults in TRAINERS.items():
+        curves = []
+        for photos, seed in product(subjects, options.seeds):
+            key = "-".join(map(str, [photos.name, trainer, options.learning_rate, seed, *marks]))
+            cache = options.folder / f"{key}.json"
+            if not cache.exists():
+                config = replace(defaults, learning_rate=options.learning_rate, seed=seed)
+                cache.write_text(json.dumps(curve(world, photos, config, marks)))
+            curves.append(json.loads(cache.read_text()))
+        cells = [f"{outline:.2f}, {dino:.2f}" for outline, dino in np.mean(curves, axis=0)]
+        print(f"| {trainer} |", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":

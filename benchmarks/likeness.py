@@ -16,6 +16,7 @@ import stratype
 from mini import held_out
 from mini.held_out import LOOKS, NEW_PLACES
 from mini.judges import Tagger
+from mini.protocol import PROTOCOL
 from mini.training import pixels
 from mini.trials import Trial, draw, share_right, verdicts
 from mini.world.canvas import to_array, to_image
@@ -27,7 +28,6 @@ from stratype.studies.cut_outs import cut_out, outline_overlap
 from stratype.studies.judges import Judge
 from stratype.studies.segmenter import SEGMENTER_FILE, Segmenter
 
-DINOV2 = "facebook/dinov2-small"
 RECOLOURINGS = (("pink", "table"), ("white", "desert"), ("black", "beach"), ("pink", "space"))
 """No subject has any of these colours."""
 
@@ -60,7 +60,7 @@ class Mini:
 
     @cached_property
     def dino(self):
-        return Judge(DINOV2, "subject", self.pipe.device)
+        return Judge(PROTOCOL["subject_judge"], "subject", self.pipe.device)
 
     def prompt(self, subject, place):
         return f"a {subject} {PLACES[place].phrase}"

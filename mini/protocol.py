@@ -14,6 +14,7 @@ _PHRASES = [place.phrase for place in PLACES.values()]
 
 PROTOCOL = {
     "version": 1,
+    "subject_judge": "facebook/dinov2-small",
     "attention_objects": list(OBJECTS)[::2],
     "attention_appearances": [*list(COLOURS)[::2], *_PATTERNS],
     "attention_prompts": ["a {appearance} {object}"],
@@ -34,7 +35,8 @@ PROTOCOL = {
     "mixing_prompt": "a {} on the beach",
     "mixing_phrase": "{look} {shape}",
     "mixing_look_kind": "subject",
-    "mixing_looks": [*COLOURS, *TEXTURES],
+    "mixing_looks": list(COLOURS),
+    "mixing_patterns": list(TEXTURES),
     "mixing_count": 2,
     "text_prompts": [
         f'a {colour} sign that says "{text}" {_PHRASES[index % len(_PHRASES)]}'

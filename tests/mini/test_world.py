@@ -4,6 +4,7 @@ from random import Random
 import numpy as np
 import pytest
 
+from mini.held_out import TUNING_OBJECTS
 from mini.world import fonts as sources
 from mini.world.canvas import SIZE, X, Y, disc, pose
 from mini.world.looks import COLOURS, HELD_OUT_TEXTURES, TEXTURES, accent, repaint
@@ -42,7 +43,7 @@ def test_a_caption_names_its_subject_and_nothing_that_is_not_there(scenes):
 
 def test_held_out_objects_are_not_among_the_nameless_ones(fonts):
     assert len(nameless_emoji()) > 200
-    assert not {*nameless_emoji()} & {*HELD_OUT_OBJECTS.values(), *OBJECTS.values()}
+    assert not {*nameless_emoji()} & {*HELD_OUT_OBJECTS.values(), *TUNING_OBJECTS.values(), *OBJECTS.values()}
 
 
 def test_signs_never_carry_a_held_out_character(fonts):

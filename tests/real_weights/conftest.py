@@ -52,7 +52,7 @@ def harness(real, tmp_path_factory):
         settings = EvalConfig(
             preset="paper",
             text_judge=str(MINI_FOLDER / "text_judge"),
-            subject_judge=str(MINI_FOLDER / "subject_judge"),
+            subject_judge="facebook/dinov2-small",
         )
         return RehearsalHarness(LoadConfig(model="mini"), settings, cache)
     loading = LoadConfig(model=os.environ.get("STRATYPE_MODEL", PAPER_MODEL))

@@ -122,22 +122,42 @@ def test_a_users_concept_and_a_tuned_model_are_rows(study, mini, hasty):
     assert str(hasty.parent) not in json.dumps(record)
 
 
+def test_the_models_own_subjects_are_cut_out_and_a_blob_scores_far_below_their_photos(study, hasty):
+    record = study(f"evaluate subjects {hasty}/subjects/duck --row reference --row description")
+    reference, blob = record["results"]["rows"].values()
+    assert record["judges"]["subject"]["name"] == "facebook/dinov2-small"
+    assert record["settings"]["cut_out"]
+    for measure in ("subject_similarity", "outline_overlap"):
+        assert blob[measure]["mean"] < 0.6
+        assert 0.85 < reference[measure]["mean"] < 0.99
+
+
+def test_other_photos_are_compared_whole_and_the_command_says_so(study):
+    write_photos(Path("toy"), 2)
+    record = study("evaluate subjects toy --row reference")
+    assert not record["settings"]["cut_out"]
+    assert list(record["results"]["rows"]["reference"]) == ["text_similarity", "subject_similarity"]
+    assert "backdrops count too" in record["printed"]
+
+
 def test_mixing_scores_a_true_mix_and_not_the_unmixed_shape(make_harness, protocol, mini, tmp_path, monkeypatch):
     """Concepts made of known words stand in for learned ones, which take minutes to become any good."""
-    harness, subjects = make_harness(protocol=protocol()), tmp_path / "subjects"
-    for words in ("red star", "blue car"):
-        (folder := subjects / words).mkdir(parents=True)
-        shutil.copy(harness.draw([f"a {words} on a table"], 1)[0][0], folder / "0.png")
+    harness = make_harness(protocol=protocol())
+    subjects = tmp_path / "subjects"
+    for words in ("red plain star", "blue striped car"):
+        (subjects / words).mkdir(parents=True)
+        shutil.copy(harness.draw([f"a {words} on a table"], 1)[0][0], subjects / words / "0.png")
 
     def learned(subject, *_):
-        return Concept(subject.name, (word_vectors(UNetBackbone(mini), subject.name.replace("_", " "), 2)[0][None],))
+        return Concept(subject.name, (word_vectors(UNetBackbone(mini), subject.name.replace("_", " "), 3)[0][None],))
 
     monkeypatch.setattr(Subject, "learned", learned)
     rows = MixingStudy(harness, find_subjects(harness, subjects)).measure().results["rows"]
-    assert [[rows[row][key].mean for key in ("shape", "look", "both")] for row in ("unmixed", "xti")] == [
-        [1, 0, 0],
-        [1, 1, 1],
-    ]
+    assert rows["xti"]["shape"].mean > rows["look-alone"]["shape"].mean + 0.1
+    assert rows["xti"]["colour"].mean > 0.9
+    for measure in ("colour", "pattern"):
+        assert rows["unmixed"][measure].mean < 0.1
+        assert rows["look-alone"][measure].mean > 0.9
 
 
 def test_lettering_reads_better_than_the_base_model_on_a_users_prompts(study):

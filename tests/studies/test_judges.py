@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 import torch
@@ -9,7 +10,6 @@ from torch.nn.functional import normalize
 
 from stratype import StratypeError, generate
 from stratype.studies.judges import Judge
-from stratype.studies.subject_photos import find_subjects
 from tests.architectures import tokenizer
 
 CPU = torch.device("cpu")
@@ -105,11 +105,12 @@ def test_minis_text_judge_matches_its_pictures_to_their_prompts(make_harness, mi
     assert (judge.pictures(pictures) @ judge.texts(prompts).T).argmax(1).tolist() == [0, 1, 2, 3]
 
 
-def test_minis_subject_judge_sorts_its_subjects_photos_even_in_grey(make_harness):
-    harness = make_harness()
-    judge, subjects = harness.judge("subject"), find_subjects(harness, None)
-    photos = [(subject.name, photo.convert("L")) for subject in subjects for photo in subject.pictures(96)]
-    seen = judge.pictures([photo for _, photo in photos])
-    nearest = (seen @ seen.T).fill_diagonal_(-1).argmax(1)
-    assert len(subjects) >= 5
-    assert [photos[at][0] for at in nearest] == [name for name, _ in photos]
+def test_a_models_own_subject_judge_may_be_a_resnet_and_comes_before_the_protocols(make_harness, hasty, tmp_path):
+    folder = shutil.copytree(hasty, tmp_path / "model", symlinks=True)
+    model = transformers.ResNetModel(transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1])).eval()
+    processor = transformers.ViTImageProcessorPil()
+    for part in (model, processor):
+        part.save_pretrained(folder / "subject_judge")
+    with torch.no_grad():
+        stock = model(**processor(PICTURES, return_tensors="pt")).pooler_output.flatten(1)
+    torch.testing.assert_close(make_harness(folder).judge("subject").pictures(PICTURES), normalize(stock))

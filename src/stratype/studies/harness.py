@@ -42,7 +42,7 @@ from stratype.pixels import open_picture
 from stratype.storage import prepare_folder, write_file
 from stratype.studies.judges import Judge, JudgeRole
 from stratype.studies.protocol import PROTOCOL_FILE, EvalProtocol
-from stratype.studies.settings import SUBJECT_JUDGE, TEXT_JUDGE, EvalConfig
+from stratype.studies.settings import TEXT_JUDGE, EvalConfig
 from stratype.training.loop import Progress
 from stratype.training.photos import PhotoFile
 from stratype.training.settings import PAPER_BATCH_SIZE, PAPER_STEPS
@@ -79,10 +79,10 @@ class EvalHarness:
         return path if path.exists() else None
 
     def judge(self, role: JudgeRole) -> Judge:
-        """The judge that the settings name, else the model's, else the paper's. It is loaded once."""
+        """The judge that the settings name, else the model's, else the protocol's. It is loaded once."""
         if role not in self.judges:
             named = self.settings.text_judge if role == "text" else self.settings.subject_judge
-            default = TEXT_JUDGE if role == "text" else SUBJECT_JUDGE
+            default = TEXT_JUDGE if role == "text" else self.protocol.subject_judge
             name = named or self.bundled(f"{role}_judge") or default
             self.judges[role] = Judge(str(name), role, self.device)
         return self.judges[role]

@@ -1,35 +1,27 @@
-"""P+ section 5 and figure 14: how often does a mix have one concept's shape and the other's look?
-
-The paper shows pictures and gives no number, so both tests are ours. Each asks which of the two subjects' photos a
-picture is nearer. For shape, the subject judge compares them in grey. For look, the text judge ranks a list of
-colours and textures for each, and the rankings are compared.
-"""
+"""P+ section 5 and figure 14: how much of one concept's shape, and of the other's colour and pattern, has a mix?"""
 
 import math
 from collections.abc import Mapping, Sequence
 from itertools import permutations
 from typing import Any
 
-import torch
 from matplotlib.figure import Figure
-from PIL import Image
-from torch import Tensor
-from torch.nn.functional import normalize
 from tqdm import tqdm
 
 from stratype.distributed import on_main
 from stratype.errors import StratypeError
 from stratype.generation.sheets import Cell, Row, draw_sheet, thumbnail
-from stratype.studies.estimates import GroupMeans, group_means, paired_difference, share_of
+from stratype.studies.estimates import GroupMeans, group_means, mean_of, paired_difference
 from stratype.studies.harness import EvalHarness, FilesBySeed, open_pictures
+from stratype.studies.mix_scores import CutOutScorer, WholePictureScorer
 from stratype.studies.plots import bar_chart
 from stratype.studies.protocol import fill_slots
 from stratype.studies.report import Study, StudyResults
-from stratype.studies.subject_photos import Subject
+from stratype.studies.subject_photos import WHOLE_PICTURES, Subject, segmenter_for
 
-ROWS = ("unmixed", "ti-10x", "xti", "xti-regularised")
-"""`unmixed` is the shape's concept alone. It checks the tests: it should have the shape, and not the look."""
-MEASURES = {"shape": "The one's shape", "look": "The other's look", "both": "Both"}
+ROWS = ("unmixed", "look-alone", "ti-10x", "xti", "xti-regularised")
+"""The first two are the shape's concept alone and the look's. Each is a floor for the scores of the other's part."""
+MEASURES = {"shape": "The one's shape", "colour": "The other's colour", "pattern": "The other's pattern"}
 _SHOWN = 7
 
 Mixes = dict[tuple[str, str], FilesBySeed]
@@ -52,13 +44,14 @@ class MixingStudy(Study[dict[str, Mixes]]):
             "phrase": protocol.mixing_phrase,
             "look_kind": protocol.mixing_look_kind,
             "looks": protocol.mixing_looks,
+            "patterns": protocol.mixing_patterns,
             "count": protocol.mixing_count,
             "shape_layers": harness.spec.layers.select(shape_layers),
             "learning_steps": protocol.learning_steps,
             "learning_batch_size": protocol.learning_batch_size,
             "subjects": {subject.name: subject.record for subject in subjects},
+            "cut_out": on_main(self._load_judges),
         }
-        on_main(self._load_judges)
 
     def sample(self) -> dict[str, Mixes]:
         drawn: dict[str, Mixes] = {row: {} for row in ROWS}
@@ -68,80 +61,74 @@ class MixingStudy(Study[dict[str, Mixes]]):
         return drawn
 
     def score(self, samples: dict[str, Mixes]) -> StudyResults:
-        photos = {subject.name: subject.pictures(self.harness.spec.size) for subject in self.subjects}
-        shapes = {}
-        looks = {}
-        for name, pictures in photos.items():
-            shapes[name] = normalize(self._shape_features(pictures).mean(0), dim=0)
-            looks[name] = normalize(self._look_features(pictures).mean(0), dim=0)
-
         by_pair = {}
         rows = {}
         summary: list[Sequence[object]] = [("row", *MEASURES)]
         for row, mixes in tqdm(samples.items(), "Scoring"):
-            by_pair[row] = self._score_row(mixes, shapes, looks)
-            rows[row] = {measure: share_of(scores) for measure, scores in by_pair[row].items()}
+            by_pair[row] = self._score_row(mixes)
+            rows[row] = {measure: mean_of(scores) for measure, scores in by_pair[row].items()}
             summary.append((row, *rows[row].values()))
-        baselines = [row for row in ROWS if row != "xti"]
-        xti_minus = {row: paired_difference(by_pair["xti"]["both"], by_pair[row]["both"]) for row in baselines}
 
-        photo_cells = [Cell(pictures[0], name) for name, pictures in photos.items()]
+        xti = by_pair["xti"]
+        xti_minus = {}
+        for row, baseline in by_pair.items():
+            if row != "xti":
+                xti_minus[row] = {measure: paired_difference(xti[measure], baseline[measure]) for measure in MEASURES}
+
+        photo_cells = [Cell(pictures[0], name) for name, pictures in self.photos.items()]
         sheet_rows = [Row("photos", "", photo_cells[:_SHOWN])]
         sheet_rows += [Row(row, "", _examples(mixes)) for row, mixes in samples.items()]
         sheet = draw_sheet("The first seed of some pairs", sheet_rows)
-        return StudyResults({"rows": rows, "xti_minus": xti_minus, "by_pair": by_pair}, summary, sheet)
+        advice = "The unmixed row is the floor for colour and pattern, and look-alone is the floor for shape."
+        if not self.inputs["cut_out"]:
+            advice += f" {WHOLE_PICTURES}"
+        return StudyResults({"rows": rows, "xti_minus": xti_minus, "by_pair": by_pair}, summary, sheet, advice)
 
     def plot(self, figure: Figure, results: Mapping[str, Any]) -> None:
         axes = figure.subplots()
         bar_chart(axes, results["rows"], MEASURES)
-        axes.set_ylabel("Share of pictures, with 95% interval")
+        axes.set_ylabel("Match with the photos, with 95% interval")
 
-    def _load_judges(self) -> None:
-        self.text_judge = self.harness.judge("text")
-        self.subject_judge = self.harness.judge("subject")
-        self.look_word_features = self.text_judge.texts(self.harness.protocol.mixing_looks)
+    def _load_judges(self) -> bool:
+        """Returns whether subjects will be cut out."""
+        self.photos = {subject.name: subject.pictures(self.harness.spec.size) for subject in self.subjects}
+        segmenter = segmenter_for(self.harness, self.subjects)
+        self.scorer = (
+            CutOutScorer(segmenter, self.photos) if segmenter else WholePictureScorer(self.harness, self.photos)
+        )
+        return segmenter is not None
 
     def _draw_mix(self, row: str, shape: Subject, look: Subject) -> FilesBySeed:
         harness = self.harness
         protocol = harness.protocol
         shape_prompt = protocol.mixing_prompt.replace("{}", f"<{shape.name}>")
+        look_prompt = protocol.mixing_prompt.replace("{}", f"<{look.name}>")
         layers = {}
         if row == "unmixed":
             prompt = shape_prompt
             concepts = [shape.learned(harness, "xti")]
+        elif row == "look-alone":
+            prompt = look_prompt
+            concepts = [look.learned(harness, "xti")]
         elif row == "ti-10x":
             phrase = fill_slots(protocol.mixing_phrase, {"shape": f"<{shape.name}>", "look": f"<{look.name}>"})
             prompt = protocol.mixing_prompt.replace("{}", phrase)
             concepts = [shape.learned(harness, row), look.learned(harness, row, protocol.mixing_look_kind)]
         else:
-            prompt = protocol.mixing_prompt.replace("{}", f"<{look.name}>")
+            prompt = look_prompt
             layers[self.shape_layers] = [shape_prompt]
             concepts = [shape.learned(harness, row), look.learned(harness, row)]
         [files] = harness.draw([prompt], protocol.mixing_count, layers=layers, concepts=concepts)
         return files
 
-    def _score_row(
-        self, mixes: Mixes, shapes: Mapping[str, Tensor], looks: Mapping[str, Tensor]
-    ) -> dict[str, GroupMeans]:
-        """For each measure, the share of each pair's pictures that pass. `shapes` and `looks` are the subjects'."""
-        shares: dict[str, list[tuple[str, Tensor]]] = {measure: [] for measure in MEASURES}
+    def _score_row(self, mixes: Mixes) -> dict[str, GroupMeans]:
+        """For each measure, each pair's mean score."""
+        scores: dict[str, list[tuple[str, float]]] = {measure: [] for measure in MEASURES}
         for (shape, look), files in mixes.items():
-            if not files:
-                continue
-            pictures = open_pictures(files)
-            has_shape = self._shape_features(pictures) @ (shapes[shape] - shapes[look]) > 0
-            has_look = self._look_features(pictures) @ (looks[look] - looks[shape]) > 0
-            verdicts = {"shape": has_shape, "look": has_look, "both": has_shape & has_look}
-            for measure, passed in verdicts.items():
-                shares[measure].append((f"{shape}, {look}", passed.float().mean()))
-        return {measure: group_means(scores) for measure, scores in shares.items()}
-
-    def _shape_features(self, pictures: Sequence[Image.Image]) -> Tensor:
-        return self.subject_judge.pictures([picture.convert("L") for picture in pictures])
-
-    def _look_features(self, pictures: Sequence[Image.Image]) -> Tensor:
-        similarities = self.text_judge.pictures(pictures) @ self.look_word_features.T
-        return normalize(similarities - torch.mean(similarities, 1, keepdim=True))
+            for picture in open_pictures(files):
+                for measure, score in self.scorer.score(picture, shape, look).items():
+                    scores[measure].append((f"{shape}, {look}", score))
+        return {measure: group_means(scores[measure]) for measure in MEASURES}
 
 
 def _examples(mixes: Mixes) -> list[Cell]:

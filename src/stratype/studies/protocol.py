@@ -11,6 +11,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from stratype.errors import StratypeError
+from stratype.studies.settings import SUBJECT_JUDGE
 from stratype.textfiles import read_text
 from stratype.training.settings import BATCH_SIZE, PAPER_STEPS
 from stratype.validation import NotBlank, validated
@@ -71,6 +72,7 @@ _DESCRIPTIONS = {
     "wooden_pot": "an artistic wooden pot",
 }
 _STARTS = {"cat_statue": "cat", "mug_skulls": "mug", "teddybear": "bear", "tortoise_plushy": "tortoise"}  # Ours.
+_PATTERNS = (*_TEXTURES, "plain", "dotted", "checkered", "floral")  # Ours.
 
 # TextIT's supplement, sections 1.1 and 1.3.
 _LETTERS = (*(f"the letter {letter}" for letter in string.ascii_uppercase), "a boy holds a sign saying 'STOP'")
@@ -79,6 +81,9 @@ _LETTERS = (*(f"the letter {letter}" for letter in string.ascii_uppercase), "a b
 @dataclass(frozen=True)
 class EvalProtocol:
     """Each key that begins with a study's name belongs to that study. A count is of pictures for each prompt."""
+
+    subject_judge: NotBlank = SUBJECT_JUDGE
+    """For a model that has no such folder beside its weights."""
 
     attention_objects: Texts = _OBJECTS
     attention_appearances: Texts = _TEXTURES + _MANNERS
@@ -106,7 +111,10 @@ class EvalProtocol:
     mixing_phrase: NotBlank = "{shape} that looks like {look}"
     mixing_look_kind: Literal["subject", "style"] = "style"
     """The captions that TI learns the look under."""
-    mixing_looks: Texts = (*_WORDS["colour"], *_TEXTURES)
+    mixing_looks: Texts = _WORDS["colour"]
+    """The words by which the text judge compares the colours of whole pictures."""
+    mixing_patterns: Texts = _PATTERNS
+    """Likewise for their patterns."""
     mixing_count: Count = 4
 
     text_prompts: Texts = _LETTERS

@@ -1,6 +1,7 @@
 """The subjects that concepts are learned from, and the ways in which the paper learns them."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,11 +12,13 @@ from stratype.concepts.concept import Concept
 from stratype.concepts.names import usable_name
 from stratype.errors import StratypeError
 from stratype.studies.harness import EvalHarness
+from stratype.studies.segmenter import SEGMENTER_FILE, Segmenter
 from stratype.training.photo_folders import is_companion, list_folder
 from stratype.training.photo_names import is_photo_folder, is_picture
 from stratype.training.photos import PhotoFile, find_photos, load_photo
 
 QUICK_SUBJECTS = 2
+WHOLE_PICTURES = "Whole pictures were compared with the photos, so their backdrops count too."
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,19 @@ def find_subjects(harness: EvalHarness, folder: Path | None) -> list[Subject]:
         description = descriptions.get(name, descriptions.get("*", f"a {' '.join(words)}"))
         subjects[name] = Subject(name, like, description, find_photos([subject_folder]))
     return list(subjects.values())
+
+
+def segmenter_for(harness: EvalHarness, subjects: Sequence[Subject]) -> Segmenter | None:
+    """The model's segmenter, if the photos are among those that the model brings. It knows no other backdrops."""
+    weights = harness.bundled(SEGMENTER_FILE)
+    folder = harness.bundled("subjects")
+    if weights is None or folder is None:
+        return None
+    known = {photo.digest for photo in find_photos(_subject_folders(folder))}
+    for subject in subjects:
+        if any(photo.digest not in known for photo in subject.photos):
+            return None
+    return Segmenter.load(weights)
 
 
 def _words_of(name: str) -> list[str]:

@@ -1,6 +1,7 @@
 """P+ section 4.2.2 and figure 8: does a concept look like its photos, and does it still obey a prompt?"""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import product
 from typing import Any
@@ -18,12 +19,12 @@ from stratype.loading.identity import identify
 from stratype.loading.loras import Lora
 from stratype.loading.pipelines import describe
 from stratype.loading.settings import LoadConfig
+from stratype.studies.cut_outs import CutOut, cut_out, outline_overlap
 from stratype.studies.estimates import GroupMeans, group_means, mean_of, paired_difference
 from stratype.studies.harness import EvalHarness, FilesBySeed, open_pictures
 from stratype.studies.report import Study, StudyResults
-from stratype.studies.subject_photos import Subject
+from stratype.studies.subject_photos import WHOLE_PICTURES, Subject, segmenter_for
 
-MEASURES = ("text_similarity", "subject_similarity")
 _SHOWN = 8
 
 Drawn = dict[tuple[str, str], list[FilesBySeed]]
@@ -40,6 +41,15 @@ class TunedModel:
 
 CustomRow = Mapping[str, Concept | TunedModel]
 """What stands for each subject, by its name, in a row that the user adds."""
+
+
+@dataclass(frozen=True)
+class _View:
+    """Some pictures, as the subject judge sees them."""
+
+    features: Tensor
+    cut_outs: Sequence[CutOut]
+    """Empty if it sees them whole."""
 
 
 class SubjectsStudy(Study[Drawn]):
@@ -76,8 +86,8 @@ class SubjectsStudy(Study[Drawn]):
             "subjects": {subject.name: subject.record for subject in subjects},
             "rows": self.rows,
             "own": custom_records,
+            "cut_out": on_main(self._load_judges),
         }
-        on_main(self._load_judges)
 
     def sample(self) -> Drawn:
         drawn = {}
@@ -89,21 +99,26 @@ class SubjectsStudy(Study[Drawn]):
     def score(self, samples: Drawn) -> StudyResults:
         by_group = {}
         rows = {}
-        summary: list[Sequence[object]] = [("row", "text similarity", "subject similarity")]
+        summary: list[Sequence[object]] = []
         sheet_rows = []
         for row in tqdm(self.rows, "Scoring"):
             by_group[row] = self._score_row(row, samples)
             rows[row] = {measure: mean_of(scores) for measure, scores in by_group[row].items()}
             summary.append((row, *rows[row].values()))
             sheet_rows.append(Row(row, "", self._examples(row, samples)))
+        measures = list(rows[self.rows[0]])
+        summary.insert(0, ("row", *(measure.replace("_", " ") for measure in measures)))
 
         xti_minus = {}
         for row, baseline in by_group.items():
             if row != "xti" and "xti" in by_group:
                 xti = by_group["xti"]
-                xti_minus[row] = {measure: paired_difference(xti[measure], baseline[measure]) for measure in MEASURES}
+                xti_minus[row] = {measure: paired_difference(xti[measure], baseline[measure]) for measure in measures}
         sheet = draw_sheet("The first seed of some prompts", sheet_rows)
-        return StudyResults({"rows": rows, "xti_minus": xti_minus, "by_group": by_group}, summary, sheet)
+        advice = (
+            "Subjects were cut out before they were compared with the photos." if self.segmenter else WHOLE_PICTURES
+        )
+        return StudyResults({"rows": rows, "xti_minus": xti_minus, "by_group": by_group}, summary, sheet, advice)
 
     def plot(self, figure: Figure, results: Mapping[str, Any]) -> None:
         panels = {"All rows": self.rows}
@@ -134,12 +149,15 @@ class SubjectsStudy(Study[Drawn]):
             Lora.open(lora).check(spec.family, spec.widths)
         return asdict(identify(entry.loading)) | {"trigger": entry.trigger}
 
-    def _load_judges(self) -> None:
+    def _load_judges(self) -> bool:
+        """Returns whether subjects will be cut out."""
         self.text_judge = self.harness.judge("text")
         self.subject_judge = self.harness.judge("subject")
         self.prompt_features = {}
         for subject in self.subjects:
             self.prompt_features[subject.name] = self.text_judge.texts(self._prompts_for(subject.description))
+        self.segmenter = segmenter_for(self.harness, self.subjects)
+        return self.segmenter is not None
 
     def _prompts_for(self, words: str) -> list[str]:
         return [prompt.replace("{}", words) for prompt in self.prompts]
@@ -160,22 +178,29 @@ class SubjectsStudy(Study[Drawn]):
 
     def _score_row(self, row: str, drawn: Drawn) -> dict[str, GroupMeans]:
         """The groups are the subjects, or the prompts if there is one subject."""
-        text_scores = []
-        subject_scores = []
+        scores = defaultdict(list)
         for subject in self.subjects:
-            photo_features = self.subject_judge.pictures(subject.pictures(self.harness.spec.size))
+            photos = self._view(subject.pictures(self.harness.spec.size))
             for index, prompt in enumerate(self.prompts):
                 pictures = self._pictures(row, subject, index, drawn)
                 if not pictures:
                     continue
                 group = subject.name if len(self.subjects) > 1 else prompt
                 to_prompt = self.text_judge.pictures(pictures) @ self.prompt_features[subject.name][index]
-                text_scores.append((group, to_prompt.mean()))
-                to_photos = self.subject_judge.pictures(pictures) @ photo_features.T
-                subject_scores.append(
-                    (group, _off_diagonal_mean(to_photos) if row == "reference" else to_photos.mean())
-                )
-        return {"text_similarity": group_means(text_scores), "subject_similarity": group_means(subject_scores)}
+                scores["text_similarity"].append((group, float(to_prompt.mean())))
+                seen = photos if row == "reference" else self._view(pictures)
+                for measure, score in _likeness(seen, photos):
+                    scores[measure].append((group, score))
+        measures = ["text_similarity", "subject_similarity"]
+        if self.segmenter:
+            measures.append("outline_overlap")
+        return {measure: group_means(scores[measure]) for measure in measures}
+
+    def _view(self, pictures: Sequence[Image.Image]) -> _View:
+        if self.segmenter is None:
+            return _View(self.subject_judge.pictures(pictures), [])
+        cut_outs = cut_out(self.segmenter, pictures)
+        return _View(self.subject_judge.pictures([subject.on_grey() for subject in cut_outs]), cut_outs)
 
     def _examples(self, row: str, drawn: Drawn) -> list[Cell]:
         """Each subject starts at another prompt, so that the sheet shows a spread of both."""
@@ -191,6 +216,13 @@ class SubjectsStudy(Study[Drawn]):
         return cells[:_SHOWN]
 
 
-def _off_diagonal_mean(similarities: Tensor) -> Tensor:
-    """Leaves out each photo's similarity to itself."""
-    return (similarities.sum() - similarities.trace()) / (similarities.numel() - len(similarities))
+def _likeness(pictures: _View, photos: _View) -> Iterator[tuple[str, float]]:
+    """Each picture's scores, with their measures. A photo is never compared with itself."""
+    for index, features in enumerate(pictures.features):
+        others = list(range(len(photos.features)))
+        if pictures is photos:
+            others.remove(index)
+        yield "subject_similarity", float((photos.features[others] @ features).mean())
+        if pictures.cut_outs:
+            originals = [photos.cut_outs[other] for other in others]
+            yield "outline_overlap", outline_overlap(pictures.cut_outs[index], originals)
