@@ -33,6 +33,17 @@ def train(
 
 
 @app.command()
+def controlnet(
+    run: Run,
+    until: Annotated[int | None, typer.Option(min=0, help="Pause at this step, and export a draft.")] = None,
+    device: Device = _DEFAULT_DEVICE,
+    workers: Annotated[int, typer.Option(min=0, help="Processes that draw pictures.")] = 0,
+) -> None:
+    """Train a Canny ControlNet for RUN/model, or go on from where it stopped, and add it to that folder."""
+    print(recipe.make_controlnet(recipe.CONTROLNET, run, Machine(choose_device(device).type, workers), until))
+
+
+@app.command()
 def measure(
     model: Annotated[Path, typer.Argument(help="An exported model's folder.")],
     sheet: Annotated[Path | None, typer.Option(help="Save the first pictures of each test here.")] = None,

@@ -9,6 +9,7 @@ import torch
 
 import stratype
 from mini.autoencoder import train_autoencoder
+from mini.controlnet import save_controlnet, train_controlnet
 from mini.denoiser import train_denoiser
 from mini.export import export, find_shape_layers, write_profile, write_showcase
 from mini.judges import SegmenterLoss, Tagger, save_judge
@@ -18,6 +19,8 @@ from mini.world.fonts import require_fonts
 from stratype.backends.protocols import Pipeline
 from stratype.errors import StratypeError
 from stratype.generation.sheets import draw_sheet
+from stratype.loading.identity import identify
+from stratype.loading.settings import LoadConfig
 from stratype.storage import prepare_folder
 
 
@@ -39,6 +42,7 @@ _CPU = Plan(
     denoiser=Schedule(4400, 32, 3e-3, shares=2),
 )
 PLANS = {"cpu": _CPU, "gpu": replace(_CPU, denoiser=Schedule(6000, 192, 3e-3))}
+CONTROLNET = Schedule(2800, 12, 1.5e-3)
 
 
 def make(plan: Plan, run: Path, machine: Machine, until: int | None = None) -> Path:
@@ -55,6 +59,18 @@ def make(plan: Plan, run: Path, machine: Machine, until: int | None = None) -> P
     write_showcase(pipe, run / "showcase.png")
     shape_layers = find_shape_layers(pipe, Tagger(model / "text_judge"), plan.split_pairs)
     write_profile(model, groups={"shape": shape_layers})
+    return model
+
+
+def make_controlnet(schedule: Schedule, run: Path, machine: Machine, until: int | None = None) -> Path:
+    """Train a Canny ControlNet for the run's exported model, and add it to that folder."""
+    model = run / "model"
+    if not (model / "unet").is_dir():
+        raise StratypeError(f"There is no model in {model}. Make one with `python -m mini train`, or copy mini there.")
+    require_fonts()
+    weights = identify(LoadConfig(model=str(model))).model.hash
+    checkpoint = run / f"controlnet-{weights}.pt"  # A checkpoint is of no use to other weights.
+    save_controlnet(train_controlnet(_load(model, machine.device), schedule, checkpoint, machine, until), model)
     return model
 
 
