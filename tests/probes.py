@@ -1,6 +1,7 @@
 """Ways to watch a pipeline from outside, for tests that compare us with stock diffusers."""
 
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -97,3 +98,14 @@ def write_photos(folder, count=3):
         ImageDraw.Draw(photo).polygon([(40, 10), (66, 60), (14, 60)], (40, 80, 220))
         photo.save(folder / f"{index}.png")
     return folder
+
+
+def tuned_concept(pipe, name="toy", xti=True, seed=0, layers="all", modules="all"):
+    """A random concept with a random LoRA of rank 2."""
+    backbone = UNetBackbone(pipe)
+    generator = seeded(seed)
+    weights = {}
+    for path, (outputs, *inputs) in backbone.tunable_shapes(backbone.spec.layers.blocks_in(layers), modules).items():
+        down = torch.randn(2, *inputs, generator=generator) / np.prod(inputs) ** 0.5
+        weights[path] = (down, 0.1 * torch.randn(outputs, 2, generator=generator))
+    return replace(random_concept(pipe, name, xti=xti, seed=seed), weights=weights)

@@ -15,7 +15,7 @@ from stratype.backends.unet.backbone import UNetBackbone
 from stratype.loading.sources import MINI_FOLDER
 from stratype.prompts.syntax import parse
 from tests import architectures
-from tests.probes import SD_PATHS, condition, pixels, random_concept, seeded
+from tests.probes import SD_PATHS, condition, pixels, random_concept, seeded, tuned_concept
 
 TEAPOT = Path(__file__).parents[1] / "released" / "304ecce" / "teapot.safetensors"
 
@@ -125,3 +125,35 @@ def test_a_wrong_request_writes_nothing(sd15, sd21, tmp_path):
         with pytest.raises(StratypeError, match=message):
             export_concept(source, "lora", tmp_path / out, pipe=pipe)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("family", ["sd15", "sd21", "sdxl"])
+def test_a_tuned_embedding_exports_exactly(family, tmp_path, caplog):
+    pipe = architectures.build(family)
+    concept = tuned_concept(pipe, xti=False)
+    options = {"width": 64, "height": 64, "num_inference_steps": 1, "output_type": "latent"}
+    with stratype.steer(pipe, "a <toy>", concepts=[concept]) as inputs:
+        ours = pipe(**inputs, **options, generator=seeded(0)).images
+    with caplog.at_level(logging.INFO, "stratype"):
+        export_concept(concept, "lora", tmp_path, pipe=pipe)
+    follow_diffusers_usage(pipe, caplog.text)
+    stock = pipe("a <toy>", **options, generator=seeded(0)).images
+    torch.testing.assert_close(stock, ours, atol=0.002 * float(ours.abs().max()), rtol=0)  # The file is in fp16.
+    assert "apply them to every prompt" in caplog.text
+
+
+def test_a_tuned_xti_concept_draws_the_same_in_stock_diffusers(mini, tmp_path, caplog):
+    weights = tuned_concept(mini, layers="IN07-OUT10").weights
+    teapot = replace(stratype.load_concept(TEAPOT), weights=weights)
+    with caplog.at_level(logging.INFO, "stratype"):
+        export_concept(teapot, "lora", tmp_path, pipe=mini)
+    stock = StableDiffusionPipeline.from_pretrained(MINI_FOLDER, dtype=torch.float32)
+    follow_diffusers_usage(stock, caplog.text)
+
+    prompts = ["a <teapot> on a beach", "a <teapot> in a city"]
+    differences = []
+    exported = draw(stock, prompt=prompts)
+    for concept in (teapot, replace(teapot, weights={})):
+        with stratype.steer(mini, prompts, concepts=[concept]) as inputs:
+            differences.append(np.abs(exported - draw(mini, **inputs)).mean())
+    assert differences[0] < 6 < differences[1]

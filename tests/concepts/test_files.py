@@ -219,7 +219,7 @@ WRONG = {
     "output embedding": tensors({"emp_params": ONE, "emp_params_out": ONE}),
     "'t5', which SDXL cannot use": tensors({"clip_l": ONE, "clip_g": ONE, "t5": ONE}),
     "no layout .* 'a', 'b'": tensors({"a": ONE, "b": ONE}),
-    "version 2, newer .* Upgrade": own({"other": ONE}, version=2, layers=None),
+    "version 3, newer .* Upgrade": own({"other": ONE}, version=3, layers=None),
     "metadata is damaged": own(layers="MID"),
     "metadata is missing": tensors({"stratype": ONE, "vectors.0": ONE}),
     "vectors are missing": own(family="sdxl"),

@@ -1,4 +1,3 @@
-from contextlib import contextmanager
 from dataclasses import replace
 
 import diffusers
@@ -115,7 +114,7 @@ def test_the_passes_of_a_step_never_make_the_host_wait_for_a_value(photos, famil
     trainer, batch = prepared(pipe := architectures.build(family), photos, pass_size=2)
     start = [vectors.detach().to("meta") for vectors in trainer.parameters]
     trainer.trainable.parameters = [vectors.requires_grad_() for vectors in start]
-    blind = Trainer(UNetBackbone(pipe.to("meta")), trainer.trainable, 0.005, (), pass_size=2, averaged=True)
+    blind = Trainer(UNetBackbone(pipe.to("meta")), trainer.trainable, (), pass_size=2, averaged=True)
     blind.accumulate(batch.to("meta"))
     assert [vectors.grad.shape for vectors in blind.parameters] == [vectors.shape for vectors in start]
 
@@ -234,28 +233,3 @@ def test_in_fp16_an_overflow_repeats_the_step_and_a_hopeless_gradient_stops_the_
     trainer.scaler = torch.amp.GradScaler("cpu", init_scale=4.0)
     with pytest.raises(StratypeError, match="not finite at step 1"):
         trainer.step(batch)
-
-
-class LowRankUpdate:
-    """A `Trainable` that is no concept: a LoRA of rank 1 on one projection."""
-
-    def __init__(self, pipe):
-        self.layer = pipe.unet.mid_block.attentions[0].transformer_blocks[0].attn2.to_v
-        down = torch.randn(self.layer.in_features, 1, generator=seeded(0))
-        self.parameters = [down.requires_grad_(), torch.zeros(1, self.layer.out_features, requires_grad=True)]
-
-    @contextmanager
-    def attached(self, backbone, values):
-        down, up = values
-        with self.layer.register_forward_hook(lambda _, args, output: output + args[0] @ down @ up):
-            yield {}
-
-
-@pytest.mark.parametrize("pass_size", [3, 0])
-def test_the_trainer_can_train_what_is_not_a_concept(sd15, photos, pass_size):
-    _, batch = prepared(sd15, photos, size=32)
-    batch = replace(batch, captions=[parse("a cat")] * len(batch))
-    trainer = Trainer(UNetBackbone(sd15), LowRankUpdate(sd15), 0.001, (), pass_size=pass_size, averaged=False)
-    before = trainer.validation_loss(batch)
-    assert trainer.step(batch) == {"reconstruction": pytest.approx(before)}
-    assert trainer.validation_loss(batch) < before

@@ -52,10 +52,12 @@ def export_lora(export: Export, pipe: Pipeline) -> list[Path]:
     export.prepare_lora_files()
     warn_if_learned_elsewhere(concept, backbone.spec.identity)
 
-    logger.info("Fitting a LoRA to <%s>.", concept.name)
+    fit = None
     with backbone.frozen(gradient_checkpointing=False):
-        fit = fit_lora(backbone, concept, backbone.spec.profile.words or _common_words(backbone))
-        lora = backbone.context_lora(fit.updates)
+        if concept.differs_by_layer:
+            logger.info("Fitting a LoRA to <%s>.", concept.name)
+            fit = fit_lora(backbone, concept, backbone.spec.profile.words or _common_words(backbone))
+        lora = backbone.lora_file(fit.updates if fit else {}, concept.weights)
     return write_lora(export, fit, lora)
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from stratype.api.keywords import Concepts, File, as_concept, as_concepts, as_pr
 from stratype.backends.protocols import Pipeline
 from stratype.backends.selection import backbone_of, training_backbone_of
 from stratype.concepts.concept import Concept
-from stratype.concepts.embedding import concept_vectors
+from stratype.concepts.embedding import concept_vectors, concept_weights
 from stratype.core.conditioning import Conditioning
 from stratype.distributed import is_main_process
 from stratype.errors import StratypeError, option
@@ -122,6 +123,7 @@ def predict(
 
     encoded = backbone.encode_prompts(prompts, concept_vectors(backbone, request.concepts))
     conditioning = Conditioning.uniform(encoded, prompts, spec.layers)
+    conditioning = replace(conditioning, weights=concept_weights(backbone, request.concepts))
     return backbone.predict(latents.to(backbone.device), timesteps.to(backbone.device), conditioning)
 
 

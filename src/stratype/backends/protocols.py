@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from stratype.concepts.lora_fit import ContextUpdate
 from stratype.core.backbone import Backbone, TrainingBackbone
 from stratype.core.conditioning import ConceptVectors
-from stratype.core.lora import ConceptWeights
+from stratype.core.lora import ConceptWeights, TunedWeights
 from stratype.core.prompts import LayeredPrompt, Prompt
 from stratype.core.schedulers import SchedulerName, TimestepSpacing
 from stratype.core.step import StepHook
@@ -100,5 +100,5 @@ class PipelineBackbone(Backbone, Protocol):
 class ExportingBackbone(PipelineBackbone, TrainingBackbone, Protocol):
     """A backbone whose concepts can be exported as a LoRA."""
 
-    def context_lora(self, updates: Mapping[str, ContextUpdate]) -> dict[str, Tensor]:
-        """The tensors of a LoRA file that acts as if each layer's context had its update."""
+    def lora_file(self, updates: Mapping[str, ContextUpdate], weights: TunedWeights) -> dict[str, Tensor]:
+        """The tensors of a LoRA that holds tuned `weights`, and acts as if each layer's context had its update."""

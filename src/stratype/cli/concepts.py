@@ -9,7 +9,7 @@ import typer
 
 from stratype.cli.options import typed, with_settings
 from stratype.core.families import FAMILIES
-from stratype.errors import StratypeError, option
+from stratype.errors import option
 from stratype.loading.settings import LoadConfig
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def convert(
         Literal["kohya", "a1111", "diffusers", "lora"],
         typer.Option(
             help="What to write. For XTI, kohya or lora: a LoRA and an embedding for any tool, fitted on --model. "
-            "For plain TI, any but lora; a1111 also serves ComfyUI."
+            "For plain TI, any but lora; a1111 also serves ComfyUI. For a tuned concept, lora."
         ),
     ],
     out: Annotated[Path, typer.Option(help="The file to write: .safetensors, .pt or .bin. For lora, a folder.")],
@@ -70,9 +70,9 @@ def _convert_to_lora(export: "Export", loading: LoadConfig) -> list[Path]:
     from stratype.api.exporting import export_lora
     from stratype.concepts.concept import check_fits
     from stratype.loading.pipelines import describe, load_pipeline
+    from stratype.training.memory import check_not_offloaded
 
-    if loading.offload:
-        raise StratypeError("The fit needs gradients, which an offloaded model cannot give. Leave out --offload.")
+    check_not_offloaded(loading.offload)
     check_fits(export.concept, describe(loading))
     export.prepare_lora_files()
     return export_lora(export, load_pipeline(loading))
@@ -88,6 +88,7 @@ def _table(facts: dict[str, Any]) -> str:
         "vectors": f"{facts['vectors']} for each layer",
         "widths": ", ".join(map(str, facts["widths"])),
         "mean norm": ", ".join(map(str, facts["norms"])),
+        "tuned": f"a LoRA of {facts['tuned_modules']} modules" if facts["tuned_modules"] else "no",
         "digest": facts["digest"],
         "settings": ", ".join(f"{key}={value!r}" for key, value in facts["settings"].items()) or "not recorded",
     }

@@ -43,7 +43,7 @@ def run_training(
     plan = TrainingPlan(photos, name, like, config, describe(loading), start_concept)
     files = RunFiles(out or Path(f"{plan.name}.safetensors"), resume=resume, overwrite=overwrite, previews=previews)
     with files.claimed(plan, identify_before_loading):
-        if config.method == "xti":
+        if config.method == "xti" and not config.tune:
             logger.info("A1111 and ComfyUI will need convert --to lora, which comes close. --method ti exports whole.")
         pipe = load_pipeline(for_learning(loading))
         pipe.set_progress_bar_config(disable=True)

@@ -96,6 +96,10 @@ class Concept:
         return tuple(vectors.shape[2] for vectors in self.vectors)
 
     @property
+    def differs_by_layer(self) -> bool:
+        return any((vectors != vectors[0]).any() for vectors in self.vectors)
+
+    @property
     def tensors(self) -> list[Tensor]:
         """All that was learned: the vectors, then the weights in the order of their paths."""
         tensors = list(self.vectors)

@@ -19,6 +19,11 @@ from stratype.headers import LFS_POINTER, LFS_SIGNATURE, Header
 
 MAX_FILE_BYTES = 32 * 2**20
 """Four times the largest concept that a prompt can hold: SDXL, with 75 vectors for each layer."""
+MAX_TUNED_BYTES = 2**30
+"""For Stratype's own format, which may hold a LoRA. SDXL's at the highest rank takes about 750 MB."""
+
+FORMAT = "stratype"
+"""The key of the metadata in Stratype's own format."""
 
 BUNDLE_PREFIX = "bundle_emb."
 """Begins the keys of an embedding that travels inside a LoRA."""
@@ -58,7 +63,7 @@ def read_container(path: Path) -> Container:
         if re.match(signature, data):
             raise StratypeError(message)
     if data[4:9] == b"\0\0\0\0{":  # The length of a header, and then its JSON.
-        return _read_safetensors(data)
+        return _read_safetensors(data, path)
     if data.startswith((b"PK\x03\x04", b"\x80")):
         return Container(_read_pytorch(data))
     if data.startswith((b"\x89PNG", b"RIFF")):
@@ -68,7 +73,8 @@ def read_container(path: Path) -> Container:
     raise StratypeError("It is neither a safetensors nor a PyTorch file.")
 
 
-def _read_safetensors(data: bytes) -> Container:
+def _read_safetensors(data: bytes, path: Path) -> Container:
+    """`data` is the file, or its beginning if it is over the usual limit."""
     try:
         header = Header.parse(io.BytesIO(data))
     except safetensors.SafetensorError as error:
@@ -77,10 +83,16 @@ def _read_safetensors(data: bytes) -> Container:
     bundled_keys = [key for key in tensor_names if key.startswith(BUNDLE_PREFIX)]
     if bundled_keys:
         return Container(bundled_keys=bundled_keys)
-    if len(tensor_names) > 1:  # A lone key is a token, and may be any word.
-        _refuse_other_kinds(tensor_names)
-    if len(data) > MAX_FILE_BYTES:
-        raise StratypeError(_TOO_LARGE)
+    if FORMAT in header.metadata:
+        if path.stat().st_size > MAX_TUNED_BYTES:
+            raise StratypeError(f"It is over the limit of {MAX_TUNED_BYTES >> 20} MB for a tuned concept.")
+        if len(data) > MAX_FILE_BYTES:
+            data = path.read_bytes()
+    else:
+        if len(tensor_names) > 1:  # A lone key is a token, and may be any word.
+            _refuse_other_kinds(tensor_names)
+        if len(data) > MAX_FILE_BYTES:
+            raise StratypeError(_TOO_LARGE)
     try:
         return Container(safetensors.torch.load(data), header.metadata)
     except (safetensors.SafetensorError, KeyError) as error:

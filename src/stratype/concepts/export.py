@@ -75,19 +75,28 @@ def write_embedding(export: Export) -> list[Path]:
     return _write(files, usage, export.overwrite)
 
 
-def write_lora(export: Export, fit: LoraFit, lora: Mapping[str, Tensor]) -> list[Path]:
-    if not fit.kept > 0:  # Also if it is NaN.
+def write_lora(export: Export, fit: LoraFit | None, lora: Mapping[str, Tensor]) -> list[Path]:
+    """There is no `fit` for a tuned concept whose layers all have the same vectors."""
+    concept = export.concept
+    if fit and not fit.kept > 0:  # Also if it is NaN.
         raise StratypeError(
-            f"The LoRA comes no nearer to <{export.concept.name}> than the mean of its layers, so nothing was written. "
+            f"The LoRA comes no nearer to <{concept.name}> than the mean of its layers, so nothing was written. "
             f"Learn the concept with {option('method', 'ti')}, which exports exactly."
         )
     lora_path, embedding_path = export.lora_paths
-    files = {lora_path: dict(lora), embedding_path: _plain(fit.trigger)}
-    quality = (
-        f"On prompts that were not fitted, the LoRA keeps {fit.kept:.0%} of the difference between XTI and the mean "
-        f"of its layers. It changes prompts without the concept by {fit.leak:.1%} of that difference."
-    )
-    return _write(files, f"{quality}\n{_lora_usage(export)}", export.overwrite)
+    files = {lora_path: dict(lora), embedding_path: _plain(fit.trigger if fit else concept)}
+    lines = []
+    if fit:
+        lines.append(
+            f"On prompts that were not fitted, the LoRA keeps {fit.kept:.0%} of the difference between XTI and the "
+            f"mean of its layers. Doing so changes prompts without the concept by {fit.leak:.1%} of that difference."
+        )
+    if concept.weights:
+        lines.append(
+            "The tuned weights are kept whole. Other tools apply them to every prompt, so load the LoRA only for "
+            "pictures that show the concept."
+        )
+    return _write(files, "\n".join([*lines, _lora_usage(export)]), export.overwrite)
 
 
 def _check_source_survives(source: Path, export: Export) -> None:
@@ -99,13 +108,14 @@ def _check_source_survives(source: Path, export: Export) -> None:
 
 
 def _check_tool_suits(concept: Concept, tool: Tool) -> None:
-    layers_differ = any((vectors != vectors[0]).any() for vectors in concept.vectors)
-    if layers_differ and tool in ("a1111", "diffusers"):
+    advice = f"Use {option('to', 'lora')}, for a LoRA and an embedding that A1111, ComfyUI and diffusers all load."
+    if concept.weights and tool != "lora":
+        raise StratypeError(f"<{concept.name}> has tuned weights, which an embedding cannot hold. {advice}")
+    if concept.differs_by_layer and tool in ("a1111", "diffusers"):
         raise StratypeError(
-            f"<{concept.name}> has vectors for each layer, which an embedding alone cannot hold. "
-            f"Use {option('to', 'lora')}, for a LoRA and an embedding that A1111, ComfyUI and diffusers all load."
+            f"<{concept.name}> has vectors for each layer, which an embedding alone cannot hold. {advice}"
         )
-    if not layers_differ and tool == "lora":
+    if not concept.differs_by_layer and not concept.weights and tool == "lora":
         raise StratypeError(
             f"<{concept.name}> is the same in every layer, so it needs no LoRA. "
             f"{option('to', 'a1111')} and {option('to', 'diffusers')} export it exactly."

@@ -1,6 +1,6 @@
 """Saves concepts in Stratype's own format, and loads them from that or any other tool's.
 
-docs/concept-files.md specifies the format. Every later release must open version 1 as written here.
+docs/concept-files.md specifies the format. Every later release must open versions 1 and 2 as written here.
 """
 
 import json
@@ -19,16 +19,19 @@ from torch import Tensor
 from stratype.concepts.arguments import as_path, check_type, checks_signature
 from stratype.concepts.bundles import choose_bundled, read_bundled
 from stratype.concepts.concept import Concept
-from stratype.concepts.containers import read_container
+from stratype.concepts.containers import FORMAT, read_container
 from stratype.concepts.layouts import read_layout
 from stratype.core.families import SDXL
+from stratype.core.lora import LowRank, TunedWeights
 from stratype.errors import StratypeError
 from stratype.storage import save_files
 
 logger = logging.getLogger(__name__)
 
-FORMAT = "stratype"
-VERSION = 1
+VERSION = 2
+"""It adds tuned weights. A concept without any is still written as version 1, which every release reads."""
+
+_WEIGHTS = "weights."
 
 
 @checks_signature
@@ -36,8 +39,9 @@ def save_concept(concept: Concept, path: str | os.PathLike[str], *, overwrite: b
     """Write one safetensors file, whole or not at all. The strength is not saved, since each use has its own."""
     check_type("concept", concept, Concept, "a Concept")
     check_type("overwrite", overwrite, bool, "True or False")
+    version = VERSION if concept.weights else 1
     record = {
-        "version": VERSION,
+        "version": version,
         "name": concept.name,
         "family": concept.family,
         "layers": concept.layers,
@@ -49,9 +53,12 @@ def save_concept(concept: Concept, path: str | os.PathLike[str], *, overwrite: b
     except (TypeError, ValueError) as error:
         raise StratypeError(f"The settings of <{concept.name}> must be JSON values: {error}.") from error
     # Tools that take a lone or first tensor for the embedding meet a scalar, and stop.
-    tensors = {FORMAT: torch.tensor(VERSION)}
+    tensors = {FORMAT: torch.tensor(version)}
     for encoder, vectors in enumerate(concept.vectors):
         tensors[f"vectors.{encoder}"] = copy_for_saving(vectors)
+    for module, (down, up) in concept.weights.items():
+        tensors[f"{_WEIGHTS}{module}.down"] = copy_for_saving(down)
+        tensors[f"{_WEIGHTS}{module}.up"] = copy_for_saving(up)
     save_files({as_path("path", path): safetensors.torch.save(tensors, metadata)}, overwrite=overwrite)
 
 
@@ -115,7 +122,7 @@ def _read_stratype(entries: Mapping[str, Any], metadata: Mapping[str, str]) -> C
         case {"version": int(version)} if version > VERSION:
             raise StratypeError(f"It is in format version {version}, newer than this release reads. Upgrade Stratype.")
         case {
-            "version": 1,
+            "version": 1 | 2 as version,
             "name": str(name),
             "family": str() | None as family,
             "layers": list(layers),
@@ -126,8 +133,17 @@ def _read_stratype(entries: Mapping[str, Any], metadata: Mapping[str, str]) -> C
                 keys.append("vectors.1")
             if not all(key in entries and entries[key].is_floating_point() for key in keys):
                 raise StratypeError("Its vectors are missing or damaged.")
-            return Concept(name, tuple(entries[key].float() for key in keys), tuple(layers), family, settings)
+            vectors = tuple(entries[key].float() for key in keys)
+            weights = _read_weights(entries) if version == 2 else {}
+            return Concept(name, vectors, tuple(layers), family, settings, weights=weights)
     raise StratypeError("Its Stratype metadata is damaged.")
+
+
+def _read_weights(entries: Mapping[str, Any]) -> TunedWeights:
+    stems = sorted({key.rpartition(".")[0] for key in entries if key.startswith(_WEIGHTS)})
+    if not stems or not all(f"{stem}.down" in entries and f"{stem}.up" in entries for stem in stems):
+        raise StratypeError("Its tuned weights are missing or damaged.")
+    return {stem.removeprefix(_WEIGHTS): LowRank(entries[f"{stem}.down"], entries[f"{stem}.up"]) for stem in stems}
 
 
 def _with_other_half(concept: Concept, path: Path) -> Concept:

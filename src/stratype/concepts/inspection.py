@@ -25,6 +25,7 @@ def inspect_concept(path: str | os.PathLike[str], name: str | None = None) -> di
         "vectors": concept.count,
         "widths": list(concept.widths),
         "norms": norms,
+        "tuned_modules": len(concept.weights),
         "digest": concept.digest,
         "settings": dict(concept.settings),
     }

@@ -14,6 +14,7 @@ from torch import Tensor
 from stratype.core.attention import AttentionByLayer, AttentionKind
 from stratype.core.conditioning import ConceptVectors, Conditioning, EncodedPrompts
 from stratype.core.layers import Layer
+from stratype.core.lora import TunedModules, TunedWeights
 from stratype.core.noise import NoiseLevel
 from stratype.core.prompts import Mention, Prompt
 from stratype.core.spec import ModelSpec
@@ -74,6 +75,17 @@ class TrainingBackbone(Backbone, Protocol):
 
     def frozen(self, *, gradient_checkpointing: bool) -> AbstractContextManager[None]:
         """Within the block no weight takes a gradient, and other threads wait for the model."""
+
+    def tunable_shapes(self, layers: Collection[Layer], modules: TunedModules) -> dict[str, tuple[int, ...]]:
+        """By the module's path, the shape of each weight in `layers` that a LoRA may update."""
+
+    def tuned(self, weights: TunedWeights) -> AbstractContextManager[None]:
+        """Within the block every call of the denoiser has these updates, whatever its prompt."""
+
+    def denoiser_parameters(self) -> dict[str, Tensor]: ...
+
+    def with_denoiser_parameters(self, parameters: Mapping[str, Tensor]) -> AbstractContextManager[None]:
+        """Within the block the denoiser computes with these in place of its own. Gradients flow back to them."""
 
     def samples_that_fit(self, size: int) -> int:
         """An estimate of how many samples of `size` pixels fit in one pass. 0 calls for gradient checkpointing."""

@@ -1,13 +1,14 @@
 """Prompts once they are encoded, and which of them each layer reads in one call of the denoiser."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import torch
 from torch import Tensor
 
 from stratype.core.layers import POOLED, LayerMap
+from stratype.core.lora import ConceptWeights
 from stratype.core.prompts import LayeredPrompt, Prompt
 from stratype.errors import StratypeError
 
@@ -49,6 +50,8 @@ class Conditioning:
     """By layer, the prompt of each picture in the batch."""
     crops: Tensor | None = None
     """`[batch, 6]`: the original size, crop corner and target size of training photos, for a model that reads them."""
+    weights: ConceptWeights = field(default_factory=dict)
+    """Those of tuned concepts. Each acts in the pictures and layers whose prompt mentions it."""
 
     @classmethod
     def uniform(

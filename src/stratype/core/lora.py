@@ -1,17 +1,21 @@
 """The weights of a tuned concept: a LoRA (Hu et al. 2022) of some modules in the denoiser's layers."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from torch import Tensor
+if TYPE_CHECKING:  # A profile is read without torch.
+    from torch import Tensor
+
+TunedModules = Literal["attention", "all"]
+"""A layer's attention projections, or also its feed-forward network and its convolutions."""
 
 
 class LowRank(NamedTuple):
     """Adds `up @ down` to a module's weight."""
 
-    down: Tensor
+    down: "Tensor"
     """`[rank, inputs]`, and for a convolution the kernel's two sides after those."""
-    up: Tensor
+    up: "Tensor"
     """`[outputs, rank]`"""
 
     @property

@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
+from stratype.core.lora import TunedModules
 from stratype.core.selectors import ALWAYS, Selector
 from stratype.errors import StratypeError
 from stratype.settings import MAX_STEPS
@@ -16,14 +17,15 @@ from stratype.validation import suggestion, validated
 
 PROFILE_FILE = "stratype.json"
 
+Share = Annotated[float, Field(ge=0, le=1)]
+
 
 @dataclass(frozen=True)
 class TuningProfile:
     """How `learn --tune` trains. The defaults are ED-LoRA's (Gu et al. 2023)."""
 
     rank: Annotated[int, Field(ge=1, le=128)] = 4
-    modules: Literal["attention", "all"] = "attention"
-    """A layer's attention projections, or also its feed-forward network and its convolutions."""
+    modules: TunedModules = "attention"
     layers: str = "all"
     optimiser: Literal["adam", "muon"] = "adam"
     learning_rate: Annotated[float, Field(ge=1e-8, le=1)] = 1e-4
@@ -31,6 +33,15 @@ class TuningProfile:
     batch_size: Annotated[int, Field(ge=1, le=1024)] = 4
     steps: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
     """By default, they go by the number of photos."""
+    noise_range: tuple[Share, Share] | None = None
+    """The timesteps to train on, as shares of all."""
+    preserved_prompts: Sequence[str] = ()
+    """Each step then has one more sample, which holds the model to what it draws for one of these."""
+    preservation_weight: Annotated[float, Field(ge=0, le=100)] = 1.0
+
+    def __post_init__(self) -> None:
+        if self.noise_range and self.noise_range[1] - self.noise_range[0] < 0.01:
+            raise StratypeError(f"The noise range must run from low to high, unlike {list(self.noise_range)}.")
 
 
 @dataclass(frozen=True)

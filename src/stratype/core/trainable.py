@@ -1,10 +1,11 @@
-"""`Trainable`: what a training run changes, as the trainer sees it. `training.vectors` has a concept's vectors."""
+"""`Trainable`: what a training run changes, as the trainer sees it. `training.vectors` has the plainest."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar
 
 from torch import Tensor
+from torch.optim import Optimizer
 
 from stratype.core.backbone import TrainingBackbone
 from stratype.core.conditioning import ConceptVectors
@@ -21,6 +22,9 @@ class Trainable(Protocol[Result]):
     @property
     def parameters(self) -> Sequence[Tensor]:
         """The float32 tensors that the optimiser updates."""
+
+    def optimisers(self, *, averaged: bool) -> Sequence[Optimizer]:
+        """New optimisers that share out the parameters. `averaged` says whether the result is a running average."""
 
     def attached(self, backbone: TrainingBackbone, values: Sequence[Tensor]) -> AbstractContextManager[ConceptVectors]:
         """Within the block the backbone computes with `values`. It yields the vectors to encode captions with."""

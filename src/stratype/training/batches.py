@@ -46,6 +46,13 @@ class Batch:
     def __getitem__(self, samples: slice) -> Self:
         return replace(self, **{name: column[samples] for name, column in vars(self).items()})
 
+    def __add__(self, other: Self) -> Self:
+        joined: dict[str, Any] = {"captions": [*self.captions, *other.captions]}
+        for name, column in vars(self).items():
+            if isinstance(column, Tensor):
+                joined[name] = torch.cat([column, getattr(other, name)])
+        return replace(self, **joined)
+
     def to(self, device: torch.device | str) -> Self:
         moved: dict[str, Any] = {}
         for name, column in vars(self).items():
@@ -73,12 +80,17 @@ class Dataset:
         captions: Sequence[Sequence[Prompt]],
         size: int,
         seed: int,
+        noise_range: tuple[float, float] | None = None,
     ) -> None:
         self.captions = captions
         self.seed = seed
         self.num_train_timesteps = backbone.spec.num_train_timesteps
         slope = 1.0 if backbone.spec.prediction_type == "v_prediction" else 0.0
         importance = _LOWEST_IMPORTANCE + np.linspace(0, slope, self.num_train_timesteps)
+        if noise_range:  # This changes the objective: its timesteps weigh alike, and the others nothing.
+            low, high = noise_range
+            shares = np.arange(1, self.num_train_timesteps + 1) / self.num_train_timesteps
+            importance = ((shares > low) & (shares <= high)).astype(float)
         self.timestep_importance = importance / importance.mean()
 
         photos = [_encode(backbone, file, size) for file in files]

@@ -11,6 +11,7 @@ import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -20,11 +21,13 @@ from stratype.core.backbone import TrainingBackbone
 from stratype.distributed import broadcast, map_across, num_processes, on_each, on_main, process_index
 from stratype.errors import StratypeError
 from stratype.storage import prepare_file
-from stratype.training.batches import Dataset
+from stratype.training.batches import Batch, Dataset
 from stratype.training.checkpoints import CheckpointKeeper, TrainingCheckpoint, check_same_run, unchecked
 from stratype.training.identity import RunIdentity, identify_run
+from stratype.training.lora import TrainableLora
 from stratype.training.objective import LossTerm, density_penalty, vocabulary_densities
 from stratype.training.plan import TrainingPlan
+from stratype.training.preservation import Preservation
 from stratype.training.trainer import Trainer
 from stratype.training.vectors import TrainableVectors
 
@@ -73,8 +76,9 @@ def train(
     if checkpoint and saved:
         start = _resume(trainer, checkpoint, saved, start)
 
-    dataset = Dataset(backbone, plan.files, plan.captions, plan.size, plan.config.seed)
-    draw_batch = dataset.random_batch if plan.as_in_paper else dataset.balanced_batch
+    noise_range = plan.tuning.noise_range if plan.tuning else None
+    dataset = Dataset(backbone, plan.files, plan.captions, plan.size, plan.config.seed, noise_range)
+    draw_batch = _batch_source(backbone, plan, dataset)
     probe = dataset.probe(_PROBE_SIZE)
     probe_every = math.ceil(_SAMPLES_BETWEEN_PROBES / plan.batch_size)
     probe_loss = trainer.validation_loss(probe)
@@ -86,7 +90,7 @@ def train(
     with CheckpointKeeper(checkpoint if process_index() == 0 else None, start, resume=resume) as keeper:
         report({})
         while trainer.steps < plan.steps:
-            step_losses = trainer.step(draw_batch(trainer.steps, plan.batch_size))
+            step_losses = trainer.step(draw_batch(trainer.steps))
             keeper.remember(trainer.state())
             is_last = trainer.steps == plan.steps
             if trainer.steps % plan.config.checkpoint_every == 0 or is_last:
@@ -98,11 +102,20 @@ def train(
 
 
 def make_trainer(backbone: TrainingBackbone, plan: TrainingPlan, losses: Sequence[LossTerm] = ()) -> Trainer[Concept]:
-    trainable = TrainableVectors(backbone, plan)
+    trainable = TrainableLora(backbone, plan, plan.tuning) if plan.tuning else TrainableVectors(backbone, plan)
     if plan.density_weight:
         losses = [*losses, density_penalty(vocabulary_densities(backbone), plan.density_weight)]
     pass_size = plan.config.pass_size or backbone.samples_that_fit(plan.size)
-    return Trainer(backbone, trainable, plan.learning_rate, losses, pass_size=pass_size, averaged=not plan.as_in_paper)
+    return Trainer(backbone, trainable, losses, pass_size=pass_size, averaged=not plan.as_in_paper)
+
+
+def _batch_source(backbone: TrainingBackbone, plan: TrainingPlan, dataset: Dataset) -> Callable[[int], Batch]:
+    """A function from a step to its batch."""
+    of_photos = partial(dataset.random_batch if plan.as_in_paper else dataset.balanced_batch, size=plan.batch_size)
+    if not (plan.tuning and plan.tuning.preserved_prompts):
+        return of_photos
+    preservation = Preservation(backbone, plan.tuning, dataset.means.shape[1:], plan.config.seed)
+    return lambda step: preservation.added_to(of_photos(step), step)
 
 
 def _open_checkpoint(path: Path | None, resume: bool) -> TrainingCheckpoint | None:

@@ -16,7 +16,7 @@ def check_not_offloaded(offload: bool) -> None:
     """Offloading moves weights away between the forward pass and the backward one."""
     if offload:
         raise StratypeError(
-            f"Learning cannot use an offloaded model. Leave out {option('offload')}: batches are split to fit."
+            f"This needs gradients, which an offloaded model cannot give. Leave out {option('offload')}."
         )
 
 

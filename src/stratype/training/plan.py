@@ -2,14 +2,15 @@
 
 import copy
 import hashlib
+import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Self
 
 from stratype.concepts.concept import Concept, check_fits
 from stratype.concepts.names import check_name, normalise_name
-from stratype.core.profile import Profile
+from stratype.core.profile import Profile, TuningProfile
 from stratype.core.spec import ModelSpec
 from stratype.distributed import num_processes
 from stratype.errors import StratypeError, option
@@ -21,6 +22,8 @@ from stratype.training.settings import BATCH_SIZE, PAPER_BATCH_SIZE, PAPER_DENSI
 _LEARNING_RATE = 0.005
 _ONE_PHOTO_LEARNING_RATE = 0.001
 _TI_STEP_FACTOR = 10
+_TUNING_STEPS_PER_PHOTO = 125
+_MOST_TUNING_STEPS = 2500
 
 _NOT_A_WORD = re.compile(
     r"[<>/\\]"  # A concept as prompts write it, or a path.
@@ -68,10 +71,17 @@ class TrainingPlan:
         paper_learning_rate = _ONE_PHOTO_LEARNING_RATE if len(self.files) == 1 else _LEARNING_RATE
         default_batch_size = PAPER_BATCH_SIZE if self.as_in_paper else max(BATCH_SIZE, num_processes())
         default_density_weight = PAPER_DENSITY_WEIGHT if config.for_mixing else 0.0
+        default_learning_rate = profile.learning_rate or paper_learning_rate
+
+        self.tuning = _tuning(config, profile.tuning, start) if config.tune else None
+        if self.tuning:
+            default_steps = self.tuning.steps or min(_TUNING_STEPS_PER_PHOTO * len(self.files), _MOST_TUNING_STEPS)
+            default_batch_size = max(self.tuning.batch_size, num_processes())
+            default_learning_rate = self.tuning.vector_learning_rate
 
         self.steps = config.steps or default_steps
         self.batch_size = config.batch_size or default_batch_size
-        self.learning_rate = config.learning_rate or profile.learning_rate or paper_learning_rate
+        self.learning_rate = config.learning_rate or default_learning_rate
         self.size = config.size or spec.size
         self.density_weight = default_density_weight if config.density_weight is None else config.density_weight
 
@@ -84,12 +94,26 @@ class TrainingPlan:
         plan.batch_size = recorded
         return plan
 
+    def with_fixed_vectors(self, trigger: Concept) -> Self:
+        """The same run, in which the vectors stay those of a plain TI concept, and only weights are learned."""
+        plan = copy.copy(self)
+        plan.config = replace(self.config, method="ti")
+        plan.start = trigger
+        plan.vector_count = trigger.count
+        plan.learning_rate = 0.0
+        return plan
+
     @property
     def record(self) -> dict[str, object]:
         """Every choice that decides where a given number of steps leads, as JSON values."""
         record = asdict(self.config)
-        for key in ("steps", "pass_size", "checkpoint_every"):
+        for key in ("steps", "pass_size", "checkpoint_every", "rank", "tune_learning_rate"):
             del record[key]
+        if self.tuning:
+            recipe = json.dumps(asdict(self.tuning) | {"steps": None}, sort_keys=True)
+            record["rank"] = self.tuning.rank
+            record["tune_learning_rate"] = self.tuning.learning_rate
+            record["tuning_recipe"] = hashlib.sha256(recipe.encode()).hexdigest()[:10]
         return record | {
             "vectors": self.vector_count,
             "batch_size": self.batch_size,
@@ -110,6 +134,18 @@ class TrainingPlan:
         return hashlib.sha256(repr(data).encode()).hexdigest()[:10]
 
 
+def _tuning(config: TrainingConfig, defaults: TuningProfile, start: Concept | None) -> TuningProfile:
+    """A tuned concept goes on with the rank that it has."""
+    rank = config.rank or defaults.rank
+    if start and start.weights:
+        rank = max(len(update.down) for update in start.weights.values())
+        if config.rank not in (None, rank):
+            raise StratypeError(
+                f"<{start.name}> has a LoRA of rank {rank}, not {config.rank}. Leave out {option('rank')}."
+            )
+    return replace(defaults, rank=rank, learning_rate=config.tune_learning_rate or defaults.learning_rate)
+
+
 def _word_of(start: Concept | None) -> str:
     if start is None:
         raise StratypeError(
@@ -124,6 +160,8 @@ def _check_start(start: Concept, config: TrainingConfig, spec: ModelSpec) -> Non
         raise StratypeError(
             f"<{start.name}> has vectors for each layer, which {option('method', 'ti')} cannot keep. Leave that out."
         )
+    if start.weights and not config.tune:
+        raise StratypeError(f"<{start.name}> has tuned weights, which would be lost. Give {option('tune')} too.")
     if config.vectors not in (None, start.count):
         raise StratypeError(
             f"<{start.name}> has {start.count} vectors a layer, not {config.vectors}. Leave out {option('vectors')}."

@@ -4,10 +4,12 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
 from stratype.core.backbone import TrainingBackbone
 from stratype.core.conditioning import ConceptVectors, EncodedPrompts
@@ -27,21 +29,26 @@ _AVERAGING_POWER = 3
 """In the running average, step n weighs about n to this power (polynomial-decay averaging, Shamir and Zhang 2013)."""
 
 
+def adam(parameters: Sequence[Tensor], learning_rate: float, *, averaged: bool) -> Optimizer:
+    """A running average of the parameters takes the place of momentum."""
+    momentum = 0.0 if averaged else 0.9
+    return torch.optim.Adam(parameters, learning_rate, betas=(momentum, 0.999))
+
+
 class Trainer(Generic[Result]):
-    """Adam on a trainable's parameters. The model is held only while a step runs.
+    """Gradient descent on a trainable's parameters. The model is held only while a step runs.
 
     `pass_size` is the micro-batch: how many samples go through the denoiser at once. 0 means one, with gradient
     checkpointing. It shrinks when memory runs out.
 
     What is `learned` is the latest parameters, or with `averaged` their running average. That steadies small batches as
-    a decaying learning rate would, without knowing when the run will end. It also takes the place of momentum.
+    a decaying learning rate would, without knowing when the run will end.
     """
 
     def __init__(
         self,
         backbone: TrainingBackbone,
         trainable: Trainable[Result],
-        learning_rate: float,
         added_terms: Sequence[LossTerm],
         *,
         pass_size: int,
@@ -54,8 +61,7 @@ class Trainer(Generic[Result]):
         self.averaged = averaged
         self.parameters = tuple(trainable.parameters)
         self.learned = tuple(parameter.detach().clone() for parameter in self.parameters)
-        momentum = 0.0 if averaged else 0.9
-        self.optimiser = torch.optim.Adam(self.parameters, learning_rate, betas=(momentum, 0.999))
+        self.optimisers = trainable.optimisers(averaged=averaged)
         self.scaler = torch.amp.GradScaler(backbone.device.type, enabled=backbone.dtype == torch.float16)
         self.steps = 0
 
@@ -69,7 +75,8 @@ class Trainer(Generic[Result]):
                 break
             self._lower_loss_scale(losses)
 
-        self.scaler.step(self.optimiser)
+        for optimiser in self.optimisers:
+            self.scaler.step(optimiser)
         self.scaler.update()
         self.steps += 1
         self._update_average()
@@ -81,11 +88,12 @@ class Trainer(Generic[Result]):
 
     def _accumulate(self, batch: Batch) -> Tensor:
         """The backward pass has two stages: each pass to the captions' embeddings, then their sum to the parameters."""
-        self.optimiser.zero_grad()
+        for optimiser in self.optimisers:
+            optimiser.zero_grad()
         shard = batch.shard(process_index(), num_processes())
         losses = batch.latents.new_zeros(len(self.terms))
         # The text encoders' graph takes about a gigabyte a caption on SDXL, so it is kept only where there is room.
-        keep_graph = self.pass_size > 1 and len(set(batch.captions)) == 1
+        keep_graph = self.pass_size > 1 and len(_with_concept(batch.captions)) == 1
 
         with self._attached(self.parameters) as vectors, torch.enable_grad():
             with torch.set_grad_enabled(keep_graph):
@@ -100,7 +108,7 @@ class Trainer(Generic[Result]):
                 torch.autograd.backward(self.scaler.scale(pass_losses.sum()))
                 losses += pass_losses.detach()
 
-            for caption in dict.fromkeys(shard.captions):
+            for caption in _with_concept(shard.captions):
                 with_graph = encoded if keep_graph else self.backbone.encode_prompts([caption], vectors)
                 _backward_through_encoders(caption, with_graph, detached)
         return losses
@@ -166,8 +174,9 @@ class Trainer(Generic[Result]):
             state[f"scaler.{key}"] = torch.tensor(value)
         for index, parameter in enumerate(self.parameters):
             state[f"learned.{index}"] = self.learned[index].clone()
-            for key, value in self.optimiser.state[parameter].items():
-                state[f"adam.{index}.{key}"] = value.clone()
+            for optimiser in self.optimisers:
+                for key, value in optimiser.state.get(parameter, {}).items():
+                    state[f"adam.{index}.{key}"] = value.clone()
         return state
 
     def fits(self, state: State) -> bool:
@@ -184,13 +193,14 @@ class Trainer(Generic[Result]):
         if scaler_state:
             self.scaler.load_state_dict({key: value.item() for key, value in scaler_state.items()})
 
-        adam_state = {}
-        for index, learned in enumerate(self.learned):
-            learned.copy_(state[f"learned.{index}"])
-            moments = _section(state, f"adam.{index}.")
-            if moments:
-                adam_state[index] = moments
-        self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": adam_state})
+        moments = {}
+        for index, parameter in enumerate(self.parameters):
+            self.learned[index].copy_(state[f"learned.{index}"])
+            moments[parameter] = _section(state, f"adam.{index}.")
+        for optimiser in self.optimisers:
+            parameters = chain.from_iterable(group["params"] for group in optimiser.param_groups)
+            by_position = {position: moments[each] for position, each in enumerate(parameters) if moments[each]}
+            optimiser.load_state_dict({**optimiser.state_dict(), "state": by_position})
 
     # The model and its memory
 
@@ -228,8 +238,13 @@ class Trainer(Generic[Result]):
             logger.warning("Out of memory, so learning goes on with gradient checkpointing, to the same result.")
 
 
+def _with_concept(captions: Sequence[Prompt]) -> list[Prompt]:
+    """The distinct captions through which a gradient can reach any vectors. They come first in a batch."""
+    return [caption for caption in dict.fromkeys(captions) if caption.mentions]
+
+
 def _backward_through_encoders(caption: Prompt, with_graph: EncodedPrompts, detached: EncodedPrompts) -> None:
-    """Send one caption's part of the gradient on `detached` back through `with_graph`, which encodes it alone."""
+    """Send one caption's part of the gradient on `detached` back through `with_graph`, where its rows come first."""
     first_row = min(detached.rows[caption].values())
     outputs = []
     gradients = []

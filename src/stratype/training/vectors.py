@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 from torch import Tensor
+from torch.optim import Optimizer
 
 from stratype.concepts.concept import Concept
 from stratype.concepts.embedding import concept_vectors, word_vectors
@@ -13,6 +14,7 @@ from stratype.core.backbone import TrainingBackbone
 from stratype.core.conditioning import ConceptVectors
 from stratype.core.trainable import State
 from stratype.training.plan import TrainingPlan
+from stratype.training.trainer import adam
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +29,9 @@ class TrainableVectors:
         rows = len(self._layers) or 1
         starts = _starting_vectors(backbone, plan)
         self.parameters = tuple(start.detach().expand(rows, -1, -1).clone().requires_grad_() for start in starts)
+
+    def optimisers(self, *, averaged: bool) -> list[Optimizer]:
+        return [adam(self.parameters, self._plan.learning_rate, averaged=averaged)]
 
     def attached(self, backbone: TrainingBackbone, values: Sequence[Tensor]) -> AbstractContextManager[ConceptVectors]:
         """Vectors travel with the captions, so the backbone needs no change."""

@@ -14,6 +14,7 @@ import torch
 from diffusers import UNet2DConditionModel
 from torch import Tensor, nn
 
+from stratype.backends.unet.memory import without_checkpointing
 from stratype.core.attention import Attention, AttentionByLayer, AttentionKind
 from stratype.core.layers import Grid, Layer
 
@@ -51,9 +52,7 @@ def capture_attention(
 
     with ExitStack() as undo, suppress(_AllCaptured):
         undo.enter_context(torch.compiler.set_stance("force_eager"))  # Compiled blocks would not notice new hooks.
-        if unet.mid_block.gradient_checkpointing:  # It would replay the blocks after the hooks have gone.
-            unet.disable_gradient_checkpointing()
-            undo.callback(unet.enable_gradient_checkpointing)
+        undo.enter_context(without_checkpointing(unet))
         for layer_modules in modules.values():
             for module in layer_modules:
                 undo.enter_context(module.register_forward_pre_hook(capture, with_kwargs=True))

@@ -1,7 +1,7 @@
 """The `Backbone` for SD 1, SD 2 and SDXL, around any of their stock pipelines."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from os import PathLike
 
@@ -11,10 +11,10 @@ from torch import Tensor
 from stratype.backends.clip.encoding import ClipEncoders
 from stratype.backends.origins import origin_of
 from stratype.backends.protocols import Pipeline, PromptBatch, Sampler, SamplerOptions
-from stratype.backends.unet import memory, weight_samples
+from stratype.backends.unet import memory, tuning, weight_samples
 from stratype.backends.unet.attention import capture_attention
-from stratype.backends.unet.context_lora import context_lora
 from stratype.backends.unet.families import architecture_of
+from stratype.backends.unet.kohya_lora import kohya_lora
 from stratype.backends.unet.routing import exclusive, routing, with_contexts
 from stratype.backends.unet.sampler import UNetSampler
 from stratype.backends.unet.schedulers import noise_level
@@ -25,6 +25,7 @@ from stratype.concepts.lora_fit import ContextUpdate
 from stratype.core.attention import AttentionByLayer, AttentionKind
 from stratype.core.conditioning import ConceptVectors, Conditioning, EncodedPrompts
 from stratype.core.layers import POOLED, Layer
+from stratype.core.lora import TunedModules, TunedWeights
 from stratype.core.noise import NoiseLevel
 from stratype.core.prompts import Mention, Prompt
 from stratype.core.step import StepHook
@@ -87,8 +88,8 @@ class UNetBackbone:
     def token_text(self, token: int) -> str:
         return str(self.pipe.tokenizer.decode(token))
 
-    def context_lora(self, updates: Mapping[str, ContextUpdate]) -> dict[str, Tensor]:
-        return context_lora(self.unet, self.spec.layers, updates)
+    def lora_file(self, updates: Mapping[str, ContextUpdate], weights: TunedWeights) -> dict[str, Tensor]:
+        return kohya_lora(self.unet, self.spec.layers, updates, weights)
 
     # Pictures
 
@@ -122,7 +123,7 @@ class UNetBackbone:
         if POOLED in contexts:
             crops = self._uncropped(latents) if conditioning.crops is None else conditioning.crops
             kwargs["added_cond_kwargs"] = {"time_ids": crops}
-        with routing(self.unet, self.spec.layers):
+        with routing(self.unet, self.spec.layers), tuning.as_conditioned(self.unet, self.spec.layers, conditioning):
             prediction: Tensor = self.unet(latents.to(self.dtype), timesteps, **with_contexts(kwargs, contexts)).sample
         return prediction.float()
 
@@ -180,6 +181,29 @@ class UNetBackbone:
             if gradient_checkpointing and not self.unet.is_gradient_checkpointing:
                 undo.callback(self.unet.disable_gradient_checkpointing)
                 self.unet.enable_gradient_checkpointing()
+            yield
+
+    def tunable_shapes(self, layers: Collection[Layer], modules: TunedModules) -> dict[str, tuple[int, ...]]:
+        shapes = {}
+        for layer in layers:
+            for path, module in tuning.modules_of(self.unet, layer, modules).items():
+                shapes[path] = tuning.weight_shape(module)
+        return shapes
+
+    def tuned(self, weights: TunedWeights) -> AbstractContextManager[None]:
+        return tuning.ungated(self.unet, self.spec.layers, weights)
+
+    def denoiser_parameters(self) -> dict[str, Tensor]:
+        return dict(self.unet.named_parameters())
+
+    @contextmanager
+    def with_denoiser_parameters(self, parameters: Mapping[str, Tensor]) -> Iterator[None]:
+        with ExitStack() as undo:
+            for name, values in parameters.items():
+                path, _, key = name.rpartition(".")
+                slots = self.unet.get_submodule(path)._parameters  # `setattr` would refuse a tensor with a history.
+                undo.callback(slots.__setitem__, key, slots[key])
+                slots[key] = values.to(slots[key])
             yield
 
     def samples_that_fit(self, size: int) -> int:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 import torch
@@ -9,9 +10,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from stratype.backends.protocols import PromptBatch
+from stratype.backends.unet.tuning import Gates, layer_gate
 from stratype.core.backbone import Backbone
 from stratype.core.conditioning import Conditioning
-from stratype.core.layers import POOLED
+from stratype.core.layers import POOLED, Grid
 from stratype.core.prompts import EMPTY_PROMPT, LayeredPrompt, Switch
 from stratype.core.regions import Region
 from stratype.core.selectors import ALWAYS
@@ -28,6 +30,7 @@ class StepContexts(NamedTuple):
     regions: dict[str, list[Region]]
     """For each layer that has any, the regions whose prompts follow the layer's own in its context."""
     isolated: list[Region]
+    gates: Gates
 
 
 class LayerContexts:
@@ -37,6 +40,7 @@ class LayerContexts:
     def __init__(self, backbone: Backbone, batch: PromptBatch, zero_empty_negative: bool) -> None:
         self._layers = backbone.spec.layers
         self._prompts = batch.prompts
+        self._tuned_concepts = list(batch.weights)
         self._windows = [route.selector.window for route in batch.prompts[0].all_routes]
         self._switches = set[Switch]().union(*(prompt.switches for prompt in batch.prompts))
         self._base_prompts = [prompt.base for prompt in batch.prompts]
@@ -71,13 +75,15 @@ class LayerContexts:
                 message = "The prompt's edit at %g is never made: this run ends first, after %d steps."
                 logger.warning(message, switch.when, len(self._schedule))
 
-    def at(self, progress: float, copies: int, guided: bool) -> StepContexts:
+    def at(self, progress: float, copies: int, guided: bool, grid: Grid) -> StepContexts:
         """The contexts of a batch of `copies` pictures for each prompt, after their negatives if `guided`."""
         step = sum(earlier < progress for earlier in self._schedule)
         prompts = [prompt.at_step(step, self._steps) for prompt in self._prompts]
-        key = (copies, guided, *prompts, *(progress in window for window in self._windows))
+        key = (copies, guided, grid, *prompts, *(progress in window for window in self._windows))
         if key not in self._cache:
-            self._cache = {key: self._build(prompts, progress, copies, guided)}
+            contexts = self._build(prompts, progress, copies, guided)
+            gates = self._gates(prompts, progress, copies, guided, grid, contexts)
+            self._cache = {key: contexts._replace(gates=gates)}
         return self._cache[key]
 
     def _build(self, prompts: Sequence[LayeredPrompt], progress: float, copies: int, guided: bool) -> StepContexts:
@@ -88,7 +94,7 @@ class LayerContexts:
             halves = [self._negative(layer, prompts), context] if guided else [context]
             return torch.cat(halves).repeat_interleave(copies, dim=0)
 
-        contexts = StepContexts({}, {}, prompts[0].isolated_regions(progress))
+        contexts = StepContexts({}, {}, prompts[0].isolated_regions(progress), {})
         for layer, context in conditioning.embeddings().items():
             parts = [batched(layer, context)]
             for routes in zip(*(regions.get(layer, ()) for regions in regions_of_pictures), strict=True):
@@ -96,6 +102,40 @@ class LayerContexts:
                 contexts.regions.setdefault(layer, []).append(routes[0].region)
             contexts.by_layer[layer] = _end_to_end(parts) if layer in contexts.regions else parts[0]
         return contexts
+
+    def _gates(
+        self,
+        prompts: Sequence[LayeredPrompt],
+        progress: float,
+        copies: int,
+        guided: bool,
+        grid: Grid,
+        contexts: StepContexts,
+    ) -> Gates:
+        """A picture's negative half has the same weights as its positive half, as with any LoRA.
+
+        Guidance would otherwise multiply what the weights add.
+        """
+        by_layer = [prompt.by_layer(self._layers, progress) for prompt in prompts]
+        by_region = [prompt.regions_by_layer(self._layers, progress) for prompt in prompts]
+        prompt_length = self._encoded.embeddings.shape[1]
+        gates = {}
+        for concept, layer in product(self._tuned_concepts, self._layers.blocks):
+            positive = []
+            negative = []
+            for prompt, layers, regions in zip(prompts, by_layer, by_region, strict=True):
+                read = [layers[layer.name], *(route.prompt for route in regions[layer.name])]
+                is_in_negative = concept in (prompt.negative or EMPTY_PROMPT).mentions
+                positive.append([concept in each.mentions for each in read])
+                negative.append([is_read or is_in_negative for is_read in positive[-1]])
+            rows = negative + positive if guided else positive
+            if any(map(any, rows)):
+                context = contexts.by_layer[layer.name]
+                mentions = context.new_tensor(rows).repeat_interleave(copies, dim=0)
+                layer_regions = contexts.regions.get(layer.name, [])
+                gate = layer_gate(mentions, layer_regions, layer.grid(grid), prompt_length, context.shape[1])
+                gates[concept, layer.name] = gate
+        return gates
 
     def _check_windows(self, schedule: Sequence[float]) -> None:
         for window in self._windows:

@@ -1,4 +1,7 @@
-"""Estimates how many training samples fit in memory at once."""
+"""Estimates how many training samples fit in memory at once, and turns gradient checkpointing off for a while."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import torch
 from diffusers import UNet2DConditionModel
@@ -16,6 +19,16 @@ _HOST_PER_TRANSFORMER_FEATURE = 60
 _CUDA_USABLE_SHARE = 0.85
 """The rest of the free memory is left for workspaces and fragmentation."""
 _HOST_BUDGET = 6 * 2**30
+
+
+@contextmanager
+def without_checkpointing(unet: UNet2DConditionModel) -> Iterator[None]:
+    """For a pass with hooks of its own. Checkpointing would replay the blocks after those have gone."""
+    with ExitStack() as undo:
+        if unet.mid_block.gradient_checkpointing:
+            unet.disable_gradient_checkpointing()
+            undo.callback(unet.enable_gradient_checkpointing)
+        yield
 
 
 def samples_that_fit(unet: UNet2DConditionModel, clip: ClipEncoders, spec: ModelSpec, size: int) -> int:

@@ -15,6 +15,7 @@ from stratype.backends.unet.contexts import LayerContexts
 from stratype.backends.unet.isolation import isolate, isolation
 from stratype.backends.unet.routing import Kwargs, exclusive, has_contexts, routing, with_contexts, with_regions
 from stratype.backends.unet.step import UNetStep, with_latent_channels
+from stratype.backends.unet.tuning import Gatekeeper, gated
 from stratype.backends.vae import with_fallbacks
 from stratype.core.backbone import Backbone
 from stratype.core.step import StepHook, progress_at
@@ -33,13 +34,14 @@ def steering(
     with (
         exclusive(pipe.unet),
         routing(pipe.unet, backbone.spec.layers),
+        gated(pipe.unet, backbone.spec.layers, batch.weights) as keeper,
         with_fallbacks(pipe.vae, sliced=sliced),
         ExitStack() as stack,
     ):
         contexts = LayerContexts(backbone, batch, bool(pipe.config.get("force_zeros_for_empty_prompt")))
         if any(route.isolated for route in batch.prompts[0].regions):
             stack.enter_context(isolation(pipe.unet))
-        run = Steering(backbone, pipe, contexts, hooks, stack)
+        run = Steering(backbone, pipe, contexts, keeper, hooks, stack)
         stack.enter_context(pipe.unet.register_forward_pre_hook(run.before_unet, with_kwargs=True))
         yield run
 
@@ -55,7 +57,13 @@ class Steering:
     """A call of the U-Net is ours if its context comes from `inputs`. Any other passes untouched."""
 
     def __init__(
-        self, backbone: Backbone, pipe: Pipeline, contexts: LayerContexts, hooks: Sequence[StepHook], stack: ExitStack
+        self,
+        backbone: Backbone,
+        pipe: Pipeline,
+        contexts: LayerContexts,
+        keeper: Gatekeeper,
+        hooks: Sequence[StepHook],
+        stack: ExitStack,
     ) -> None:
         self.inputs = contexts.pipeline_inputs()
         self.warn_if_unguided = False
@@ -63,6 +71,7 @@ class Steering:
         self._backbone = backbone
         self._pipe = pipe
         self._contexts = contexts
+        self._keeper = keeper
         self._hooks = HookRunner(hooks) if hooks else None
         self._stack = stack
         self._scheduler: object = None
@@ -80,6 +89,7 @@ class Steering:
             self._hooks.drop_step()
         if not self._is_ours(kwargs):
             isolate(())
+            self._keeper.gates = {}
             return None
         kwargs = tree_map_only(SteeredEmbeddings, lambda tensor: tensor.as_subclass(Tensor), kwargs)
         guided = self._is_guided(kwargs["encoder_hidden_states"])
@@ -94,10 +104,12 @@ class Steering:
             full_schedule = [progress_at(self._backbone, each) for each in self._pipe.scheduler.timesteps.tolist()]
             schedule = [each for each in full_schedule if each >= progress] or [progress]  # img2img starts part-way.
             self._contexts.begin(schedule, steps=len(set(full_schedule)))
-        contexts = self._contexts.at(progress, copies, guided)
+        contexts = self._contexts.at(progress, copies, guided, (sample.shape[2], sample.shape[3]))
         routed = with_regions(with_contexts(kwargs, contexts.by_layer), contexts.regions)
 
-        step = UNetStep(self._backbone, unet, sample, timestep, routed, kwargs, contexts.isolated)
+        step = UNetStep(
+            self._backbone, unet, sample, timestep, routed, kwargs, contexts.isolated, contexts.gates, self._keeper
+        )
         step = step.select(slice(-pictures, None))
         if is_new_run:
             self._begin(step, schedule)
@@ -105,6 +117,7 @@ class Steering:
         if latents is not None:
             sample = with_latent_channels(sample, torch.cat([latents, latents]) if guided else latents)
         isolate(contexts.isolated)
+        self._keeper.gates = contexts.gates
         return (sample, timestep), routed
 
     def _is_ours(self, kwargs: Kwargs) -> bool:

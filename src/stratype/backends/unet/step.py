@@ -1,7 +1,7 @@
 """A `Step` made from a U-Net call that a stock pipeline was about to make."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import torch
@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_map_only
 from stratype.backends.unet.attention import capture_attention
 from stratype.backends.unet.isolation import isolate
 from stratype.backends.unet.routing import Kwargs
+from stratype.backends.unet.tuning import Gatekeeper, Gates
 from stratype.core.attention import AttentionByLayer, AttentionKind
 from stratype.core.backbone import Backbone
 from stratype.core.layers import Layer
@@ -31,6 +32,8 @@ class UNetStep(Step):
     base_kwargs: Kwargs
     """The same before any prompt was routed."""
     isolated: Sequence[Region] = ()
+    gates: Gates = field(default_factory=dict)
+    keeper: Gatekeeper = field(default_factory=Gatekeeper)
 
     @property
     def latents(self) -> Tensor:
@@ -46,13 +49,14 @@ class UNetStep(Step):
         return replace(self, timestep=timestep)
 
     def with_base_prompt(self) -> Self:
-        return replace(self, kwargs=self.base_kwargs, isolated=())
+        return replace(self, kwargs=self.base_kwargs, isolated=(), gates={})
 
     def clone(self) -> Self:
         return self._map_rows(Tensor.clone).with_timestep(self.timestep.clone())
 
     def predict(self) -> Tensor:
         isolate(self.isolated)
+        self.keeper.gates = self.gates
         # Calling `forward` skips the hook that made this step.
         prediction: Tensor = self.unet.forward(self.sample, self.timestep, **self.kwargs)[0]
         return prediction.float()
@@ -62,8 +66,8 @@ class UNetStep(Step):
 
     def _map_rows(self, function: Callable[[Tensor], Tensor]) -> Self:
         """Apply `function` to every tensor that has a row for each picture."""
-        kwargs, base_kwargs = tree_map_only(Tensor, function, (self.kwargs, self.base_kwargs))
-        return replace(self, sample=function(self.sample), kwargs=kwargs, base_kwargs=base_kwargs)
+        kwargs, base_kwargs, gates = tree_map_only(Tensor, function, (self.kwargs, self.base_kwargs, self.gates))
+        return replace(self, sample=function(self.sample), kwargs=kwargs, base_kwargs=base_kwargs, gates=gates)
 
 
 def with_latent_channels(sample: Tensor, latents: Tensor) -> Tensor:
