@@ -368,7 +368,7 @@ class FluxSampler:
     options: SamplerOptions
     scheduler_facts = SchedulerFacts("FlowMatchEulerDiscreteScheduler", karras=False, stochastic=False, trailing=False)
 
-    def sample(self, batch, seeds, hooks, control_images, on_progress):
+    def sample(self, batch, seeds, hooks, control, on_progress):
         def after_step(pipe, step, _timestep, _tensors):
             on_progress((step + 1) / pipe.num_timesteps)
             return {}

@@ -154,11 +154,11 @@ def test_invokeais_black_and_white_is_not_taken_for_a1111s():
     assert np.array_equal(redrawn(mask, redraws="black"), SQUARE)
 
 
-def test_a_mask_that_the_latents_would_lose_is_refused():
+def test_a_mask_that_the_latents_would_lose_is_refused(mini):
     mask = Image.new("L", (96, 96))
     mask.paste(255, (1, 1, 3, 3))
     with pytest.raises(StratypeError, match="too small"):
-        redrawn(mask)
+        generate(mini, "a star", image=PICTURE, mask=mask, dry_run=True)
 
 
 @pytest.mark.parametrize(("size", "options"), [((100, 75), {}), ((1001, 750), {}), ((200, 150), {"width": 64})])

@@ -15,7 +15,7 @@ from stratype.core.schedulers import SchedulerName
 from stratype.generation.request import Request
 from stratype.generation.run import RETRIES, generate_pictures
 from stratype.generation.settings import SamplingConfig
-from stratype.lettering.edges import edge_map
+from stratype.lettering.edges import edge_maps
 from stratype.lettering.layout import Layout
 from stratype.loading.prediction import with_zero_terminal_snr
 from tests.probes import condition, judged, pixels, random_concept, seeded
@@ -118,7 +118,7 @@ def test_inpainting_mends_text(mini):
     assert (mended.texts, mended.misread, mended.seed) == (("7",), (), 0)
 
 
-def test_the_edges_method_is_the_stock_controlnet_pipeline(mini, tmp_path):
+def test_the_edges_method_of_version_1_is_the_stock_controlnet_pipeline(mini, tmp_path):
     torch.manual_seed(0)
     controlnet = diffusers.ControlNetModel.from_unet(mini.unet, conditioning_embedding_out_channels=(4, 4, 4))
     for parameter in controlnet.parameters():
@@ -128,15 +128,23 @@ def test_the_edges_method_is_the_stock_controlnet_pipeline(mini, tmp_path):
     stock = diffusers.StableDiffusionControlNetPipeline(**mini.components, controlnet=controlnet)
     lettering, prompt = Lettering(method="edges"), SEVEN
     options = {"num_inference_steps": 2, "guidance_scale": 4, "generator": seeded(0)}
-    expected = stock(prompt, image=edge_map(["7"], lettering, Layout(96, 96, None)), **options).images[0]
-    ours, plain = generate(mini, [prompt, STAR], lettering=lettering, controlnet=str(tmp_path), steps=2, seed=0)
+    edges = edge_maps(["7"], lettering, Layout(96, 96, None), seed=0, as_version_1=True).edges
+    expected = stock(prompt, image=edges, **options).images[0]
+    request = Request(
+        prompts=[prompt, STAR],
+        lettering=lettering,
+        controlnet=str(tmp_path),
+        sampling=SamplingConfig(steps=2, seed=0),
+        letters_as_version_1=True,
+    )
+    ours, plain = generate_pictures(UNetBackbone(mini), request)
     assert same(ours.image, expected)
     assert not same(ours.image, generate(mini, prompt, text=None, steps=2, seed=0)[0].image, within=5)
     assert same(plain.image, generate(mini, STAR, steps=2, seed=1)[0].image)
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [("漢", "漢"), ("FAR TOO MANY LETTERS FOR SO SMALL A PICTURE " * 3 + "AS THIS", "too small")]
+    ("text", "cause"), [("漢", "漢"), ("FAR TOO MANY LETTERS FOR SO SMALL A PICTURE " * 10 + "AS THIS", "too small")]
 )
 def test_text_that_cannot_be_drawn_is_an_error_if_asked_for_and_a_message_if_inferred(mini, caplog, text, cause):
     prompt, options = f'a sign that says "{text}"', {"steps": 6, "seed": 0}

@@ -15,6 +15,7 @@ from stratype.core.lora import ConceptWeights, TunedWeights
 from stratype.core.prompts import LayeredPrompt, Prompt
 from stratype.core.schedulers import SchedulerName, TimestepSpacing
 from stratype.core.step import StepHook
+from stratype.lettering.edges import EdgeControl
 
 Pipeline = Any
 """A stock diffusers pipeline. diffusers builds its attributes at run time, so no type can describe them."""
@@ -70,10 +71,10 @@ class Sampler(Protocol):
         batch: PromptBatch,
         seeds: Sequence[int],
         hooks: Sequence[StepHook],
-        control_images: Sequence[Image.Image],
+        control: EdgeControl | None,
         on_progress: Callable[[float], object],
     ) -> list[Sample]:
-        """One picture for each prompt. Without `control_images`, the ControlNet is left out."""
+        """One picture for each prompt. Without `control`, the ControlNet is left out."""
 
 
 class PipelineBackbone(Backbone, Protocol):

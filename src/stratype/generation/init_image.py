@@ -28,15 +28,34 @@ class Inpainting:
 
     original: Image.Image
     mask: Image.Image
+    window: tuple[int, int, int, int] | None = None
+    """The part that the model is shown, in pixels, if it is not the whole picture."""
+
+    @property
+    def region(self) -> Box:
+        """The box round what is redrawn, in fractions of the picture."""
+        return _box_round(_is_redrawn(self.mask))
+
+    @property
+    def extent(self) -> Box:
+        """The same, with the mask's soft edge."""
+        return _box_round(np.asarray(self.mask) > 0)
 
     @property
     def redrawn_share(self) -> float:
         return float(_is_redrawn(self.mask).mean())
 
+    def scaled_to(self, size: Size, strength: float) -> "InitImage":
+        image = on_white(self.original).resize(size, Image.Resampling.LANCZOS, self.window)
+        return InitImage(image, strength, self.mask.resize(size, Image.Resampling.BILINEAR, self.window), self)
+
     def paste(self, drawn: Image.Image) -> Image.Image:
         """The original, with `drawn` inside the mask. A trip through the VAE would only blur the rest."""
-        drawn = drawn.resize(self.original.size, Image.Resampling.LANCZOS).convert(self.original.mode)
-        return Image.composite(drawn, self.original, self.mask)
+        window = self.window or (0, 0, *self.original.size)
+        mask = self.mask.crop(window)
+        picture = self.original.copy()
+        picture.paste(drawn.resize(mask.size, Image.Resampling.LANCZOS).convert(picture.mode), window, mask)
+        return picture
 
 
 @dataclass(frozen=True)
@@ -50,12 +69,7 @@ class InitImage:
     @property
     def region(self) -> Box:
         """The box around what may change, in fractions of the picture."""
-        box = self.mask and Image.fromarray(_is_redrawn(self.mask)).getbbox()
-        if not box:
-            return WHOLE
-        left, top, right, bottom = box
-        width, height = self.image.size
-        return left / width, top / height, right / width, bottom / height
+        return WHOLE if self.mask is None else _box_round(_is_redrawn(self.mask))
 
 
 def prepare_init_image(request: Request, spec: ModelSpec) -> InitImage | None:
@@ -75,15 +89,17 @@ def prepare_init_image(request: Request, spec: ModelSpec) -> InitImage | None:
     if not _is_redrawn(full_mask).any():
         raise StratypeError("The mask is black all over. Paint white where the picture is to be redrawn.")
     size = _working_size(image.size, *_binding_side(image.size, sampling.width, sampling.height), spec)
-    mask = full_mask.resize(size, Image.Resampling.BILINEAR)
+    return Inpainting(_opaque_within(image, full_mask), full_mask).scaled_to(size, sampling.strength or 1.0)
+
+
+def check_mask_size(mask: Image.Image, spec: ModelSpec) -> None:
+    """Refuses a mask that holds no latent pixel, once the pipeline has brought it to the latents' size."""
     stride = spec.vae_scale_factor
-    if not _is_redrawn(mask)[::stride, ::stride].any():  # As the pipeline brings it to the latents' size.
+    if not _is_redrawn(mask)[::stride, ::stride].any():
         raise StratypeError(
-            f"The mask is too small to redraw anything at {size[0]}×{size[1]}. Paint more, or raise {option('width')}."
+            f"The mask is too small to redraw anything at {mask.width}×{mask.height}. "
+            f"Paint more, or raise {option('width')}."
         )
-    original = _opaque_within(image, full_mask)
-    scaled = _on_white(original).resize(size, Image.Resampling.LANCZOS)
-    return InitImage(scaled, sampling.strength or 1.0, mask, Inpainting(original, full_mask))
 
 
 def full_size_mask(mask: Image.Image, image: Image.Image) -> Image.Image:
@@ -92,7 +108,7 @@ def full_size_mask(mask: Image.Image, image: Image.Image) -> Image.Image:
 
 def _cropped(image: Image.Image, sampling: SamplingConfig, spec: ModelSpec) -> Image.Image:
     size = _working_size(image.size, sampling.width, sampling.height, spec)
-    return ImageOps.fit(_on_white(image), size, Image.Resampling.LANCZOS)
+    return ImageOps.fit(on_white(image), size, Image.Resampling.LANCZOS)
 
 
 def _check_shape(mask: Image.Image, image: Image.Image) -> None:
@@ -110,6 +126,15 @@ def _is_redrawn(mask: Image.Image) -> NDArray[np.bool_]:
     return np.asarray(mask) > 127
 
 
+def _box_round(pixels: NDArray[np.bool_]) -> Box:
+    box = Image.fromarray(pixels).getbbox()
+    if not box:
+        return WHOLE
+    left, top, right, bottom = box
+    height, width = pixels.shape
+    return left / width, top / height, right / width, bottom / height
+
+
 def _opaque_within(image: Image.Image, mask: Image.Image) -> Image.Image:
     """The picture, solid wherever it is redrawn. It stays RGBA only if it has other transparent parts."""
     if not image.has_transparency_data:
@@ -120,7 +145,7 @@ def _opaque_within(image: Image.Image, mask: Image.Image) -> Image.Image:
     return rgba if np.asarray(alpha).min() < 255 - _RINGING else rgba.convert("RGB")
 
 
-def _on_white(image: Image.Image) -> Image.Image:
+def on_white(image: Image.Image) -> Image.Image:
     if not image.has_transparency_data:
         return image.convert("RGB")
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")

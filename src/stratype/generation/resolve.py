@@ -1,7 +1,8 @@
 """Checks a request against a model, once, and fills in what it leaves open. It needs no weights."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from stratype.concepts.concept import Concept, check_fits
 from stratype.core.layers import POOLED, Grid
@@ -9,12 +10,13 @@ from stratype.core.regions import WHOLE_PICTURE
 from stratype.core.spec import ModelSpec
 from stratype.errors import StratypeError, option
 from stratype.generation import notices
-from stratype.generation.init_image import InitImage, prepare_init_image
+from stratype.generation.canvases import Canvas, check_text_sizes, first_canvas
+from stratype.generation.init_image import InitImage, check_mask_size, prepare_init_image
 from stratype.generation.notices import Notice, info, warning
 from stratype.generation.prompts import PicturePrompt, read_prompts
 from stratype.generation.request import Request, check_combinations
 from stratype.generation.settings import SamplingConfig
-from stratype.glyphs.boxes import overlap
+from stratype.glyphs.boxes import overlap, sides
 from stratype.lettering.checks import check_legible_size, check_options
 from stratype.lettering.layout import Layout
 from stratype.lettering.reading import require_reader
@@ -54,18 +56,30 @@ def resolve(request: Request, spec: ModelSpec) -> CheckedRequest:
     check_region_sizes(prompts, (layout.height // spec.vae_scale_factor, layout.width // spec.vae_scale_factor), spec)
 
     found = [
-        *_about_init_image(init_image, request),
         *notices.about_guidance(guidance, steps, sampling, spec),
         *notices.about_scheduler(sampling.scheduler, steps),
         *notices.about_prompts(request, prompts),
         *notices.about_regions(prompts, spec),
         *notices.about_unknown_words(prompts, spec),
     ]
-    prompts, about_texts = keep_letterable(prompts, request.lettering, layout, spec)
+    whole = Canvas(layout, request.lettering, init_image)
+    if request.letters_as_version_1:
+        prompts, about_texts = keep_letterable(prompts, request.lettering, layout, spec)
+    else:
+        check_sizes = partial(check_text_sizes, whole, request, spec)
+        prompts, about_texts = keep_letterable(prompts, request.lettering, whole.picture_layout, spec, check_sizes)
+
+    for texts in dict.fromkeys(prompt.texts for prompt in prompts):
+        canvas = first_canvas(whole, request, spec, texts)
+        if canvas.init_image and canvas.init_image.mask and not request.crops_inpainting:
+            check_mask_size(canvas.init_image.mask, spec)
+        found = [*_about_canvas(canvas, request), *found]
     is_lettered = any(prompt.texts for prompt in prompts)
     if request.verify and is_lettered:
         require_reader()
     needs_controlnet = is_lettered and request.lettering.method == "edges"
+    if needs_controlnet and guidance <= 1 and not request.letters_as_version_1:
+        found.append(info("With a guidance of 1 or less, the edges method goes without its contrastive prompts."))
     return CheckedRequest(
         request=request,
         prompts=prompts,
@@ -118,9 +132,19 @@ def check_region_sizes(prompts: Sequence[PicturePrompt], latent_grid: Grid, spec
 
 
 def keep_letterable(
-    prompts: Sequence[PicturePrompt], lettering: Lettering, layout: Layout, spec: ModelSpec
+    prompts: Sequence[PicturePrompt],
+    lettering: Lettering,
+    layout: Layout,
+    spec: ModelSpec,
+    check_sizes: Callable[[Sequence[str]], None] | None = None,
 ) -> tuple[list[PicturePrompt], list[Notice]]:
-    """A text that cannot be drawn is an error if it was asked for, and is left to the model if we inferred it."""
+    """A text that cannot be drawn is an error if it was asked for, and is left to the model if we inferred it.
+
+    `check_sizes` refuses texts that are too small. Without it, they must be large enough for a single pass.
+    """
+    check_sizes = check_sizes or partial(
+        check_legible_size, settings=lettering, layout=layout, vae_scale_factor=spec.vae_scale_factor
+    )
     kept = []
     found = []
     for prompt in prompts:
@@ -128,7 +152,7 @@ def keep_letterable(
             check_options(prompt.texts, lettering, layout)
             _check_room_in_regions(prompt, lettering, layout)
             try:
-                check_legible_size(prompt.texts, lettering, layout, spec.vae_scale_factor)
+                check_sizes(prompt.texts)
             except StratypeError as error:
                 if prompt.texts_required:
                     raise
@@ -151,7 +175,7 @@ def _check_room_in_regions(prompt: PicturePrompt, lettering: Lettering, layout: 
 
 
 def edge_controlnet(named: str | None, spec: ModelSpec) -> str:
-    controlnet = named or spec.edge_controlnet
+    controlnet = named or spec.profile.edge_controlnet or spec.edge_controlnet
     if not controlnet:
         raise StratypeError(f"We know of no edge ControlNet for this model. Name one with {option('controlnet')}.")
     return controlnet
@@ -169,13 +193,19 @@ def _init_image(request: Request, spec: ModelSpec, steps: int) -> InitImage | No
     return init_image
 
 
-def _about_init_image(init_image: InitImage | None, request: Request) -> Iterator[Notice]:
+def _about_canvas(canvas: Canvas, request: Request) -> Iterator[Notice]:
+    init_image = canvas.init_image
     if init_image is None or request.image is None:
         return
     inpainting = init_image.inpainting
     if inpainting:
         yield info(f"The mask redraws {round(100 * inpainting.redrawn_share, 2):.3g}% of the picture.")
-    if request.image.size != init_image.image.size:
+    if canvas.close_up:
+        part = "{}×{}".format(*sides(canvas.close_up.window))
+        yield info(
+            "A {} close-up of the mask is redrawn at {}×{}, and scaled to fit.".format(part, *init_image.image.size)
+        )
+    elif request.image.size != init_image.image.size:
         sizes = "The {}×{} picture is redrawn at {}×{}".format(*request.image.size, *init_image.image.size)
         is_scaled_back = inpainting and not request.crops_inpainting
         yield info(f"{sizes}, and the new part is scaled to fit it." if is_scaled_back else f"{sizes}.")

@@ -2,22 +2,29 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
 from itertools import chain, groupby, islice
 from typing import NamedTuple
 
-from stratype.backends.protocols import PipelineBackbone, PromptBatch, Sample, SamplerOptions
+from PIL import Image
+
+from stratype.backends.protocols import PipelineBackbone, PromptBatch, Sampler, SamplerOptions
 from stratype.concepts.embedding import concept_vectors, concept_weights
 from stratype.concepts.provenance import warn_if_learned_elsewhere
 from stratype.core.conditioning import ConceptVectors
 from stratype.core.step import StepHook
 from stratype.distributed import broadcast, map_across, num_processes
+from stratype.generation.canvases import Canvas, first_canvas, lettering_of_one, small_text_canvas
+from stratype.generation.close_ups import CloseUp
 from stratype.generation.notices import report
 from stratype.generation.pictures import Picture
 from stratype.generation.prompts import PicturePrompt
 from stratype.generation.recipes import write_recipe
 from stratype.generation.request import Request
 from stratype.generation.resolve import CheckedRequest, resolve
-from stratype.lettering.edges import edge_boxes, edge_map
+from stratype.generation.surroundings import WithinSurroundings
+from stratype.lettering.edges import edge_control
 from stratype.lettering.guidance import GlyphGuidance, Lettered
 from stratype.lettering.layout import Layout
 from stratype.lettering.reading import misread
@@ -39,6 +46,14 @@ class PictureBatch(NamedTuple):
 
     prompts: Sequence[PicturePrompt]
     seeds: Sequence[int]
+
+
+class Drawn(NamedTuple):
+    """A picture at its finished size, after one pass or more."""
+
+    image: Image.Image
+    lettered: Lettered
+    blanked: bool
 
 
 def generate_pictures(
@@ -73,7 +88,10 @@ class Generation:
             warn_if_learned_elsewhere(concept, backbone.spec.identity)
         self._vectors = concept_vectors(backbone, checked.request.concepts)
         self._weights = concept_weights(backbone, checked.request.concepts)
-        self._sampler = backbone.sampler(self._sampler_options())
+        self._controlnet = load_controlnet(checked.controlnet, backbone.pipe) if checked.controlnet else None
+        whole = Canvas(checked.layout, checked.request.lettering, checked.init_image)
+        self._first_canvas = lru_cache(maxsize=1)(partial(first_canvas, whole, checked.request, backbone.spec))
+        self._sampler = self._sampler_for(whole)
 
     def __len__(self) -> int:
         return len(self.checked.prompts) * self._request.sampling.count
@@ -84,29 +102,30 @@ class Generation:
         while one_each := list(islice(batches, num_processes())):
             yield from chain.from_iterable(map_across(self._finished, one_each))
 
-    def _sampler_options(self) -> SamplerOptions:
-        checked = self.checked
-        init_image = checked.init_image
-        return SamplerOptions(
-            steps=checked.steps,
-            guidance=checked.guidance,
-            width=checked.layout.width,
-            height=checked.layout.height,
+    def _sampler_for(self, canvas: Canvas) -> Sampler:
+        init_image = canvas.init_image
+        options = SamplerOptions(
+            steps=self.checked.steps,
+            guidance=self.checked.guidance,
+            width=canvas.layout.width,
+            height=canvas.layout.height,
             scheduler=self._request.sampling.scheduler,
             timestep_spacing=self._request.sampling.timestep_spacing,
             image=init_image.image if init_image else None,
             mask=init_image.mask if init_image else None,
             strength=init_image.strength if init_image else None,
-            controlnet=load_controlnet(checked.controlnet, self.backbone.pipe) if checked.controlnet else None,
+            controlnet=self._controlnet,
         )
+        return self.backbone.sampler(options)
 
     def _batches(self) -> Iterator[PictureBatch]:
-        """Only prompts that need the same padding and pipeline share a batch, so that batching changes no picture."""
+        """Only prompts that need the same padding, pipeline and canvas share a batch, so it changes no picture."""
         sampling = self._request.sampling
         seeds = (_wrapped(self._first_seed + index) for index in range(len(self)))
 
-        def batch_key(prompt: PicturePrompt) -> tuple[int, bool]:
-            return self.backbone.padded_length(prompt.prompts, self._vectors), bool(prompt.texts)
+        def batch_key(prompt: PicturePrompt) -> tuple[int, bool, CloseUp | None]:
+            length = self.backbone.padded_length(prompt.prompts, self._vectors)
+            return length, bool(prompt.texts), self._first_canvas(prompt.texts).close_up
 
         for _, alike in groupby(self.checked.prompts, batch_key):
             queue = chain.from_iterable([prompt] * sampling.count for prompt in alike)
@@ -127,37 +146,78 @@ class Generation:
         return pictures
 
     def _sample(self, batch: PictureBatch) -> list[Picture]:
-        lettering = self._request.lettering
-        layout = self.checked.layout
-        is_lettered = bool(batch.prompts[0].texts)
+        canvas = self._first_canvas(batch.prompts[0].texts)
+        pictures = []
+        for prompt, seed, drawn in zip(*batch, self._draw(canvas, batch, self._on_progress), strict=True):
+            if not self._request.letters_as_version_1:
+                drawn = self._with_small_texts_redrawn(drawn, prompt, seed, canvas)
+            pictures.append(self._picture(prompt, seed, drawn, canvas))
+        return pictures
+
+    def _draw(self, canvas: Canvas, batch: PictureBatch, on_progress: OnProgress) -> list[Drawn]:
+        """One pass of the sampler."""
+        prompts = [canvas.prompt(prompt) for prompt in batch.prompts]
+        texts = [prompt.texts for prompt in prompts]
+        as_version_1 = self._request.letters_as_version_1
         lettering_hook = None
-        edges = []
-        if is_lettered and self.checked.controlnet:
-            edges = [edge_map(prompt.texts, lettering, layout) for prompt in batch.prompts]
-        elif is_lettered:
+        control = None
+        if texts[0] and self._controlnet:
+            control = edge_control(texts, batch.seeds, canvas.lettering, canvas.layout, as_version_1)
+        elif texts[0]:
             lettering_hook = glyph_guidance(
-                self.backbone, batch.prompts, self._vectors, lettering, layout, self._request.letters_as_version_1
+                self.backbone, prompts, self._vectors, canvas.lettering, canvas.layout, as_version_1
             )
 
-        prompts = PromptBatch(batch.prompts, self._vectors, self._request.sampling.clip_skip, self._weights)
-        hooks = [lettering_hook, *self._hooks] if lettering_hook else self._hooks
-        samples = self._sampler.sample(prompts, batch.seeds, hooks, edges, self._on_progress)
+        sampler = self._sampler_for(canvas) if canvas.close_up else self._sampler
+        prompt_batch = PromptBatch(prompts, self._vectors, self._request.sampling.clip_skip, self._weights)
+        hooks = [self._within_surroundings(lettering_hook, canvas), *self._hooks] if lettering_hook else self._hooks
+        samples = sampler.sample(prompt_batch, batch.seeds, hooks, control, on_progress)
 
+        results = [Lettered()] * len(prompts)
         if lettering_hook:
-            lettered = lettering_hook.results
-        else:
-            lettered = [Lettered(prompt.texts, edge_boxes(prompt.texts, lettering, layout)) for prompt in batch.prompts]
-        return list(map(self._picture, batch.prompts, batch.seeds, samples, lettered))
+            results = lettering_hook.results
+        elif control:
+            results = [Lettered(each, maps.boxes) for each, maps in zip(texts, control.maps, strict=True)]
 
-    def _picture(self, prompt: PicturePrompt, seed: int, sample: Sample, lettered: Lettered) -> Picture:
+        drawn = []
+        for sample, lettered in zip(samples, results, strict=True):
+            image = sample.image if sample.blanked else canvas.picture(sample.image)
+            boxes = tuple(map(canvas.in_picture, lettered.boxes))
+            drawn.append(Drawn(image, replace(lettered, boxes=boxes), sample.blanked))
+        return drawn
+
+    def _within_surroundings(self, hook: StepHook, canvas: Canvas) -> StepHook:
+        init_image = canvas.init_image
+        if init_image is None or init_image.mask is None or self._request.letters_as_version_1:
+            return hook
+        return WithinSurroundings(hook, self.backbone, init_image.image, init_image.mask)
+
+    def _with_small_texts_redrawn(self, drawn: Drawn, prompt: PicturePrompt, seed: int, first: Canvas) -> Drawn:
+        """Each text that was too small for the latents is lettered again in a close-up, where the first pass put it."""
+        boxes = list(drawn.lettered.boxes)
+        for index, placed in enumerate(drawn.lettered.boxes):
+            text = prompt.texts[index]
+            lettering = lettering_of_one(self._request.lettering, index, placed)
+            canvas = small_text_canvas(drawn.image, text, lettering, first, self.backbone.spec)
+            if canvas is None or drawn.blanked:
+                continue
+            logger.info("Redrawing %r in a close-up, since its type is small.", text)
+            batch = PictureBatch([replace(prompt, texts=(text,))], [seed])
+            [redrawn] = self._draw(canvas, batch, lambda _: self._on_progress(1))
+            [boxes[index]] = redrawn.lettered.boxes or [placed]
+            drawn = redrawn._replace(lettered=replace(drawn.lettered, boxes=tuple(boxes)))
+        return drawn
+
+    def _picture(self, prompt: PicturePrompt, seed: int, drawn: Drawn, canvas: Canvas) -> Picture:
         recipe = write_recipe(self.backbone, self.checked, prompt, seed, self._sampler.scheduler_facts)
-        if sample.blanked:
-            return Picture(sample.image, recipe, blanked=True)
-        init_image = self.checked.init_image
-        image = init_image.inpainting.paste(sample.image) if init_image and init_image.inpainting else sample.image
-        boxes = lettered.boxes or [self.checked.layout.bounds] * len(prompt.texts)  # Too few steps place nothing.
-        wrong = misread(image, prompt.texts, boxes) if self._request.verify else []
-        return Picture(image, recipe, lettered.texts, lettered.boxes, misread=tuple(wrong), trace=lettered.trace)
+        if drawn.blanked:
+            return Picture(drawn.image, recipe, blanked=True)
+        lettered = drawn.lettered
+        wrong = []
+        if self._request.verify:
+            boxes = lettered.boxes or [canvas.picture_layout.bounds] * len(prompt.texts)  # Too few steps place nothing.
+            wrong = misread(drawn.image, prompt.texts, boxes)
+        return Picture(drawn.image, recipe, lettered.texts, lettered.boxes, misread=tuple(wrong), trace=lettered.trace)
 
     def _retry(self, prompt: PicturePrompt, first: Picture) -> Picture:
         """The first picture of other seeds that reads right, or else the picture that was asked for."""

@@ -5,6 +5,7 @@ import importlib.util
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from stratype.errors import StratypeError
-from stratype.glyphs.boxes import area
+from stratype.glyphs.boxes import area, padded, union
+from stratype.glyphs.line_breaks import segments
 from stratype.glyphs.outlines import Box
 from stratype.lettering.legibility import (
     Floats,
@@ -25,6 +27,8 @@ from stratype.lettering.legibility import (
 )
 
 _SHORT_TEXT = 3  # Characters. So few fill their box even when they are tilted.
+_DETECTOR_INSETS = (0.15, 0)  # In heights of the line.
+_MIN_SIMILARITY = 0.5  # A detected line whose best guess is less like the text is not read closely.
 
 # Characters that plain type draws alike: Latin first, then digits and other scripts.
 _LOOKALIKES = """O0oΟοОо Il|ΙІ AΑА BΒВ CС EΕЕ HΗН KΚК MΜМ NΝ PΡР TΤТ XΧХ YΥ ZΖ '’‘ "“” -–—一 +十""".split()  # noqa: SIM905
@@ -64,6 +68,25 @@ def read_back(picture: Image.Image, texts: Sequence[str], boxes: Sequence[Box]) 
         yield ReadBack(text, None if _unknown_characters(text) else _read(text, Line(picture, box)))
 
 
+def read_anywhere(picture: Image.Image, text: str) -> ReadBack:
+    """The verdict on a text whose place is not known. It must be one whole line, or several that follow each other."""
+    if _unknown_characters(text):
+        return ReadBack(text, None)
+    picture = picture.convert("RGB")
+    found = _detected_boxes(picture)
+    guesses = [""]
+    for count in range(1, min(len(found), len(segments(text))) + 1):
+        for first in range(len(found) - count + 1):
+            run = found[first : first + count]
+            guess = " ".join(line_guess for line_guess, _ in run)
+            guesses.append(guess)
+            is_alike = _similarity(guess, text) >= _MIN_SIMILARITY or len(guess) == len(text) <= _SHORT_TEXT
+            if is_alike and _reads_in_lines(picture, text, [box for _, box in run]):
+                return ReadBack(text, text)
+    nearest = max(guesses, key=lambda guess: (_similarity(guess, text), len(guess)))
+    return ReadBack(text, "" if folded(nearest) == folded(text) else nearest)
+
+
 def misread(picture: Image.Image, texts: Sequence[str], boxes: Sequence[Box]) -> list[ReadBack]:
     """Each text that did not pass: those that are wrong, and those that could not be checked."""
     return [verdict for verdict in read_back(picture, texts, boxes) if not verdict.right]
@@ -86,6 +109,31 @@ def folded(text: str) -> str:
     return _unspaced(text).casefold()
 
 
+def _detected_boxes(picture: Image.Image) -> list[tuple[str, Box]]:
+    """The detector's lines in reading order: the best guess at each, and the upright box round it, in pixels."""
+    output = _detect(picture)
+    lines = []
+    for index, guess in enumerate(getattr(output, "txts", None) or ()):
+        left, top = output.boxes[index].min(axis=0).tolist()
+        right, bottom = output.boxes[index].max(axis=0).tolist()
+        lines.append((guess, (left, top, right, bottom)))
+    return lines
+
+
+def _reads_in_lines(picture: Image.Image, text: str, detected: Sequence[Box]) -> bool:
+    """The detector's boxes are loose, and may take in a sign's frame, so tighter ones are tried too."""
+    line_height = min(bottom - top for _, top, _, bottom in detected)
+    for inset in _DETECTOR_INSETS:
+        box = padded(union(detected), -inset * line_height, -inset * line_height)
+        if area(box) > 0 and _read(text, Line(picture, box)) == text:
+            return True
+    return False
+
+
+def _similarity(guess: str, text: str) -> float:
+    return SequenceMatcher(None, folded(guess), folded(text)).ratio()
+
+
 def _read(text: str, block: Line) -> str:
     guess = ""
     for lines in _candidate_lines(text, block):
@@ -103,7 +151,7 @@ def _candidate_lines(text: str, block: Line) -> Iterator[list[Line]]:
     yield [block]
     lines = split_lines(block)
     box_is_loose = sum(area(line.box) for line in lines) < area(block.box) / 2
-    if box_is_loose or 1 < len(lines) <= len(text.split()):
+    if box_is_loose or 1 < len(lines) <= len(segments(text)):
         yield lines
     if len(text) > _SHORT_TEXT:
         yield _detected_lines(block)

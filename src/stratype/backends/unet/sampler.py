@@ -2,19 +2,21 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import diffusers
 import torch
-from PIL import Image
 from torch import nn
 
 from stratype.backends.protocols import Pipeline, PromptBatch, Sample, SamplerOptions, SchedulerFacts
+from stratype.backends.unet.diff_text import contrastive_prompts, localised_attention
 from stratype.backends.unet.families import architecture_of
 from stratype.backends.unet.schedulers import make_scheduler
 from stratype.backends.unet.steering import steering
 from stratype.core.backbone import Backbone
 from stratype.core.step import StepHook
+from stratype.lettering.edges import EdgeControl
 
 
 class UNetSampler:
@@ -46,18 +48,21 @@ class UNetSampler:
         batch: PromptBatch,
         seeds: Sequence[int],
         hooks: Sequence[StepHook],
-        control_images: Sequence[Image.Image],
+        control: EdgeControl | None,
         on_progress: Callable[[float], object],
     ) -> list[Sample]:
         def after_step(pipe: Pipeline, step: int, _timestep: object, _tensors: object) -> dict[str, Any]:
             on_progress((step + 1) / pipe.num_timesteps)
             return {}
 
-        pipe = self._controlled_pipe if control_images else self._plain_pipe
-        with steering(self._backbone, pipe, batch, hooks, sliced=True) as run:
+        pipe = self._controlled_pipe if control else self._plain_pipe
+        with steering(self._backbone, pipe, batch, hooks, sliced=True) as run, ExitStack() as stack:
+            if control:
+                stack.enter_context(localised_attention(self._backbone, pipe, batch, control))
+                stack.enter_context(contrastive_prompts(pipe, control))
             output = pipe(
                 **run.inputs,
-                **self._image_arguments(len(seeds), control_images),
+                **self._image_arguments(len(seeds), control),
                 num_inference_steps=self._options.steps,
                 guidance_scale=self._options.guidance,
                 generator=[torch.Generator().manual_seed(seed) for seed in seeds],
@@ -67,7 +72,7 @@ class UNetSampler:
         blanked = output.get("nsfw_content_detected") or [False] * len(seeds)
         return list(map(Sample, output.images, blanked))
 
-    def _image_arguments(self, count: int, control_images: Sequence[Image.Image]) -> dict[str, Any]:
+    def _image_arguments(self, count: int, control: EdgeControl | None) -> dict[str, Any]:
         """Each picture brings its own copy of the image, which it encodes with its own generator."""
         options = self._options
         arguments: dict[str, Any] = {}
@@ -77,8 +82,8 @@ class UNetSampler:
             arguments |= {"image": [options.image] * count, "strength": options.strength}
         if options.mask is not None:
             arguments["mask_image"] = [options.mask] * count
-        if control_images:
-            arguments["image" if options.image is None else "control_image"] = list(control_images)
+        if control:
+            arguments["image" if options.image is None else "control_image"] = [maps.edges for maps in control.maps]
         return arguments
 
 

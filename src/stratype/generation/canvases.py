@@ -1,0 +1,106 @@
+"""What one pass of the sampler draws on: the whole picture, or a close-up of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from PIL import Image
+
+from stratype.core.spec import ModelSpec
+from stratype.generation.close_ups import (
+    CloseUp,
+    check_reachable_size,
+    close_up_of_mask,
+    close_up_of_text,
+    font_sizes,
+    patch_mask,
+)
+from stratype.generation.init_image import InitImage, Inpainting
+from stratype.generation.prompts import PicturePrompt
+from stratype.generation.request import Request
+from stratype.glyphs.boxes import clipped
+from stratype.glyphs.outlines import Box
+from stratype.lettering.layout import Layout
+from stratype.lettering.settings import Lettering, parse_corners
+
+_PATCH_STRENGTH = 0.7
+"""How much of a small text's surroundings is redrawn with it."""
+
+
+@dataclass(frozen=True)
+class Canvas:
+    layout: Layout
+    lettering: Lettering
+    """With its boxes in fractions of the canvas."""
+    init_image: InitImage | None = None
+    close_up: CloseUp | None = None
+
+    @property
+    def inpainting(self) -> Inpainting | None:
+        return self.init_image.inpainting if self.init_image else None
+
+    @property
+    def picture_layout(self) -> Layout:
+        """The finished picture's size, and the room for texts in it."""
+        if self.inpainting is None:
+            return self.layout
+        return Layout(*self.inpainting.original.size, self.layout.font, self.inpainting.region)
+
+    @property
+    def zoom(self) -> float:
+        """The canvas's pixels to one of the finished picture's."""
+        if self.close_up:
+            return self.close_up.zoom
+        return self.layout.width / self.inpainting.original.width if self.inpainting else 1
+
+    def prompt(self, prompt: PicturePrompt) -> PicturePrompt:
+        return self.close_up.prompt(prompt) if self.close_up else prompt
+
+    def in_picture(self, box: Box) -> Box:
+        return self.close_up.in_picture(box) if self.close_up else box
+
+    def picture(self, drawn: Image.Image) -> Image.Image:
+        return self.inpainting.paste(drawn) if self.inpainting else drawn
+
+
+def first_canvas(whole: Canvas, request: Request, spec: ModelSpec, texts: Sequence[str]) -> Canvas:
+    """Lettering within a mask is drawn in a close-up where that helps, unless the user has chosen the working size."""
+    is_size_fixed = request.sampling.width or request.sampling.height or request.crops_inpainting
+    if not texts or whole.init_image is None or whole.inpainting is None or is_size_fixed:
+        return whole
+    close_up = close_up_of_mask(whole.inpainting, texts, whole.lettering, whole.init_image.image.size, spec)
+    if close_up is None:
+        return whole
+    return _close_up_canvas(whole.inpainting, whole.init_image.strength, whole.lettering, close_up)
+
+
+def check_text_sizes(whole: Canvas, request: Request, spec: ModelSpec, texts: Sequence[str]) -> None:
+    zoom = first_canvas(whole, request, spec, texts).zoom
+    check_reachable_size(texts, whole.lettering, whole.picture_layout, zoom, spec)
+
+
+def _close_up_canvas(inpainting: Inpainting, strength: float, lettering: Lettering, close_up: CloseUp) -> Canvas:
+    """`lettering` has its boxes in fractions of the picture."""
+    init_image = replace(inpainting, window=close_up.window).scaled_to(close_up.size, strength)
+    layout = Layout(*close_up.size, lettering.font, init_image.region)
+    return Canvas(layout, close_up.lettering(lettering), init_image, close_up)
+
+
+def small_text_canvas(
+    picture: Image.Image, text: str, lettering: Lettering, first: Canvas, spec: ModelSpec
+) -> Canvas | None:
+    """A close-up that letters a text again, if it was too small on the `first` canvas. `lettering` is its alone."""
+    [place] = map(parse_corners, lettering.boxes)
+    [font_size] = font_sizes([text], lettering, Layout(*picture.size, lettering.font), [place])
+    close_up = close_up_of_text(picture.size, place, font_size, first.zoom, spec)
+    if close_up is None:
+        return None
+    mask = patch_mask(picture.size, place, font_size, first.inpainting.mask if first.inpainting else None)
+    return _close_up_canvas(Inpainting(picture, mask), _PATCH_STRENGTH, lettering, close_up)
+
+
+def lettering_of_one(lettering: Lettering, index: int, placed: Box) -> Lettering:
+    """The settings for one of the texts. If the user gave it no box, it stays where it was `placed`."""
+    box = lettering.boxes[index] if lettering.boxes else ",".join(map(str, clipped(placed)))
+    fonts = lettering.fonts[index : index + 1] if len(lettering.fonts) > 1 else lettering.fonts
+    colours = lettering.text_colour[index : index + 1] if len(lettering.text_colour) > 1 else lettering.text_colour
+    return replace(lettering, boxes=(box,), fonts=fonts, text_colour=colours, trace=False)
