@@ -1,38 +1,27 @@
 import pytest
 import torch
 
+import stratype
+from benchmarks.letterforms import stray_colour
+from benchmarks.signs import Sign, ink_mask, reads_right
 from stratype.backends.unet.backbone import UNetBackbone
 from stratype.backends.unet.step import UNetStep
-from stratype.core.attention import Attention
 from stratype.glyphs.shaping import shape_text
-from stratype.lettering.alignment import as_probability, first_component, focal_loss, loss_targets
+from stratype.lettering.alignment import align, compute_loss, focal_loss, loss_targets
 from stratype.lettering.methods import METHODS
 from stratype.lettering.placement import TextRegion
 
-GLYPH = torch.from_numpy(shape_text("T").placed((0.1, 0.1, 0.9, 0.9)).outline.coverage(10, 12))
+
+def blank_step(sd15, side=64):
+    """A step on noise, with an empty prompt."""
+    latents = torch.randn(1, 4, side, side, generator=torch.Generator().manual_seed(0))
+    context = {"encoder_hidden_states": torch.zeros(1, 77, sd15.unet.config.cross_attention_dim)}
+    return UNetStep(UNetBackbone(sd15), sd15.unet, latents, torch.tensor(500), context, context)
 
 
-def attention_showing(figure):
-    generator = torch.Generator().manual_seed(0)
-    queries = torch.randn(3, *figure.shape, 8, generator=generator) + 4 * figure[..., None]
-    return Attention(queries.requires_grad_(), torch.randn(3, 50, 8, generator=generator))
-
-
-@pytest.mark.parametrize("sign", [1, -1])
-def test_the_component_is_that_of_a_plain_pca_and_points_the_way_of_the_glyph(sign):
-    attention = attention_showing(sign * GLYPH)
-    maps = (attention.queries.flatten(1, 2) @ attention.keys.mT).sum(0).detach()
-    maps = maps - maps.mean(1, keepdim=True)
-    left, values, _ = torch.linalg.svd(maps - maps.mean(0))
-    component = first_component(attention, GLYPH).flatten()
-    assert torch.allclose(component.abs(), (left[:, 0] * values[0]).abs(), atol=1e-2)
-    assert component @ GLYPH.flatten() > 0
-
-
-def test_maps_with_no_structure_give_a_finite_gradient():
-    attention = Attention(torch.ones(3, 12, 10, 8, requires_grad=True), torch.ones(3, 50, 8))
-    loss = focal_loss(as_probability(first_component(attention, GLYPH), GLYPH), GLYPH)
-    assert torch.autograd.grad(loss, attention.queries)[0].isfinite().all()
+def region_with(text, box):
+    """A region in which the model has written nothing."""
+    return TextRegion({0: shape_text(text).placed(box)}, box, torch.zeros(512, 512, dtype=torch.bool))
 
 
 def test_the_focal_loss_is_equation_1():
@@ -51,13 +40,50 @@ def test_the_focal_loss_is_equation_1():
     ids=["both losses for a character", "the first for each of a word's", "finer for small letters", "the finest"],
 )
 def test_the_papers_layers_are_used_at_512_pixels(sd15, text, box, expected):
-    step = UNetStep(UNetBackbone(sd15), sd15.unet, torch.zeros(1, 4, 64, 64), torch.tensor(500), {}, {})
-    region = TextRegion({0: shape_text(text).placed(box)}, box, torch.zeros(512, 512, dtype=torch.bool))
-    targets = loss_targets(step, [region], METHODS["textit"])
+    targets = loss_targets(blank_step(sd15), [region_with(text, box)], METHODS["textit-paper"])
     assert [(target.loss, target.layer.paper_name) for target in targets] == expected
 
 
-def test_the_component_does_not_depend_on_the_size_of_the_logits():
-    small = attention_showing(GLYPH)
-    large = Attention(1e5 * small.queries, 1e5 * small.keys)
-    assert torch.allclose(first_component(large, GLYPH) / 1e10, first_component(small, GLYPH), atol=1e-2)
+@pytest.mark.parametrize(
+    ("text", "box", "resolution"),
+    [("A", (0.1, 0.1, 0.9, 0.9), 16), ("GO", (0.1, 0.2, 0.9, 0.8), 32), ("STOP", (0.2, 0.4, 0.8, 0.6), 64)],
+)
+def test_textit_reads_three_layers_for_each_loss_however_many_letters_there_are(sd15, text, box, resolution):
+    targets = loss_targets(blank_step(sd15), [region_with(text, box)], METHODS["textit"])
+    expected = [("attention", f"{resolution}.up.{index}") for index in range(3)]
+    expected += [("points", f"64.up.{index}") for index in range(3)]
+    assert [(target.loss, target.layer.paper_name) for target in targets] == expected
+
+
+@pytest.mark.parametrize("method", ["textit", "attention", "points", "textit-paper"])
+def test_an_update_lowers_the_losses_and_keeps_to_its_mask(sd15, method):
+    step = blank_step(sd15, side=16)
+    targets = loss_targets(step, [region_with("A", (0.2, 0.2, 0.8, 0.8))], METHODS[method])
+    mask = torch.zeros(1, 1, 16, 16)
+    mask[..., 3:13, 3:13] = 1
+
+    def loss_at(latents):
+        attention = step.with_latents(latents).read_attention({target.layer for target in targets}, "self")
+        return sum(compute_loss(target, attention[target.layer][0]).weighted_value for target in targets)
+
+    with torch.inference_mode():
+        latents, _ = align(step, [targets], mask)
+        assert loss_at(latents) < loss_at(step.latents)
+    assert not ((latents - step.latents) * (1 - mask)).any()
+
+
+def test_a_longer_run_takes_smaller_updates_and_none_is_larger_than_the_noise(sd15):
+    step = blank_step(sd15, side=16)
+    targets = loss_targets(step, [region_with("A", (0.2, 0.2, 0.8, 0.8))], METHODS["textit"])
+    sizes = []
+    for step_count in (1, 20, 50):
+        latents, _ = align(step, [targets], torch.ones(1, 1, 16, 16), step_count)
+        sizes.append(float((latents - step.latents).square().mean().sqrt() / step.noise_level.sigma))
+    assert sizes == pytest.approx([1, 0.25, 0.1], rel=1e-3)
+
+
+@pytest.mark.parametrize("sign", [Sign("7", "red", "meadow", 0), Sign("BOX", "blue", "beach", 1)], ids=["7", "BOX"])
+def test_textit_spells_in_clean_ink(mini, sign):
+    [picture] = stratype.generate(mini, sign.prompt, seed=sign.seed, lettering=stratype.Lettering(method="textit"))
+    assert reads_right(sign, picture.image)
+    assert stray_colour(picture.image, ink_mask(sign, picture.image)) < 0.02

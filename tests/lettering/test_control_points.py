@@ -6,7 +6,14 @@ from hypothesis.extra.numpy import arrays
 
 from benchmarks.curves import BOX, pull, soften
 from stratype.glyphs.shaping import shape_text
-from stratype.lettering.control_points import chamfer_distance, control_point_loss, fit_quadratics, subdivide, vectorise
+from stratype.lettering.control_points import (
+    chamfer_distance,
+    control_point_loss,
+    edge_loss,
+    fit_quadratics,
+    subdivide,
+    vectorise,
+)
 
 
 def curves_of(character):
@@ -110,3 +117,28 @@ def test_any_map_gives_closed_curves_and_a_finite_gradient(values, dtype):
     assert loss.isfinite()
     assert ink.grad.isfinite().all()
     assert sorted(curves[:, 0].tolist()) == sorted(curves[:, 2].tolist())
+
+
+def test_the_edge_loss_is_zero_on_the_glyph_and_grows_as_its_edges_blur_or_move():
+    glyph = map_of("S", 24, 24)
+    maps = [glyph, glyph.lerp(soften(glyph), 0.3), glyph.roll(2, dims=1), 1 - glyph]
+    losses = [float(edge_loss(ink, glyph, curves_of("S"))) for ink in maps]
+    assert losses[0] == 0
+    assert losses == sorted(set(losses))
+
+
+def test_the_edge_loss_pulls_only_beside_the_outline_and_towards_ink_on_its_inside():
+    glyph = map_of("L", 32, 20)
+    ink = torch.full_like(glyph, 0.5).requires_grad_()
+    (gradient,) = torch.autograd.grad(edge_loss(ink, glyph, curves_of("L")), ink)
+    assert gradient[glyph == 1].sum() < 0 < gradient[glyph == 0].sum()
+    assert not gradient[:10, 20:].any()
+
+
+def test_a_pixel_on_the_outline_weighs_the_same_in_the_edge_loss_at_any_size():
+    def loss_per_pixel_of_outline(side):
+        glyph = map_of("O", side, side)
+        return float(edge_loss(torch.zeros_like(glyph), glyph, curves_of("O"))) * side  # Area over length.
+
+    # How sharp an edge is depends a little on where it falls between the pixels.
+    assert loss_per_pixel_of_outline(128) == pytest.approx(loss_per_pixel_of_outline(16), rel=0.25)

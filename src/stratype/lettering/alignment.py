@@ -1,23 +1,23 @@
 """TextIT (Tripathy et al.): moves the latents until the denoiser's self-attention has the shape of the glyphs.
 
-The numbers are those of the paper's supplement. docs/lettering.md lists our choices where it leaves one open.
+The numbers are those of the paper's supplement. docs/textit.md says where `textit` departs from it, and why.
 
-    Section 1.4, the map A_t                 `first_component`
+    Section 1.4, the map A_t                 `ink_maps.first_component`, or our `ink_maps.InkAxes`
     Section 1.4, the resolutions r           `_RESOLUTIONS`
     Section 1.5, the losses for small text   `loss_targets`
     Section 1.6, equation 1                  `focal_loss`
-    Section 1.7, the control points          `control_points.control_point_loss`
+    Section 1.7, the control points          `control_points.control_point_loss`, or our `control_points.edge_loss`
     The update of the latents                `align`
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self, assert_never
+from itertools import chain
+from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from stratype.core.attention import Attention
 from stratype.core.layers import Grid, Layer
@@ -25,32 +25,46 @@ from stratype.core.step import Step
 from stratype.errors import StratypeError, option
 from stratype.glyphs import boxes
 from stratype.glyphs.outlines import Box, Outline
-from stratype.lettering.control_points import control_point_loss
+from stratype.lettering.control_points import control_point_loss, edge_loss
+from stratype.lettering.ink_maps import InkAxes, as_probability, first_component, soft_threshold
 from stratype.lettering.layout import character_size
 from stratype.lettering.methods import LossName, MethodConfig
 from stratype.lettering.placement import TextRegion
 
 _RESOLUTIONS: dict[LossName, int] = {"attention": 16, "points": 64}
-_LOSS_WEIGHTS: dict[LossName, float] = {"attention": 1.0, "points": 0.3}  # At equal weights, fewer characters read.
-_MIN_CHARACTER_SIZE = 8  # In pixels of a map. A map on which a character is smaller cannot show its shape.
-_MARGIN = 0.25  # The background round a character that its loss also sees, as a fraction of its size.
 
-_UPDATES_PER_STEP = 2  # More updates, or larger ones, spoil the colours.
-_STEP_SIZE = 0.14
-_POWER_ITERATIONS = 32
-_SIGMOID_SCALE = 4  # The sigmoid then has a slope of 1 where ink meets background.
+# A finer map is read where a character would span fewer than about this many of a map's cells.
+_MIN_CHARACTER_SIZE = 16
+_PAPER_MIN_CHARACTER_SIZE = 8
+
+# The background round the text that a loss also sees, as a fraction of a character's size.
+_MARGIN = 0.1  # With more, it takes in the edge of a sign, and rubs that out.
+_PAPER_MARGIN = 0.25
+
+# The weights of the two readings of the control-point loss. That of the attention loss is one.
+_EDGE_WEIGHT = 7.0
+_CHAMFER_WEIGHT = 0.3
+
+# The updates of the latents at each step of sampling, as multiples of the noise level.
+_STEP_SIZE_TIMES_STEPS = 5.0  # One update. Many of a fixed size would stain the letters, and few would not spell.
+_MAX_STEP_SIZE = 1.0
+_PAPER_STEP_SIZES = (0.14, 0.14)
+
+_LAYER_COUNT = 3  # A U-Net has this many up layers of each resolution.
 _LOSS_SCALES = (2.0**12, 2.0**4, 2.0**-4)  # For half precision. The first whose gradient is finite is used.
 
 
 @dataclass(frozen=True)
 class LossTarget:
-    """One loss on one character. It compares the self-attention of `layer` with `outline`, within `box`."""
+    """One loss in one layer. It compares the self-attention of `layer` with `outline`, within `box`."""
 
     loss: LossName
     layer: Layer
     box: Box
     outline: Outline
-    """The whole text, since neighbouring characters may reach into the box."""
+    """The whole text, since neighbouring characters may reach into a character's box."""
+    ink_axes: InkAxes | None = None
+    """Without them, the loss follows the paper: it reads the first principal component, and vectorises that."""
 
 
 @dataclass(frozen=True)
@@ -59,55 +73,14 @@ class LossResult:
     ink_probability: Tensor
     """The map that the loss compared with the glyph."""
     value: Tensor
+    weight: float = 1.0
 
     @property
     def weighted_value(self) -> Tensor:
-        return _LOSS_WEIGHTS[self.target.loss] * self.value
+        return self.weight * self.value
 
     def detached(self) -> Self:
         return replace(self, ink_probability=self.ink_probability.detach(), value=self.value.detach())
-
-
-def first_component(attention: Attention, glyph: Tensor) -> Tensor:
-    """`A_t` of section 1.4: each position's score on the first principal component of `QKᵀ`, summed over heads.
-
-    `QKᵀ` is never formed: at r=64 it would take 512 MiB a layer. Power iteration needs only its two factors. The axis
-    is held constant, since an eigensolver's gradient is NaN where eigenvalues repeat. Its sign is the one that makes
-    the scores correlate with `glyph`.
-    """
-    queries = _join_heads(attention.queries)
-    keys = _join_heads(attention.keys)
-    queries = queries - queries.mean(dim=0)  # PCA centres its samples.
-    keys = keys - keys.mean(dim=0)  # The softmax ignores the keys' mean.
-
-    def scores_on(axis: Tensor) -> Tensor:
-        """`QKᵀ · axis`"""
-        return queries @ (axis @ keys)
-
-    def axis_for(scores: Tensor) -> Tensor:
-        """`KQᵀ · scores`, at unit length."""
-        return normalize(keys @ (scores @ queries), dim=0)
-
-    with torch.no_grad():
-        glyph_axis = axis_for(glyph.flatten())
-        axis = glyph_axis
-        for _ in range(_POWER_ITERATIONS):
-            axis = axis_for(normalize(scores_on(axis), dim=0))
-        axis = axis * (axis @ glyph_axis).sign()
-    return scores_on(axis).view_as(glyph)
-
-
-def _join_heads(vectors: Tensor) -> Tensor:
-    """`[heads, ..., width]` to `[positions, heads * width]`. A dot product of these sums over the heads."""
-    heads_last = vectors.movedim(0, -2)
-    return heads_last.flatten(-2).flatten(0, -2)
-
-
-def as_probability(component: Tensor, glyph: Tensor) -> Tensor:
-    """How likely each position is to be ink, once the component has the glyph's mean and standard deviation."""
-    standardised = (component - component.mean()) / (component.var() + 1e-12).sqrt()
-    matched = standardised * glyph.std() + glyph.mean()
-    return torch.sigmoid(_SIGMOID_SCALE * (matched - 0.5))
 
 
 def focal_loss(ink_probability: Tensor, glyph: Tensor, gamma: float = 2) -> Tensor:
@@ -122,46 +95,89 @@ def focal_loss(ink_probability: Tensor, glyph: Tensor, gamma: float = 2) -> Tens
 
 
 def loss_targets(step: Step, regions: Sequence[TextRegion], method: MethodConfig) -> list[LossTarget]:
-    """Section 1.5: a lone character gets `character_losses`, and each character of a longer text `word_losses`."""
-    rows, columns = step.grid
+    """Section 1.5: a lone character gets `character_losses`, and a longer text `word_losses`."""
     targets = []
     for region in regions:
-        for glyphs in region.texts.values():
-            is_lone_character = len(glyphs.outlines) == 1
-            losses = method.character_losses if is_lone_character else method.word_losses
-            size = character_size(glyphs, rows, columns)
-            margin = max(1, _MARGIN * size)
-
-            character_boxes = [outline.bounds for outline in glyphs.outlines]
-            if is_lone_character and len(region.texts) == 1:
-                character_boxes = [region.bounds]  # The loss then clears the old lettering too.
-            for character_box in character_boxes:
-                box = boxes.padded(character_box, margin / columns, margin / rows)
-                for loss in losses:
-                    targets.append(LossTarget(loss, _layer_for(step, loss, size), box, glyphs.outline))
+        if method.follows_paper:
+            targets += _character_targets(step, region, method)
+        else:
+            targets += _region_targets(step, region, method)
     return targets
 
 
-def _layer_for(step: Step, loss: LossName, size: float) -> Layer:
-    """The last layer at the paper's resolution, or at a finer one if a character of `size` latent pixels needs it."""
+def _character_targets(step: Step, region: TextRegion, method: MethodConfig) -> list[LossTarget]:
+    """The paper's: each character has losses of its own, in one layer."""
+    targets = []
+    for glyphs in region.texts.values():
+        is_lone_character = len(glyphs.outlines) == 1
+        losses = method.character_losses if is_lone_character else method.word_losses
+        size = character_size(glyphs, *step.grid)
+
+        character_boxes = [outline.bounds for outline in glyphs.outlines]
+        if is_lone_character and len(region.texts) == 1:
+            character_boxes = [region.bounds]  # The loss then clears the old lettering too.
+        for character_box in character_boxes:
+            box = _with_margin(character_box, _PAPER_MARGIN * size, step.grid)
+            for loss in losses:
+                layers = _layers_for(step, loss, _PAPER_MIN_CHARACTER_SIZE / size)
+                targets.append(LossTarget(loss, layers[-1], box, glyphs.outline))
+    return targets
+
+
+def _region_targets(step: Step, region: TextRegion, method: MethodConfig) -> list[LossTarget]:
+    """Ours: each loss covers the region's old lettering and all of its new, in several layers."""
+    characters: list[Outline] = []
+    for glyphs in region.texts.values():
+        characters += glyphs.outlines
+    outline = Outline(tuple(chain.from_iterable(character.contours for character in characters)))
+    size = min(character_size(glyphs, *step.grid) for glyphs in region.texts.values())
+    box = _with_margin(region.bounds, _MARGIN * size, step.grid)
+
+    ink = region.ink
+    if method.uses_prior or not ink.any():  # The prior has put the glyphs in the old lettering's place.
+        height, width = ink.shape
+        ink = torch.from_numpy(outline.coverage(width, height))
+    ink_axes = InkAxes(ink)
+
+    targets = []
+    for loss in method.character_losses if len(characters) == 1 else method.word_losses:
+        for layer in _layers_for(step, loss, _MIN_CHARACTER_SIZE / size):
+            targets.append(LossTarget(loss, layer, box, outline, ink_axes))
+    return targets
+
+
+def _with_margin(box: Box, margin: float, grid: Grid) -> Box:
+    """The box with a margin of so many latent pixels, and of one at least."""
+    rows, columns = grid
+    margin = max(1, margin)
+    return boxes.padded(box, margin / columns, margin / rows)
+
+
+def _layers_for(step: Step, loss: LossName, min_scale: float) -> list[Layer]:
+    """The last layers at the paper's resolution, or at a finer one that has `min_scale` cells to a latent pixel."""
     latent_resolution = math.sqrt(math.prod(step.grid))
-    resolution = max(_RESOLUTIONS[loss], _MIN_CHARACTER_SIZE * latent_resolution / size)
-    return step.backbone.spec.layers.layout_layers(step.grid, resolution)[-1]
+    resolution = max(_RESOLUTIONS[loss], min_scale * latent_resolution)
+    return step.backbone.spec.layers.layout_layers(step.grid, resolution)[-_LAYER_COUNT:]
 
 
-def align(step: Step, targets: Sequence[Sequence[LossTarget]], masks: Tensor) -> tuple[Tensor, list[list[LossResult]]]:
-    """The latents after a few steps of gradient descent within `masks`, and the losses before the last of them.
+def align(
+    step: Step, targets: Sequence[Sequence[LossTarget]], masks: Tensor, step_count: int = 20
+) -> tuple[Tensor, list[list[LossResult]]]:
+    """The latents after gradient descent within `masks`, and the losses before its last update.
 
     `targets` and the results have a list for each picture. Each picture's gradient is normalised and scaled by the
-    noise level, so that one step size serves every model.
+    noise level, so that one step size serves every model. `step_count` is the length of the whole run.
     """
+    follows_paper = targets[0][0].ink_axes is None
+    step_sizes = _PAPER_STEP_SIZES if follows_paper else [min(_STEP_SIZE_TIMES_STEPS / step_count, _MAX_STEP_SIZE)]
+
     latents = step.latents
     masked_elements = masks.expand_as(latents).sum(dim=(1, 2, 3), keepdim=True)
-    for _ in range(_UPDATES_PER_STEP):
+    for step_size in step_sizes:
         gradient, results = _loss_gradient(step.with_latents(latents), targets)
         gradient *= masks
         root_mean_square = (gradient.square().sum(dim=(1, 2, 3), keepdim=True) / masked_elements).sqrt()
-        latents = latents - _STEP_SIZE * step.noise_level.sigma * gradient / root_mean_square.clamp(min=1e-20)
+        latents = latents - step_size * step.noise_level.sigma * gradient / root_mean_square.clamp(min=1e-20)
     return latents, results
 
 
@@ -198,16 +214,18 @@ def compute_loss(target: LossTarget, attention: Attention) -> LossResult:
     rows, columns = attention.grid
     crop = boxes.slices(target.box, rows, columns)
     glyph = torch.from_numpy(target.outline.coverage(columns, rows)[crop]).to(attention.keys)
-    component = first_component(attention.within(*crop), glyph)
-    ink_probability = as_probability(component, glyph)
-    match target.loss:
-        case "attention":
-            value = focal_loss(ink_probability, glyph)
-        case "points":
-            value = control_point_loss(ink_probability, _curves_within(target.outline, attention.grid, crop))
-        case _:
-            assert_never(target.loss)
-    return LossResult(target, ink_probability, value)
+    if target.ink_axes is None:
+        scores = first_component(attention.within(*crop), glyph)
+    else:
+        scores = target.ink_axes.scores(target.layer, attention, crop)
+    ink_probability = as_probability(scores, glyph)
+
+    if target.loss == "attention":
+        return LossResult(target, ink_probability, focal_loss(ink_probability, glyph))
+    curves = _curves_within(target.outline, attention.grid, crop)
+    if target.ink_axes is None:
+        return LossResult(target, ink_probability, control_point_loss(ink_probability, curves), _CHAMFER_WEIGHT)
+    return LossResult(target, ink_probability, edge_loss(ink_probability, soft_threshold(glyph), curves), _EDGE_WEIGHT)
 
 
 def _curves_within(outline: Outline, grid: Grid, crop: tuple[slice, slice]) -> Tensor:

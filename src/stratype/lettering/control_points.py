@@ -1,6 +1,7 @@
-"""TextIT's control-point loss (supplement, 1.4 and 1.7): vectorises a map, and matches its curves to a glyph's.
+"""TextIT's control-point loss (supplement, 1.4 and 1.7), which holds a map to a glyph's quadratic control points.
 
-The paper fixes only that the control points are quadratic. The vectoriser and the matching are ours.
+The paper does not say how, so here are two readings. `control_point_loss` vectorises the map, and matches the two
+sets of points. `edge_loss` asks for the glyph's edge in the map at each of the glyph's own points.
 Curves are `[n, 3, 2]`: the start, control point and end of each, as (x, y) in fractions of the map's sides.
 """
 
@@ -19,6 +20,42 @@ _CURVE_LENGTH = 4  # The most segments of a contour that one curve stands for. E
 _MIN_SLOPE = 0.05  # Per pixel. Where a map is flatter, one crossing's gradient would drown all the others.
 _DIRECTION_WEIGHT = 0.2  # In matching points, a radian between their directions counts as this many glyph sizes.
 _EMPTY_MAP_LOSS = 2
+_POINT_SPACING = 0.7  # In pixels. Every pixel that the outline crosses then has a control point near it.
+_EDGE_REACH = 0.5  # How far to each side of a control point its edge is measured, in pixels.
+
+
+def edge_loss(ink: Tensor, glyph: Tensor, glyph_curves: Tensor) -> Tensor:
+    """The squared difference between the edges of two `[height, width]` maps, across the glyph's control points.
+
+    An edge is the map's rise from just outside the outline to just inside. Each point counts for the length of its
+    curve, and the sum is divided by the map's area. So a pixel on the outline weighs the same against the focal loss,
+    which is a mean over that area, however large the letters are.
+    """
+    height, width = ink.shape
+    to_pixels = ink.new_tensor([width, height])
+    start, control, end = subdivide(glyph_curves.to(ink) * to_pixels, _POINT_SPACING).unbind(dim=1)
+    chords = end - start
+    chord_x, chord_y = normalize(chords, dim=1).unbind(dim=1)
+    inwards = _EDGE_REACH * torch.stack([-chord_y, chord_x], dim=1)
+
+    error = ink - glyph
+    edge_errors = _sample(error, control + inwards) - _sample(error, control - inwards)
+    loss: Tensor = (chords.norm(dim=1) * edge_errors.square()).sum() / (height * width)
+    return loss
+
+
+def _sample(values: Tensor, points: Tensor) -> Tensor:
+    """A `[height, width]` map's bilinear values at `[n, 2]` points, which are (x, y) in pixels."""
+    height, width = values.shape
+    x, y = points.unbind(dim=1)
+    return ((_linear_weights(y, height) @ values) * _linear_weights(x, width)).sum(dim=1)
+
+
+def _linear_weights(positions: Tensor, size: int) -> Tensor:
+    """`[n, size]`: each pixel's share in each position. Unlike `grid_sample`'s, this gradient is deterministic."""
+    centres = torch.arange(size).to(positions) + 0.5
+    distances = (positions.clamp(0.5, size - 0.5)[:, None] - centres).abs()
+    return (1 - distances).clamp(min=0)
 
 
 def control_point_loss(ink: Tensor, glyph_curves: Tensor) -> Tensor:

@@ -46,7 +46,7 @@ class Trace:
         self._losses[f"{name} loss"][progress] = value
 
     def add_loss_results(self, progress: float, results: Sequence[LossResult]) -> None:
-        """For each loss, its mean over the characters, and a tile of their maps."""
+        """For each loss, its mean over the characters and layers, and a tile of their maps."""
         results_by_loss = defaultdict(list)
         for result in results:
             results_by_loss[result.target.loss].append(result)
@@ -89,7 +89,9 @@ class Trace:
         return sorted({*steps[::stride], *first_steps})
 
     def _map_tile(self, results: Sequence[LossResult]) -> Image.Image:
-        """Each character's map under the glyphs' outline, with the fitted curves where the loss used them."""
+        """Each map under the glyphs' outline, with the map's own outline for the control-point loss."""
+        last_by_box = {result.target.box: result for result in results}  # Of several layers, the last is shown.
+        results = list(last_by_box.values())
         tile = Image.new("RGB", self._tile_size)
         for result in results:
             corner, size = self._place_on_tile(result)
