@@ -18,7 +18,8 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
 
 from stratype.glyphs.shaping import BUNDLED_FONT
 from stratype.lettering.layout import Layout
-from stratype.lettering.placement import Preview, find_regions
+from stratype.lettering.placement import WantedText, find_regions
+from stratype.lettering.previews import Preview
 
 SIDE = 512
 TRIALS_PER_PHOTO = 3
@@ -55,7 +56,7 @@ def lands_on_the_sign(photo, attended, seed):
     blurred = np.array(picture.filter(ImageFilter.GaussianBlur(1.5)))
     pixels = torch.tensor(blurred).permute(2, 0, 1) / 127.5 - 1
     preview = Preview(pixels, torch.zeros(()), made_up_attention(attended_boxes[attended], rng))
-    [region] = find_regions(preview, Layout(SIDE, SIDE, None), ["STOP"], [[0]], [], vae_scale_factor=8)
+    [region] = find_regions(preview, Layout(SIDE, SIDE, None), [WantedText("STOP", [0])], vae_scale_factor=8)
 
     left, top, right, bottom = np.array(region.bounds) * SIDE
     sign_left, sign_top, sign_right, sign_bottom = sign

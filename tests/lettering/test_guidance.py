@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import stratype
 from stratype.backends.protocols import PromptBatch
@@ -12,13 +14,13 @@ from stratype.generation.prompts import read_prompts
 from stratype.generation.request import Request
 from stratype.generation.run import glyph_guidance
 from stratype.glyphs import boxes
-from stratype.glyphs.shaping import shape_text
+from stratype.glyphs.shaping import BUNDLED_FONT, shape_text
 from stratype.lettering.alignment import align, compute_loss
 from stratype.lettering.checks import check_options
 from stratype.lettering.guidance import Lettered
 from stratype.lettering.layout import Layout
 from stratype.lettering.placement import TextRegion
-from stratype.lettering.prior import default_hold_end
+from stratype.lettering.prior import default_hold_end, hold_window
 from stratype.lettering.reading import read_line
 from stratype.lettering.settings import Lettering
 from tests import architectures
@@ -81,7 +83,7 @@ def test_textit_lowers_its_losses_and_its_trace_shows_both(mini, monkeypatch):
 
     def watched_align(step, targets, masks):
         latents, results = align(step, targets, masks)
-        assert [target.loss for target in targets[0]] == ["attention", "points"]
+        assert {target.loss for target in targets[0]} == {"attention", "points"}
         assert not ((latents - step.latents) * (1 - masks)).any()
         losses.append((loss_at(step, targets[0]), loss_at(step.with_latents(latents), targets[0])))
         return latents, results
@@ -136,7 +138,7 @@ def test_every_family_is_lettered_in_an_oblong_picture(any_pipe):
 def test_half_precision_gives_a_gradient_and_no_parameter_keeps_one():
     pipe = architectures.build("sd15").to(torch.float16)
     pipe.unet.requires_grad_(True)
-    call = {"num_inference_steps": 1, "output_type": "latent"}
+    call = {"num_inference_steps": 2, "output_type": "latent"}
     plain, _ = draw(pipe, "the letter A", None, call=call)
     latents, _ = draw(pipe, "the letter A", method="textit", call=call)
     assert latents.isfinite().all()
@@ -144,7 +146,7 @@ def test_half_precision_gives_a_gradient_and_no_parameter_keeps_one():
     assert all(parameter.grad is None for parameter in pipe.unet.parameters())
 
 
-@pytest.mark.parametrize(("text", "cause"), [("字", "lacks '字'"), ("Unquestionableness", "too small")])
+@pytest.mark.parametrize(("text", "cause"), [("字", "lacks '字'"), ("Antidisestablishmentarianism", "too small")])
 def test_a_text_that_cannot_be_drawn_is_an_error_if_asked_for_and_a_warning_if_inferred(mini, caplog, text, cause):
     def generate(text_option):
         [picture] = stratype.generate(mini, f'the word "{text}"', text=text_option, steps=4, seed=0)
@@ -160,9 +162,63 @@ def test_a_text_that_cannot_be_drawn_is_an_error_if_asked_for_and_a_warning_if_i
 
 
 def test_too_few_steps_are_reported(mini, caplog):
-    _, results = draw(mini, SEVEN, call={"num_inference_steps": 2})
+    _, results = draw(mini, SEVEN, method="textit", call={"num_inference_steps": 1})
     assert "Too few steps" in caplog.text
     assert results == [Lettered()]
+
+
+@pytest.mark.parametrize(("scheduler", "steps"), [("lcm", 8), ("ddim", 4), ("euler", 2), ("ddim", 1)])
+def test_the_prior_needs_few_steps(mini, caplog, scheduler, steps):
+    [picture] = stratype.generate(mini, SEVEN, scheduler=scheduler, steps=steps, seed=0)
+    assert on_the_sign(picture.image) == "7"
+    assert "Too few steps" not in caplog.text
+
+
+def ink_colour(picture, index):
+    """The mean colour of what is least red in a text's box, on a red sign."""
+    pixels = np.asarray(picture.image, float)[boxes.slices(picture.boxes[index], 96, 96)].reshape(-1, 3)
+    from_board = np.linalg.norm(pixels - (224, 43, 48), axis=1)
+    return pixels[from_board > np.quantile(from_board, 0.8)].mean(axis=0)
+
+
+def test_a_text_takes_the_colour_in_the_prompt_unless_it_is_given_one(mini):
+    prompt = f"{SEVEN} with black text"
+    [inferred] = stratype.generate(mini, prompt, steps=6, seed=0)
+    [given] = stratype.generate(mini, prompt, steps=6, seed=0, text_colour="yellow")
+    assert ink_colour(inferred, 0) == pytest.approx((0, 0, 0), abs=60)
+    assert ink_colour(given, 0) == pytest.approx((255, 255, 0), abs=70)
+
+
+def test_fonts_colours_and_corners_are_the_same_in_steer_and_in_a_redrawn_picture(mini, tmp_path):
+    fonts = [BUNDLED_FONT.with_name("RobotoSlab-Bold.otf"), BUNDLED_FONT]
+    places = [((0.2, 0.3), (0.48, 0.35), (0.48, 0.62), (0.2, 0.67)), (0.52, 0.33, 0.8, 0.63)]
+    options = {"text": ["7", "4"], "font": fonts, "text_colour": ["yellow", (0, 255, 255)], "box": places}
+    [picture] = stratype.generate(mini, SEVEN, steps=4, seed=0, **options)
+    assert ink_colour(picture, 0) == pytest.approx((255, 255, 0), abs=70)
+    assert ink_colour(picture, 1) == pytest.approx((0, 255, 255), abs=70)
+
+    picture.save(tmp_path / "sign.png")
+    assert stratype.generate(mini, from_=tmp_path / "sign.png", font=fonts)[0].image == picture.image
+    with pytest.raises(StratypeError, match=r"RobotoSlab-Bold.otf, then DejaVuSans-Bold.ttf"):
+        stratype.generate(mini, from_=tmp_path / "sign.png", font=fonts[::-1])
+
+    with stratype.steer(mini, SEVEN, **options) as inputs:
+        output = mini(**inputs, num_inference_steps=4, guidance_scale=4, generator=torch.Generator().manual_seed(0))
+    assert difference(output.images[0], picture.image).max() <= 1
+
+
+@pytest.mark.parametrize("setting", [{"font": [BUNDLED_FONT] * 2}, {"text_colour": ["red", "blue"]}])
+def test_fonts_and_colours_are_one_for_all_or_one_for_each(setting):
+    with pytest.raises(StratypeError, match="or one for each text: there are 2"):
+        check_options(["A", "B", "C"], Lettering(**setting), Layout(96, 96, None))
+
+
+@given(st.none() | st.floats(0.3, 0.9), st.integers(1, 50))
+def test_the_prior_is_held_for_at_least_one_step_and_no_longer_than_asked(end, steps):
+    schedule = [round(index / steps, 2) for index in range(steps)]
+    window = hold_window(end, schedule)
+    assert any(fraction in window for fraction in schedule)
+    assert window.end == (end or 0.6)
 
 
 def test_small_letters_are_held_for_longer_than_large_ones():
@@ -170,7 +226,7 @@ def test_small_letters_are_held_for_longer_than_large_ones():
         glyphs = shape_text("H").placed((0, 0, 1, cells / 64))
         return default_hold_end([TextRegion({0: glyphs}, boxes.WHOLE, torch.zeros(1, 1))], (64, 64))
 
-    assert [hold(cells) for cells in (4, 11, 16, 40)] == pytest.approx([0.7, 0.55, 0.4, 0.4])
+    assert [hold(cells) for cells in (3, 7, 10, 40)] == pytest.approx([0.9, 0.8, 0.7, 0.6])
 
 
 def test_one_block_serves_several_runs_alike(sd15):
@@ -188,7 +244,7 @@ def test_each_text_needs_its_own_box():
 
 def test_the_callers_autocast_does_not_overflow_the_losses(mini):
     with torch.autocast("cpu", torch.float16):
-        _, (result,) = draw(mini, SEVEN, method="textit", call={"num_inference_steps": 1})
+        _, (result,) = draw(mini, SEVEN, method="textit", call={"num_inference_steps": 2})
     assert result.texts == ("7",)
 
 

@@ -110,7 +110,8 @@ def test_a_value_that_is_no_colour_is_refused(colour):
 @pytest.mark.parametrize(
     ("setting", "name", "unused_by"),
     [
-        ({"hold": 0.8}, "`hold`", {"textit", "attention", "points", "edges"}),
+        ({"hold": 0.8}, "`hold`", {"textit", "attention", "points", "textit-paper", "edges"}),
+        ({"text_colour": ("red",)}, "`text_colour`", {"textit", "attention", "points", "textit-paper", "edges"}),
         ({"trace": True}, "`trace`", {"edges"}),
         ({"boxes": ("0,0,1,1",)}, "`boxes`", set()),
     ],

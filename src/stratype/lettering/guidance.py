@@ -12,14 +12,19 @@ from torch import Tensor
 
 from stratype.core.selectors import Window
 from stratype.core.step import Step, StepHook
+from stratype.glyphs.boxes import WHOLE
 from stratype.glyphs.outlines import Box
+from stratype.lettering import version_1
 from stratype.lettering.alignment import LossTarget, align, loss_targets
-from stratype.lettering.layout import Layout, fixed_boxes
-from stratype.lettering.methods import METHODS
-from stratype.lettering.placement import Preview, TextRegion, find_regions, make_previews
-from stratype.lettering.prior import PUBLISHED_WINDOW, default_hold_end, edit_mask, prior_image
-from stratype.lettering.settings import Lettering
+from stratype.lettering.layout import Layout
+from stratype.lettering.methods import METHODS, VERSION_1_METHODS
+from stratype.lettering.painting import prior_image
+from stratype.lettering.placement import TextRegion, WantedText, find_regions
+from stratype.lettering.previews import Preview, make_previews
+from stratype.lettering.prior import PUBLISHED_WINDOW, default_hold_end, edit_mask, hold_window, repainted
+from stratype.lettering.settings import AUTO_COLOUR, Lettering, for_each_text, parse_colour, parse_corners
 from stratype.lettering.trace import Trace
+from stratype.lettering.typefaces import draw_lot, find_regions_in_any_typeface
 
 logger = logging.getLogger(__name__)
 
@@ -42,14 +47,15 @@ class _PictureState:
 
     row: int
     """Its index in the batch."""
-    texts: Sequence[str]
-    token_positions: Sequence[Sequence[int]]
-    bounds: Sequence[Box]
+    texts: Sequence[WantedText]
+    lot: int
+    """Picks its typeface."""
+    hold: Window
+    """When the prior acts, in fractions of the run."""
     trace: Trace | None
 
     regions: list[TextRegion] = field(default_factory=list)
     targets: list[LossTarget] = field(default_factory=list)
-    hold_end: float = PUBLISHED_WINDOW.end
     mask: Tensor = field(init=False)
     prior_x0: Tensor = field(init=False)
     prior_epsilon: Tensor = field(init=False)
@@ -59,7 +65,8 @@ class GlyphGuidance(StepHook):
     """Letters `texts[p]` in the pictures of prompt `p`, and leaves a prompt with none untouched.
 
     `token_positions[p][k]` says where text `k` lies among the prompt's tokens. The texts must have passed `checks`.
-    `text_bounds[p][k]` keeps that text to a part of the layout, unless the user gave it a box.
+    `text_bounds[p][k]` keeps that text to a part of the layout, unless the user gave it a box, and
+    `prompt_colours[p][k]` is the colour that the prompt gives it. `as_version_1` redraws a recipe of that version.
     """
 
     def __init__(
@@ -72,13 +79,14 @@ class GlyphGuidance(StepHook):
         prompt_colours: Sequence[Sequence[str | None]] = (),
         as_version_1: bool = False,
     ) -> None:
-        self._texts = texts
-        self._token_positions = token_positions
-        self._text_bounds = text_bounds or [()] * len(texts)
-        self._prompt_colours = prompt_colours or [()] * len(texts)
+        self._texts = []
+        for prompt, words in enumerate(texts):
+            bounds = text_bounds[prompt] if text_bounds else ()
+            colours = prompt_colours[prompt] if prompt_colours else ()
+            self._texts.append(_wanted_texts(words, token_positions[prompt], bounds, colours, settings, layout))
         self._as_version_1 = as_version_1
         self._settings = settings
-        self._method = METHODS[settings.method]
+        self._method = (VERSION_1_METHODS if as_version_1 else METHODS)[settings.method]
         self._layout = layout
 
         self._batch_size = 0
@@ -106,10 +114,9 @@ class GlyphGuidance(StepHook):
             prompt = row // pictures_per_prompt
             if self._texts[prompt]:
                 trace = Trace(step.grid) if self._settings.trace else None
-                positions = self._token_positions[prompt]
-                bounds = self._text_bounds[prompt]
-                self._pictures.append(_PictureState(row, self._texts[prompt], positions, bounds, trace))
-        if self._pictures and not any(map(self._is_active, schedule)):
+                lot = draw_lot(step.latents[row])
+                self._pictures.append(_PictureState(row, self._texts[prompt], lot, self._first_hold(), trace))
+        if self._pictures:
             self._warn_if_too_few_steps()
 
     @torch.no_grad()
@@ -119,7 +126,6 @@ class GlyphGuidance(StepHook):
             return None
         if not any(picture.regions for picture in self._pictures):
             self._place_texts(step)
-            self._warn_if_too_few_steps()  # Only now is it known how long each text is held.
 
         latents = step.latents.clone()
         for picture in self._pictures:
@@ -157,25 +163,33 @@ class GlyphGuidance(StepHook):
                     self._make_prior(step, picture, preview)
 
     def _place(self, step: Step, picture: _PictureState, preview: Preview) -> None:
-        user_boxes = fixed_boxes(picture.texts, self._settings) if self._settings.boxes else []
         scale = step.backbone.spec.vae_scale_factor
-        picture.regions = find_regions(
-            preview, self._layout, picture.texts, picture.token_positions, user_boxes, scale, picture.bounds
-        )
+        if self._as_version_1:
+            picture.regions = version_1.find_regions(preview, self._layout, picture.texts, scale)
+        elif self._method.uses_prior:
+            picture.regions = find_regions_in_any_typeface(preview, self._layout, picture.texts, scale, picture.lot)
+        else:
+            picture.regions = find_regions(preview, self._layout, picture.texts, scale)
         picture.mask = edit_mask(picture.regions, step.grid)[None].to(step.backbone.device)
         picture.targets = loss_targets(step, picture.regions, self._method)
         if picture.trace:
-            all_positions = list(chain.from_iterable(picture.token_positions))
+            all_positions = list(chain.from_iterable(text.token_positions for text in picture.texts))
             picture.trace.add_picture("preview", step.progress, preview.pixels)
             picture.trace.add_heatmap("attention to\nthe text", step.progress, preview.attention_to(all_positions))
 
     def _make_prior(self, step: Step, picture: _PictureState, preview: Preview) -> None:
-        pixels = prior_image(preview.pixels, picture.regions, self._layout)
+        if self._as_version_1:
+            pixels = version_1.prior_image(preview.pixels, picture.regions, self._layout)
+            hold_end = version_1.hold_end(picture.regions, step.grid)
+        else:
+            pixels = prior_image(preview.pixels, picture.regions, picture.texts, self._layout)
+            hold_end = default_hold_end(picture.regions, step.grid)
+            picture.mask = picture.mask.maximum(repainted(preview.pixels, pixels, step.grid).to(picture.mask))
         mean, _ = step.backbone.encode_image(pixels[None])
         picture.prior_x0 = mean[0]
         picture.prior_epsilon = preview.epsilon
-        if not picture.targets:  # Where losses follow the prior, it keeps to the published window.
-            picture.hold_end = default_hold_end(picture.regions, step.grid)
+        if not (self._settings.hold or picture.targets):
+            picture.hold = Window(picture.hold.start, max(picture.hold.end, hold_end))
         if picture.trace:
             picture.trace.add_picture("prior", step.progress, pixels)
 
@@ -196,8 +210,15 @@ class GlyphGuidance(StepHook):
         return has_losses and self._fraction_of_run(progress) in self._method.loss_window
 
     def _prior_is_active(self, progress: float, picture: _PictureState) -> bool:
-        window = Window(PUBLISHED_WINDOW.start, self._settings.hold or picture.hold_end)
-        return self._method.uses_prior and self._fraction_of_run(progress) in window
+        return self._method.uses_prior and self._fraction_of_run(progress) in picture.hold
+
+    def _first_hold(self) -> Window:
+        """The prior's window, as far as it is known before the texts have a size."""
+        if self._as_version_1:
+            return Window(PUBLISHED_WINDOW.start, self._settings.hold or PUBLISHED_WINDOW.end)
+        has_losses = self._method.character_losses or self._method.word_losses
+        end = self._settings.hold or (self._method.loss_window.start if has_losses else None)  # Losses follow it.
+        return hold_window(end, [self._fraction_of_run(progress) for progress in self._schedule])
 
     def _fraction_of_run(self, progress: float) -> float:
         """How much of this run is done. A run that starts part-way, as img2img does, thus has every window.
@@ -209,7 +230,7 @@ class GlyphGuidance(StepHook):
 
     def _warn_if_too_few_steps(self) -> None:
         active_steps = sum(map(self._is_active, self._schedule))
-        if active_steps < _MIN_ACTIVE_STEPS:
+        if active_steps < _MIN_ACTIVE_STEPS and not self._method.uses_prior:  # One step is enough for the prior.
             logger.warning(
                 "Too few steps for lettering: it acts on %d of this run's %d, and needs %d to be reliable. "
                 "Use more steps.",
@@ -217,6 +238,32 @@ class GlyphGuidance(StepHook):
                 len(self._schedule),
                 _MIN_ACTIVE_STEPS,
             )
+
+
+def _wanted_texts(
+    texts: Sequence[str],
+    token_positions: Sequence[Sequence[int]],
+    bounds: Sequence[Box],
+    prompt_colours: Sequence[str | None],
+    settings: Lettering,
+    layout: Layout,
+) -> list[WantedText]:
+    """Gives each of a prompt's texts its share of the settings."""
+    fonts = for_each_text(settings.fonts, len(texts), layout.font)
+    colours = for_each_text(settings.text_colour, len(texts), AUTO_COLOUR)
+    wanted = []
+    for index, words in enumerate(texts):
+        prompt_colour = prompt_colours[index] if prompt_colours else None
+        text = WantedText(
+            words,
+            token_positions[index],
+            place=parse_corners(settings.boxes[index]) if settings.boxes else None,
+            bounds=bounds[index] if bounds else WHOLE,
+            font=fonts[index],
+            colour=parse_colour(colours[index]) or parse_colour(prompt_colour or AUTO_COLOUR),
+        )
+        wanted.append(text)
+    return wanted
 
 
 def _align_pictures(step: Step, pictures: Sequence[_PictureState]) -> Tensor:
@@ -236,4 +283,4 @@ def _result_of(picture: _PictureState) -> Lettered:
         glyphs_by_index.update(region.texts)
     text_boxes = tuple(glyphs_by_index[index].outline.bounds for index in range(len(picture.texts)))
     trace = picture.trace.draw() if picture.trace else None
-    return Lettered(tuple(picture.texts), text_boxes, trace)
+    return Lettered(tuple(text.words for text in picture.texts), text_boxes, trace)

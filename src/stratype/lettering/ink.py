@@ -1,21 +1,34 @@
-"""Segments lettering (the ink) from the surface that it is written on, measures it, and repaints it in another shape.
+"""Tells lettering (the ink) from the surface that it is written on, measures it, and erases it.
 
-Pixels are `[3, height, width]` in [-1, 1], on the CPU. Distances between colours are Euclidean.
+Pixels are `[3, height, width]` in [-1, 1], on the CPU.
 """
 
 import math
 from dataclasses import dataclass
 
-import numpy as np
 import torch
-from scipy import ndimage
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, interpolate, pad
+from torch.nn.functional import pad
 
-_MIN_CONTRAST = 0.25  # A colour that is nearer than this to the background is its texture.
-_LEGIBLE_CONTRAST = 0.8  # An unguided preview is washed out, so fainter ink is strengthened to this.
+from stratype.lettering import masks
+from stratype.lettering.masks import (
+    GROUND_TOLERANCE,
+    MIN_CONTRAST,
+    connected_components,
+    count_by_label,
+    dilate,
+    distance,
+)
+
 _MAX_TILT = 20  # Degrees.
-_COLOUR_SAMPLES = 997  # A prime, so that evenly spaced samples do not line up with the columns.
+_GROUND_COLOURS = 3  # How many of the commonest colours are tried as the ground.
+_MIN_GROUND_SHARE = 0.3  # Of the attended part. The scenery round an attended object has less.
+_MIN_INK_SHARE = 0.03  # Of the attended part.
+_MAX_INK_SHARE = 0.7  # Of the ground's convex hull. A ground that surrounds more than this is a frame.
+_MIN_EDGE_SHARE = 0.93  # How much of a board's edge is its ground.
+_MIN_SURROUNDED = 0.75  # How much of a mark's edge is ground.
+_MAX_LEVEL_EDGES = 0.68  # About 0.4 of the edges of letters are level, and nearly all those of stripes.
+_MIN_STROKE_LENGTH = 4.3  # In widths of the stroke. A dot has about 3.
 
 
 @dataclass(frozen=True)
@@ -31,57 +44,91 @@ class TextGeometry:
     stroke: float
 
 
-def find_ink(pixels: Tensor, attended: Tensor) -> Tensor:
-    """The mask of the lettering in a crop. `attended` marks the part of it where the model attends to the text.
+@dataclass(frozen=True)
+class Writing:
+    """A surface of one colour, and the marks that it surrounds."""
 
-    Marks are the pixels that stand out from the background, which is the dominant colour of the attended part. Their
-    connected components are then filtered. Each per-component tensor here is indexed by the component's label.
+    colour: Tensor
+    """`[3, 1, 1]`: the surface's."""
+    ink: Tensor
+
+
+def find_writing(pixels: Tensor, attended: Tensor) -> Writing | None:
+    """The lettering in a crop, where `attended` marks the part in which the model attends to the text.
+
+    Fat letters may cover more than their board does, and scenery may have their colour. So each common colour is tried
+    as the ground. The commonest that surrounds some marks wins, unless those marks turn out to be a lettered board.
     """
-    contrast = _distance(pixels, _dominant_colour(pixels[:, attended]))
-    marks = contrast > max(_otsu_threshold(contrast[attended]), _MIN_CONTRAST)
+    best: Writing | None = None
+    for colour in masks.common_colours(pixels[:, attended], _GROUND_COLOURS):
+        ground = masks.component_over(distance(pixels, colour) < GROUND_TOLERANCE, attended)
+        if ground[attended].float().mean() < _MIN_GROUND_SHARE:
+            continue
+        hull = masks.convex_hull(ground)
+        ink = _marks_on(pixels, colour, ground, hull, attended)
+        if not _MIN_INK_SHARE * attended.sum() < ink.sum() < _MAX_INK_SHARE * hull.sum() or _is_pattern(ink):
+            continue
+
+        # On a board, any mark is lettering. On a surface of another shape it takes strokes, with room all round them.
+        is_board = _share_of_edge(hull, ground) > _MIN_EDGE_SHARE
+        has_strokes = _stroke_length(ink) > 2 * _MIN_STROKE_LENGTH
+        has_room = _share_of_edge(dilate(masks.convex_hull(ink), 2), ground) > _MIN_EDGE_SHARE
+        if (best is None and (is_board or (has_strokes and has_room))) or (
+            best and is_board and has_strokes and masks.convex_hull(best.ink)[hull].float().mean() > 0.9
+        ):
+            best = Writing(colour, ink)
+    return best
+
+
+def _share_of_edge(shape: Tensor, ground: Tensor) -> float:
+    """How much of a shape's edge runs on the ground, or close to it."""
+    depth = masks.depth(shape)
+    is_near_ground = masks.distance_to(ground) <= 1 + 0.1 * depth.max()
+    return float(is_near_ground[depth == 1].float().mean())
+
+
+def _marks_on(pixels: Tensor, colour: Tensor, ground: Tensor, hull: Tensor, attended: Tensor) -> Tensor:
+    """What stands out from the ground, has ground round it, and belongs to the attended text."""
+    contrast = distance(pixels, colour)
+    holes = hull & (contrast >= GROUND_TOLERANCE)
+    labels = connected_components(holes)
+    on_rim = masks.depth(hull) == 1
+    beside_ground = dilate(hull & ~holes, 1)
+    is_surrounded = count_by_label(labels, beside_ground) > _MIN_SURROUNDED * count_by_label(
+        labels, beside_ground | on_rim
+    )
+
+    areas = count_by_label(labels, holes)
+    is_attended = is_surrounded & (3 * count_by_label(labels, attended) > areas)
+    if not is_attended.any():
+        return torch.zeros_like(holes)
+
+    # The attention may cover only a part of a word. The rest goes on in the same rows.
+    same_rows = attended.any(dim=1, keepdim=True).expand_as(attended)
+    is_text = is_attended | is_surrounded & (2 * count_by_label(labels, same_rows) > areas)
+
+    # A stroke's edge is half-way between its colour and the ground's.
+    marks = is_text[labels]
+    marks &= contrast > max(contrast[marks].quantile(0.8) / 2, MIN_CONTRAST)
     labels = connected_components(marks)
-    areas = _count_by_label(labels, marks)
-
-    # What lies off the written surface, or runs along the edge of the crop, is the scenery round a sign.
-    is_candidate = _lies_on_surface(labels, attended) & ~_runs_along_border(labels)
-    is_attended = is_candidate & (3 * _count_by_label(labels, attended) > areas)
-    attended_ink = is_attended[labels]
-    if not attended_ink.any():
-        return attended_ink
-
-    # The attention may cover only a part of a word. The rest goes on in the same rows and the same colour.
-    same_rows = attended.any(dim=1, keepdim=True)
-    same_colour = _distance(pixels, _dominant_colour(pixels[:, attended_ink])) < 2 * _MIN_CONTRAST
-    continues_text = is_candidate & (2 * _count_by_label(labels, same_rows & same_colour) > areas)
-
-    return _without_specks_and_rim(labels, areas.where(is_attended | continues_text, 0))
+    areas = count_by_label(labels, marks)
+    return (areas > 0.03 * areas.max())[labels]
 
 
-def _lies_on_surface(labels: Tensor, attended: Tensor) -> Tensor:
-    """For each component, whether most of it has the attended background on all four sides."""
-    marks = labels > 0
-    backgrounds = connected_components(~marks)
-    attended_areas = _count_by_label(backgrounds, attended)
-    is_surface = attended_areas > 0.1 * attended_areas.max()
-    enclosed = _enclosed_by(is_surface[backgrounds])
-    return 2 * _count_by_label(labels, enclosed) > _count_by_label(labels, marks)
+def _is_pattern(ink: Tensor) -> bool:
+    """Whether these are level stripes, or several spots, rather than letters."""
+    level_edges = ink.diff(dim=0).sum()
+    upright_edges = ink.diff(dim=1).sum()
+    if level_edges > _MAX_LEVEL_EDGES * (level_edges + upright_edges):
+        return True
+    return int(connected_components(ink).max()) > 1 and _stroke_length(ink) < _MIN_STROKE_LENGTH
 
 
-def _runs_along_border(labels: Tensor) -> Tensor:
-    """For each component, whether a fifth or more of its perimeter is on the border of the crop."""
-    border = torch.ones_like(labels, dtype=torch.bool)
-    border[1:-1, 1:-1] = False
-    perimeter = border | dilate(labels == 0, 1)
-    return _count_by_label(labels, border) >= 0.2 * _count_by_label(labels, perimeter)
-
-
-def _without_specks_and_rim(labels: Tensor, areas: Tensor) -> Tensor:
-    """The mask of the components that have an area. If the largest encloses several others, it is a sign's rim."""
-    is_large_enough = areas > 0.03 * areas.max()
-    ink = is_large_enough[labels]
-    largest = labels == areas.argmax()
-    enclosed = ink & ~largest & _enclosed_by(largest)
-    return enclosed if len(labels[enclosed].unique()) > 1 else ink
+def _stroke_length(ink: Tensor) -> float:
+    """The length of the mean mark, in widths of its stroke."""
+    labels = connected_components(ink)
+    mark_area = count_by_label(labels, ink)[labels[ink]].float().mean()
+    return float(mark_area) / stroke_width(ink.float()) ** 2
 
 
 def measure_geometry(ink: Tensor) -> TextGeometry:
@@ -110,83 +157,23 @@ def stroke_width(coverage: Tensor) -> float:
     return float(2 * coverage.sum() / perimeter)
 
 
-def replace_ink(pixels: Tensor, ink: Tensor, coverage: Tensor) -> Tensor:
-    """Erases `ink` from `pixels`, and paints `coverage` in its colours, which may vary from place to place."""
-    if not ink.any():
-        background_is_light = (pixels * coverage).sum() > 0
-        return pixels.lerp(torch.full_like(pixels, -0.8 if background_is_light else 0.8), coverage)
-
+def erase_ink(pixels: Tensor, ink: Tensor, board: Tensor) -> Tensor:
+    """Fills the ink, its halo and any smudges among it with the board's own colour, and leaves the rest."""
     halo_radius = math.ceil(stroke_width(ink.float()) / 3)
-    background = _fill_holes(pixels, known=~dilate(ink, halo_radius))
+    halo = dilate(ink, halo_radius)
+    among_ink = board & dilate(masks.convex_hull(ink), halo_radius + 1)
+    colour = masks.dominant_colour(pixels[:, among_ink & ~ink])
+    is_smudged = distance(pixels, colour) > MIN_CONTRAST
 
+    known = board & ~is_smudged & ~halo
+    if not known.any():
+        known = board & ~is_smudged
+    return masks.fill_holes(pixels, known).where(among_ink & (halo | is_smudged), pixels)
+
+
+def ink_colour(pixels: Tensor, ink: Tensor, background: Tensor) -> Tensor:
+    """The ink's colour at every pixel, which may vary from place to place."""
     # The strokes' edges are mixed with the background, so only the stronger half of the ink gives its colour.
-    contrast = _distance(pixels, background)
+    contrast = distance(pixels, background)
     strong_ink = ink & (contrast >= contrast[ink].median())
-    offset = _fill_holes(pixels, known=strong_ink) - background
-    gain = _LEGIBLE_CONTRAST / _distance(offset, 0).clamp(min=1e-6)
-    colour = background + offset * gain.clamp(min=1)
-    return background.lerp(colour.clamp(-1, 1), coverage)
-
-
-def dilate(mask: Tensor, radius: int) -> Tensor:
-    """Grows a mask by `radius` in all eight directions."""
-    return torch.from_numpy(ndimage.maximum_filter(mask.numpy(), size=2 * radius + 1))
-
-
-def connected_components(mask: Tensor) -> Tensor:
-    """Labels the 8-connected components of a mask from 1, and the rest 0.
-
-    They are numbered in the order of their last pixels. That order breaks ties between components of equal size, so a
-    saved recipe depends on it. scipy goes by first pixels, hence the flips.
-    """
-    flipped_labels, count = ndimage.label(mask.flip(0, 1).numpy(), structure=np.ones((3, 3)))
-    labels = torch.from_numpy(flipped_labels).flip(0, 1)
-    return torch.where(mask, count + 1 - labels, 0)
-
-
-def _count_by_label(labels: Tensor, mask: Tensor) -> Tensor:
-    """How many pixels of each component lie in `mask`. Label 0 is no component, and counts none."""
-    return labels[mask & (labels > 0)].bincount(minlength=int(labels.max()) + 1)
-
-
-def _enclosed_by(mask: Tensor) -> Tensor:
-    """Where there is some of `mask` above, below, to the left and to the right."""
-    enclosed = torch.ones_like(mask)
-    for dim in (0, 1):
-        passed = mask.cumsum(dim)
-        enclosed &= (passed > 0) & (passed < mask.sum(dim, keepdim=True))
-    return enclosed
-
-
-def _distance(pixels: Tensor, colour: Tensor | float) -> Tensor:
-    return (pixels - colour).square().sum(dim=0).sqrt()
-
-
-def _dominant_colour(pixels: Tensor) -> Tensor:
-    """`[3, 1, 1]`: the mean of the densest cluster of colours in a sample of `[3, n]` pixels."""
-    sample = torch.linspace(0, pixels.shape[1] - 1, _COLOUR_SAMPLES).long()
-    colours = pixels[:, sample].T
-    are_neighbours = torch.cdist(colours, colours) < _MIN_CONTRAST
-    densest = are_neighbours.sum(dim=1).argmax()
-    return colours[are_neighbours[densest]].mean(dim=0)[:, None, None]
-
-
-def _otsu_threshold(values: Tensor) -> float:
-    """The threshold with the greatest between-class variance (Otsu, 1979)."""
-    ordered = values.flatten().sort().values
-    count_below = torch.arange(1.0, len(ordered))
-    count_above = len(ordered) - count_below
-    deviation_below = (ordered - ordered.mean()).cumsum(dim=0)[:-1]
-    variance_between = deviation_below.square() / (count_below * count_above)
-    return float(ordered[variance_between.argmax()])
-
-
-def _fill_holes(pixels: Tensor, known: Tensor) -> Tensor:
-    """Keeps the `known` pixels, and interpolates the rest from an image pyramid (the pull-push algorithm)."""
-    if known.all() or not known.any():
-        return pixels
-    weights = avg_pool2d(known[None].float(), 2, ceil_mode=True)
-    weighted_colours = avg_pool2d(pixels.where(known, 0), 2, ceil_mode=True)
-    coarse = _fill_holes(weighted_colours / weights.clamp(min=1e-6), known=weights[0] > 0)
-    upsampled = interpolate(coarse[None], known.shape, mode="bilinear")[0]
-    return pixels.where(known, upsampled)
+    return masks.fill_holes(pixels, known=strong_ink)

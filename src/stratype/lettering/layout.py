@@ -62,11 +62,17 @@ class Layout:
         return [replace(self, font=font) for font in for_each_text(fonts, count, self.font)]
 
     def set_like(
-        self, texts: Sequence[str], geometry: TextGeometry, min_font_size: float, fonts: Sequence[Path | None] = ()
+        self,
+        texts: Sequence[str],
+        geometry: TextGeometry,
+        min_font_size: float,
+        fonts: Sequence[Path | None] = (),
+        keep_area: bool = False,
     ) -> list[Glyphs]:
-        """`texts`, one under another, with the place, area, tilt and stroke width of `geometry`.
+        """`texts`, one under another, with the place, size, tilt and stroke width of `geometry`.
 
-        They grow to `min_font_size` where there is room, and move or shrink to stay in bounds.
+        They grow to `min_font_size` where there is room, and move or shrink to stay in bounds. With `keep_area`, a text
+        of other proportions than `geometry` covers as much as it does, rather than fitting within it.
         """
         layouts = self.for_texts(fonts, len(texts))
         max_size = np.array(boxes.sides(_with_margin(self.bounds)))
@@ -76,7 +82,7 @@ class Layout:
             block = []
             font_sizes = []
             for text, layout, row in zip(texts, layouts, boxes.bands(box, len(texts)), strict=True):
-                glyphs, font_size = layout._set_in_row(text, row, geometry, keep_area=len(texts) == 1)
+                glyphs, font_size = layout._set_in_row(text, row, geometry, keep_area=keep_area)
                 block.append(glyphs)
                 font_sizes.append(font_size)
 

@@ -1,44 +1,49 @@
 """Finds where the model is about to draw each text, from a preview of the finished picture, and sets the text there.
 
 The cross-attention to a text's tokens, weighted by the density of edges in the preview, gives a rough box. The ink
-near that box gives the exact place, size, tilt and stroke width of what the model would have written.
+near that box gives the exact place, size, tilt and stroke width of what the model would have written. The text is then
+kept within the board or the object that carries it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import torch
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d
+from torch.nn.functional import interpolate
 
-from stratype.core.step import Step
-from stratype.glyphs import boxes
+from stratype.glyphs import boxes, corners
+from stratype.glyphs.corners import Corners
 from stratype.glyphs.outlines import Box, Glyphs
-from stratype.lettering.ink import TextGeometry, connected_components, dilate, find_ink, measure_geometry
+from stratype.lettering import surfaces
+from stratype.lettering.ink import TextGeometry, find_writing, measure_geometry
 from stratype.lettering.layout import Layout
+from stratype.lettering.masks import bounding_box, box_mask
+from stratype.lettering.previews import Preview, edge_weights, peak_box, search_margins
 
-_PREVIEW_STEPS = 4
-_ATTENTION_RESOLUTION = 16  # Cross-attention locates a word best at this resolution (Attend-and-Excite).
-_SEARCH_MARGIN = 2  # How far past the attended box its lettering may run, in pixels of the attention map.
-_MIN_INK_SHARE = 0.1  # With less ink than this, fat letters may have been taken for the background.
-_EDGE_DENSITY_FLOOR = 0.005  # Where the preview has no edges, attention alone decides.
-_MIN_FONT_SIZE = 5  # Latent pixels to the em. Smaller lettering is enlarged where there is room.
+MIN_FONT_SIZE = 5  # Latent pixels to the em. Smaller lettering is enlarged where there is room.
+_MIN_ON_BOARD = 2.2  # Latent pixels to a character. To stay on its board, a text shrinks no further.
+_MIN_ON_OBJECT = 3.5  # An object is seldom plain, so there a text would rather overhang than be smaller.
+_BOARD_GROWTH = 1.2
+_SNAP_DISTANCE = 0.12  # Of a board's side.
+_SNAP_TILT = 6  # Degrees.
+_MIN_BOX_ON_BOARD = 0.6  # A board that holds less of a user's box is scenery, which the text may cross.
 
 
 @dataclass(frozen=True)
-class Preview:
-    """A quick estimate of one finished picture, made part-way through sampling."""
+class WantedText:
+    """A text to letter, and what is known of it before sampling."""
 
-    pixels: Tensor
-    """`[3, height, width]`: the decoded x0."""
-    epsilon: Tensor
-    """The noise that takes that x0 to the step's latents."""
-    attention: Tensor
-    """`[rows, columns, tokens]`: the cross-attention."""
-
-    def attention_to(self, token_positions: Sequence[int]) -> Tensor:
-        """`[rows, columns]`: the attention that each place pays to some tokens."""
-        return self.attention[..., list(token_positions)].sum(dim=-1)
+    words: str
+    token_positions: Sequence[int] = ()
+    """Where it lies among the prompt's tokens."""
+    place: Corners | None = None
+    """The user's box."""
+    bounds: Box = boxes.WHOLE
+    """Where it may stand, if it has no box."""
+    font: Path | None = None
+    colour: tuple[int, int, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -51,18 +56,20 @@ class TextRegion:
     """A part of the picture that holds the old lettering and the new, with some background round them."""
     ink: Tensor
     """`[height, width]`: the mask of the old lettering."""
+    surface: Tensor | None = None
+    """`[height, width]`: the mask of the board or the object that carries the texts, if one was found."""
 
     @property
     def bounds(self) -> Box:
         """The box round the old lettering and the new."""
         parts = [glyphs.outline.bounds for glyphs in self.texts.values()]
         if self.ink.any():
-            parts.append(_bounding_box(self.ink))
+            parts.append(bounding_box(self.ink))
         return boxes.union(parts)
 
 
 @dataclass(frozen=True)
-class _SearchArea:
+class SearchArea:
     """Where to look for the model's own attempt at a text."""
 
     attended: Box
@@ -70,63 +77,43 @@ class _SearchArea:
     """The attended box and its surroundings."""
 
 
-def make_previews(step: Step) -> list[Preview]:
-    """Finishes the step's pictures in a few unguided DDIM steps, and reads the cross-attention half-way there."""
-    trajectory = [step]
-    x0 = step.noise_level.x0(step.latents, step.predict())
-    for index in range(1, _PREVIEW_STEPS):
-        previous = trajectory[-1]
-        epsilon = previous.noise_level.epsilon(previous.latents, x0)
-        current = step.with_timestep(step.timestep * (1 - index / _PREVIEW_STEPS))
-        current = current.with_latents(current.noise_level.add_noise(x0, epsilon))
-        x0 = current.noise_level.x0(current.latents, current.predict())
-        trajectory.append(current)
-
-    # The texts are in the base prompt, so for this one pass every layer reads that.
-    halfway = trajectory[_PREVIEW_STEPS // 2].with_base_prompt()
-    layers = step.backbone.spec.layers.layout_layers(step.grid, _ATTENTION_RESOLUTION)
-    attention_by_layer = halfway.read_attention(layers, "cross")
-    epsilon = step.noise_level.epsilon(step.latents, x0)
-
-    previews = []
-    for row in range(len(x0)):
-        maps = torch.stack([attention[row].maps() for attention in attention_by_layer.values()])
-        pixels = step.backbone.decode(x0[row][None])[0]
-        previews.append(Preview(pixels.cpu(), epsilon[row], maps.mean(dim=0).cpu()))
-    return previews
-
-
 def find_regions(
-    preview: Preview,
-    layout: Layout,
-    texts: Sequence[str],
-    token_positions: Sequence[Sequence[int]],
-    user_boxes: Sequence[Box],
-    vae_scale_factor: int,
-    text_bounds: Sequence[Box] = (),
+    preview: Preview, layout: Layout, texts: Sequence[WantedText], vae_scale_factor: int
 ) -> list[TextRegion]:
     """Sets each text in the user's box, or else over the model's own attempt. Texts that collide share a region."""
-    bounds = [layout.bounds] * len(texts)
-    if text_bounds and not user_boxes:
-        bounds = [boxes.clipped(box, layout.bounds) for box in text_bounds]
-    areas = _search_areas(preview, layout, token_positions, user_boxes, vae_scale_factor, bounds)
+    heatmaps = [preview.interest_in(text.token_positions) for text in texts]
+    areas = []
+    for heatmap, text in zip(heatmaps, texts, strict=True):
+        areas.append(search_area(preview, heatmap, text, layout, vae_scale_factor))
 
     def region_for(indices: list[int]) -> TextRegion:
+        wanted = [texts[index] for index in indices]
         attended = boxes.union(areas[index].attended for index in indices)
         crop = boxes.union(areas[index].crop for index in indices)
-        ink = _old_ink(preview, _SearchArea(attended, crop))
-        if user_boxes:
-            block = [layout.set_in_box(texts[index], user_boxes[index]) for index in indices]
+        heat = _heat(torch.stack([heatmaps[index] for index in indices]).sum(dim=0), attended, layout)
+        for text in wanted:
+            if text.place and corners.bounds(text.place) == attended:  # The model is writing elsewhere.
+                heat = box_mask(attended, layout.height, layout.width).float()
+        ink, surface = _ink_and_board(preview.pixels, heat, crop)
+        if wanted[0].place:
+            block = [_set_in_users_box(preview, layout, text, surface, vae_scale_factor) for text in wanted]
+        elif surface is not None:
+            block = _set_on(surface, layout, wanted, _geometry_of(ink, surface), _MIN_ON_BOARD, vae_scale_factor)
         else:
-            geometry = measure_geometry(ink) if ink.any() else _default_geometry(attended, layout)
-            room = replace(layout, bounds=boxes.union(bounds[index] for index in indices))
-            block = room.set_like([texts[index] for index in indices], geometry, _MIN_FONT_SIZE * vae_scale_factor)
+            surface = surfaces.object_under(preview.pixels, heat, crop)
+            geometry = default_geometry(bounding_box(surface), layout)
+            block = _set_on(surface, layout, wanted, geometry, _MIN_ON_OBJECT, vae_scale_factor)
         for glyphs in block:
             crop = boxes.union([crop, glyphs.outline.bounds])
-        return TextRegion(dict(zip(indices, block, strict=True)), crop, ink)
+        return TextRegion(dict(zip(indices, block, strict=True)), crop, ink, surface)
 
+    return merge_colliding(len(texts), region_for)
+
+
+def merge_colliding(count: int, region_for: Callable[[list[int]], TextRegion]) -> list[TextRegion]:
+    """A region for each of `count` texts, except that those which overlap are set again together."""
     regions: list[TextRegion] = []
-    for index in range(len(texts)):
+    for index in range(count):
         region = region_for([index])
         while (collision := _first_overlapping(regions, region)) is not None:
             other = regions.pop(collision)
@@ -142,100 +129,96 @@ def _first_overlapping(regions: Sequence[TextRegion], region: TextRegion) -> int
     return None
 
 
-def _search_areas(
-    preview: Preview,
-    layout: Layout,
-    token_positions: Sequence[Sequence[int]],
-    user_boxes: Sequence[Box],
-    vae_scale_factor: int,
-    bounds: Sequence[Box],
-) -> list[_SearchArea]:
-    """One for each text. Where the user gave a box, the model's attempt is erased only if it is in the way."""
-    edge_weights = _edge_weights(preview)
-    areas = []
-    for index, positions in enumerate(token_positions):
-        attended = _peak_box(preview.attention_to(positions) * edge_weights, bounds[index])
-        crop = boxes.clipped(boxes.padded(attended, *_search_margins(preview)), bounds[index])
-        if user_boxes:
-            box = user_boxes[index]
-            padded_box = boxes.padded(box, vae_scale_factor / layout.width, vae_scale_factor / layout.height)
-            if positions and boxes.overlap(crop, box):
-                crop = boxes.union([crop, padded_box])
-            else:
-                attended = box
-                crop = padded_box
-        areas.append(_SearchArea(attended, crop))
-    return areas
+def search_area(
+    preview: Preview, heatmap: Tensor, text: WantedText, layout: Layout, vae_scale_factor: int
+) -> SearchArea:
+    """Where the user gave a box, the model's attempt is erased only if it is in the way."""
+    bounds = layout.bounds if text.place else boxes.clipped(text.bounds, layout.bounds)
+    attended = peak_box(heatmap * edge_weights(preview), bounds)
+    crop = boxes.clipped(boxes.padded(attended, *search_margins(preview)), bounds)
+    if not text.place:
+        return SearchArea(attended, crop)
+
+    box = corners.bounds(text.place)
+    padded_box = boxes.padded(box, vae_scale_factor / layout.width, vae_scale_factor / layout.height)
+    if text.token_positions and boxes.overlap(crop, box):
+        return SearchArea(attended, boxes.union([crop, padded_box]))
+    return SearchArea(box, padded_box)
 
 
-def _search_margins(preview: Preview) -> tuple[float, float]:
-    """In fractions of the picture's width and height."""
-    rows, columns, _ = preview.attention.shape
-    return _SEARCH_MARGIN / columns, _SEARCH_MARGIN / rows
+def _heat(heatmap: Tensor, attended: Box, layout: Layout) -> Tensor:
+    """A heat map at the picture's size. It is 1 in the hottest third of the `attended` box."""
+    heat = interpolate(heatmap[None, None], (layout.height, layout.width), mode="bilinear")[0, 0] + 1e-9
+    typical = heat[boxes.slices(attended, layout.height, layout.width)].quantile(0.65)
+    return (heat / typical).clamp(max=1)
 
 
-def _old_ink(preview: Preview, area: _SearchArea) -> Tensor:
-    """The mask of the model's own lettering. If there is little, the background is judged again from a wider box."""
-    _, height, width = preview.pixels.shape
-    margin_x, margin_y = _search_margins(preview)
-    wider_box = boxes.clipped(boxes.padded(area.attended, margin_x / 3, margin_y / 3), area.crop)
-    rows, columns = boxes.slices(area.crop, height, width)
-
+def _ink_and_board(pixels: Tensor, heat: Tensor, crop: Box) -> tuple[Tensor, Tensor | None]:
+    """The masks of the model's own lettering, and of the surface that it stands on. It may have written none."""
+    _, height, width = pixels.shape
+    rows, columns = boxes.slices(crop, height, width)
     ink = torch.zeros(height, width, dtype=torch.bool)
-    attended = torch.zeros_like(ink)
-    for box in (area.attended, wider_box):
-        attended[boxes.slices(box, height, width)] = True
-        ink[rows, columns] = find_ink(preview.pixels[:, rows, columns], attended[rows, columns])
-        if ink.sum() > _MIN_INK_SHARE * attended.sum():
-            break
-    return ink
+    writing = find_writing(pixels[:, rows, columns], heat[rows, columns] > 0.6)
+    if writing is None:
+        return ink, None
+    ink[rows, columns] = writing.ink
+    return ink, surfaces.board_under(pixels, writing.colour, ink)
 
 
-def _edge_weights(preview: Preview) -> Tensor:
-    """The squared density of edges, at the attention's size. Attention may cover a whole sign, but edges mark text."""
-    rows, columns, _ = preview.attention.shape
-    edges = torch.stack(torch.gradient(preview.pixels, dim=(1, 2))).norm(dim=(0, 1))
-    density = _box_blur(adaptive_avg_pool2d(edges[None], (rows, columns))[0])
-    return (_EDGE_DENSITY_FLOOR + density).square()
+def _geometry_of(ink: Tensor, surface: Tensor) -> TextGeometry:
+    """The ink's. A preview's letters are stunted and wander, so on a board they grow and line up with it."""
+    geometry = measure_geometry(ink)
+    if not surfaces.is_board(surface):
+        return geometry
+    board = measure_geometry(surface)
+
+    def snapped(value: float, target: float, reach: float) -> float:
+        return target if abs(value - target) < reach else value
+
+    return TextGeometry(
+        x=snapped(geometry.x, board.x, _SNAP_DISTANCE * board.width),
+        y=snapped(geometry.y, board.y, _SNAP_DISTANCE * board.height),
+        width=_BOARD_GROWTH * geometry.width,
+        height=_BOARD_GROWTH * geometry.height,
+        tilt=snapped(geometry.tilt, board.tilt, _SNAP_TILT),
+        stroke=_BOARD_GROWTH * geometry.stroke,
+    )
 
 
-def _box_blur(values: Tensor) -> Tensor:
-    return avg_pool2d(values[None], 3, stride=1, padding=1, count_include_pad=False)[0]
+def _set_in_users_box(
+    preview: Preview, layout: Layout, text: WantedText, board: Tensor | None, vae_scale_factor: int
+) -> Glyphs:
+    """The text fills its box, or as much of it as lies on a board."""
+    assert text.place is not None
+    glyphs = replace(layout, font=text.font).set_between(text.words, text.place)
+    footprint = box_mask(glyphs.outline.bounds, layout.height, layout.width)
+    if board is None:
+        board = surfaces.blank_board_under(preview.pixels, footprint)
+    if not surfaces.is_board(board) or board[footprint].float().mean() < _MIN_BOX_ON_BOARD:
+        return glyphs
+    [fitted] = surfaces.fit([glyphs], board, corners.bounds(text.place), _MIN_ON_BOARD * vae_scale_factor)
+    return fitted
 
 
-def _peak_box(heatmap: Tensor, bounds: Box) -> Box:
-    """The box round the strongest blob of a heat map within `bounds`. A flat map gives all of the bounds."""
-    rows, columns = heatmap.shape
-    in_bounds = boxes.slices(bounds, rows, columns)
-    blurred = _box_blur(heatmap[in_bounds])
-
-    # A low threshold on the blurred map finds the blobs, and a high one on the sharp map finds their extent.
-    blobs = torch.zeros(rows, columns, dtype=torch.bool)
-    peaks = torch.zeros_like(blobs)
-    blobs[in_bounds] = blurred > blurred.min().lerp(blurred.max(), 0.4)
-    peaks[in_bounds] = heatmap[in_bounds] > blurred.min().lerp(blurred.max(), 0.6)
-
-    labels = connected_components(dilate(blobs, 1))  # Dilating bridges the gaps between letters.
-    blob_heat = blurred.where(blobs[in_bounds], 0)
-    heat_by_label = labels[in_bounds].flatten().bincount(weights=blob_heat.flatten())
-    strongest = peaks & blobs & (labels == heat_by_label.argmax())
-    if not strongest.any():
-        return bounds
-    return boxes.clipped(boxes.padded(_bounding_box(strongest), 0.5 / columns, 0.5 / rows), bounds)
+def _set_on(
+    surface: Tensor,
+    layout: Layout,
+    texts: Sequence[WantedText],
+    geometry: TextGeometry,
+    min_size: float,
+    vae_scale_factor: int,
+) -> list[Glyphs]:
+    bounds = boxes.union(boxes.clipped(text.bounds, layout.bounds) for text in texts)
+    words = [text.words for text in texts]
+    fonts = [text.font for text in texts]
+    block = replace(layout, bounds=bounds).set_like(words, geometry, MIN_FONT_SIZE * vae_scale_factor, fonts)
+    return surfaces.fit(block, surface, bounds, min_size * vae_scale_factor)
 
 
-def _default_geometry(box: Box, layout: Layout) -> TextGeometry:
+def default_geometry(box: Box, layout: Layout) -> TextGeometry:
     """Bold, level lettering in the middle of a box where the model has written nothing."""
     x, y = boxes.centre(box)
     box_width, box_height = boxes.sides(box)
     width = 0.8 * box_width * layout.width
     height = 0.8 * box_height * layout.height
     return TextGeometry(x * layout.width, y * layout.height, width, height, tilt=0, stroke=min(width, height) / 5)
-
-
-def _bounding_box(mask: Tensor) -> Box:
-    height, width = mask.shape
-    indices = mask.nonzero()
-    top, left = indices.amin(dim=0).tolist()
-    bottom, right = (indices.amax(dim=0) + 1).tolist()
-    return left / width, top / height, right / width, bottom / height

@@ -129,7 +129,7 @@ class Lettering(Settings):
     hold: float | None = setting(
         None,
         "How far through the run the glyph prior holds the letters' shapes. Longer spells better, and leaves the "
-        "model less room to restyle them. The default is 0.4 for large letters, and up to 0.7 for small ones.",
+        "model less room to restyle them. The default is 0.6 for large letters, and up to 0.9 for small ones.",
         low=0.3,
         high=0.9,
         flag="--text-hold",

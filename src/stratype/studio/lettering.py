@@ -43,6 +43,8 @@ class LetteringTab(Tab):
         self.add_actions({"Draw": self._generate, "New seed": with_new_seed(self._generate)})
         with gr.Accordion("Font and method", open=False):
             self.add_field("font", gr.File(label="Font", file_types=list(FONT_SUFFIXES), elem_classes="drop"))
+            hint = "Such as yellow or #ffd700: one for all the texts, or one a line. Empty follows the prompt."
+            self.add_field("text_colour", gr.Textbox("", label="Text colour", info=hint))
             self.add_settings(Lettering, "method", "hold")
             hint = r"One text a line, instead of those found in the prompt. `\n` breaks a line within a text."
             self.add_field("text", gr.Textbox("", label="Words to letter", info=hint, lines=2))
@@ -93,12 +95,13 @@ class LetteringTab(Tab):
         if form["font"]:
             [font] = self.state.save_uploads([form["font"]]).iterdir()
         trace = form["method"] in METHODS_USING["trace"]
+        one_a_line = {name: tuple(_lines(form[name])) for name in ("boxes", "text_colour")}
         request = Request(
             prompts=[form["prompt"]],
             layers=list(read_layers(form).values()),
             text=_typed_texts(form["text"]) or AUTO,
             sampling=self.read_sampling(job, form),
-            lettering=read_settings(Lettering, form, font=font, boxes=tuple(_lines(form["boxes"])), trace=trace),
+            lettering=read_settings(Lettering, form, font=font, trace=trace, **one_a_line),
         )
         return self.state.concepts.supply(request)
 
