@@ -2,9 +2,10 @@
 
     python -m benchmarks.subjects FOLDER [--tuning] [--only NAME...] [--row xti] [--row 'long={"steps": 200}']
 
-A row is one of the names below, or a name with keywords for `stratype.learn` as JSON. Choose settings with --tuning, on
-three subjects that are not reported. FOLDER gets sheet.png, the pictures and their cut-outs, and keeps the floor's and
-the ceiling's scores for later runs.
+A row is one of the names below, or a name with keywords for `stratype.learn` as JSON. With "baseline": "lora" the
+vectors stay at a trigger word, and with "baseline": "dreambooth" the keywords go to `train_dreambooth`. Choose settings
+with --tuning, on three subjects that are not reported. FOLDER gets sheet.png, the pictures and their cut-outs, and
+keeps the floor's and the ceiling's scores for later runs.
 """
 
 import argparse
@@ -19,13 +20,22 @@ import stratype
 from benchmarks.likeness import RECOLOURINGS, Mini, photograph
 from mini.held_out import NEW_PLACES, SUBJECTS, TUNING_SUBJECTS
 from mini.world.canvas import SIZE
+from stratype.backends.selection import training_backbone_of
 from stratype.generation.sheets import Cell, Row, draw_sheet
+from stratype.loading.sources import MINI_FOLDER
 from stratype.pixels import open_picture
 from stratype.studies.cut_outs import cut_out
+from stratype.studies.protocol import PROTOCOL_FILE, EvalProtocol
+from stratype.training.baselines import train_dreambooth, train_lora
+from stratype.training.plan import TrainingPlan
+from stratype.training.settings import TrainingConfig
 
 ROWS = {
     "ti": {"method": "ti"},
     "xti": {},
+    "tuned": {"tune": True},
+    "lora": {"baseline": "lora"},
+    "dreambooth": {"baseline": "dreambooth"},
 }
 MEASURES = ("outline", "dino", "place", "colour", "recoloured_outline")
 BOUNDS = ("floor", "ceiling")
@@ -34,10 +44,25 @@ _HEADINGS = ("Row", "Outline", "DINOv2", "Gap closed", "Place", "New colour", "I
 
 def learn_and_score(world, photos, keywords, seed, count):
     """The score, and the CPU seconds that learning took."""
+    keywords = dict(keywords)
+    baseline = keywords.pop("baseline", None)
+    backbone = training_backbone_of(world.pipe)
+    parameters = {}
     started = time.process_time()
-    concept = stratype.learn(world.pipe, photos, name=photos.name, **{"like": world.like, "seed": seed, **keywords})
+    if baseline == "lora":
+        config = TrainingConfig(**{"tune": True, "seed": seed, **keywords})
+        concept = train_lora(backbone, TrainingPlan(photos, photos.name, world.like, config, backbone.spec))
+    elif baseline == "dreambooth":
+        plan = TrainingPlan(photos, photos.name, world.like, TrainingConfig(seed=seed), backbone.spec)
+        protocol = EvalProtocol().updated(MINI_FOLDER / PROTOCOL_FILE)
+        model = train_dreambooth(backbone, [plan], **protocol.dreambooth_settings | keywords)
+        [concept] = model.triggers
+        parameters = model.parameters
+    else:
+        concept = stratype.learn(world.pipe, photos, name=photos.name, **{"like": world.like, "seed": seed, **keywords})
     seconds = time.process_time() - started
-    return world.score(photos, f"<{concept.name}>", [concept], seed, count), seconds
+    with backbone.with_denoiser_parameters(parameters):
+        return world.score(photos, f"<{concept.name}>", [concept], seed, count), seconds
 
 
 def measure(world, photos, row, keywords, options):

@@ -152,7 +152,8 @@ def test_mixing_scores_a_true_mix_and_not_the_unmixed_shape(make_harness, protoc
         return Concept(subject.name, (word_vectors(UNetBackbone(mini), subject.name.replace("_", " "), 3)[0][None],))
 
     monkeypatch.setattr(Subject, "learned", learned)
-    rows = MixingStudy(harness, find_subjects(harness, subjects)).measure().results["rows"]
+    study = MixingStudy(harness, find_subjects(harness, subjects), rows=["unmixed", "look-alone", "xti"])
+    rows = study.measure().results["rows"]
     assert rows["xti"]["shape"].mean > rows["look-alone"]["shape"].mean + 0.1
     assert rows["xti"]["colour"].mean > 0.9
     for measure in ("colour", "pattern"):
@@ -184,7 +185,8 @@ def test_sdxl_is_studied_over_its_own_layers(study, hasty):
 @pytest.mark.parametrize(
     ("command", "complaint"),
     [
-        ("evaluate subjects --row dreambooth", "no row 'dreambooth'"),
+        ("evaluate subjects --row imagic", "no row 'imagic'"),
+        ("evaluate mixing --row lora", "no row 'lora'"),
         ("evaluate subjects missing", "No such file"),
         ("evaluate subjects --model bare", "This model brings none"),
         ("evaluate subjects --concept wide.safetensors", "Put {}"),

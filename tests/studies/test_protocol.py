@@ -11,6 +11,7 @@ def test_the_defaults_have_the_sizes_that_the_paper_states():
     assert len(paper.attention_objects) * len(paper.attention_appearances) * len(paper.attention_prompts) == 2000
     assert [len(words) for words in paper.attributes_words.values()] == [13, 11, 7]
     assert len(paper.descriptions) * len(paper.subjects_prompts) * paper.subjects_count == 6720
+    assert paper.dreambooth_settings == {"steps": 400, "batch_size": 4, "learning_rate": 5e-6}
 
 
 def test_a_file_replaces_what_it_names_and_leaves_the_rest(make_harness, protocol):

@@ -14,7 +14,7 @@ from stratype.lettering.methods import Method
 from stratype.loading.settings import LoadConfig
 from stratype.prompts.lists import read_prompt_file
 from stratype.settings import choices
-from stratype.studies.settings import ROWS, EvalConfig
+from stratype.studies.settings import DEFAULT_MIXING_ROWS, DEFAULT_ROWS, MIXING_ROWS, ROWS, EvalConfig
 
 if TYPE_CHECKING:
     from stratype.studies.harness import EvalHarness
@@ -33,16 +33,19 @@ Repeated = list[str] | None
 _QUICK_PROMPTS = 2
 
 
+def _row_option(rows: Sequence[str], default_rows: Sequence[str]) -> object:
+    on_request = [row for row in rows if row not in default_rows]
+    text = f"Repeatable. The default is {', '.join(default_rows)}. There are also {', '.join(on_request)}."
+    return typer.Option(metavar="NAME", help=text)
+
+
 @evaluate.command(cls=Command)
 @with_settings
 def subjects(
     context: typer.Context,
     folder: SubjectsFolder = None,
     *,
-    row: Annotated[
-        Repeated,
-        typer.Option(metavar="NAME", help=f"One of {', '.join(ROWS)}; repeatable. The default is all but the last."),
-    ] = None,
+    row: Annotated[Repeated, _row_option(ROWS, DEFAULT_ROWS)] = None,
     concept: Annotated[
         Repeated, typer.Option(metavar="FILE", help="Add a row of your own concepts. {} stands for a subject's name.")
     ] = None,
@@ -56,9 +59,7 @@ def subjects(
     loading: LoadConfig,
 ) -> None:
     """Score how well concepts keep their subject and obey prompts (figure 8)."""
-    for name in row or ():
-        if name not in ROWS:
-            raise StratypeError(f"There is no row {name!r}. Choose from {', '.join(ROWS)}.")
+    _check_rows(row or (), ROWS)
 
     from stratype.studies.subject_photos import find_subjects
     from stratype.studies.subjects import SubjectsStudy
@@ -73,7 +74,7 @@ def subjects(
                 if label in custom_rows:
                     label += f" ({len(custom_rows) + 1})"
                 custom_rows[label] = _custom_row(kind, argument, names, harness.loading)
-        return SubjectsStudy(harness, found, row or ROWS[:-1], custom_rows)
+        return SubjectsStudy(harness, found, row or DEFAULT_ROWS, custom_rows)
 
     run_and_print(context, settings, loading, make_study)
 
@@ -84,16 +85,19 @@ def mixing(
     context: typer.Context,
     folder: SubjectsFolder = None,
     *,
+    row: Annotated[Repeated, _row_option(MIXING_ROWS, DEFAULT_MIXING_ROWS)] = None,
     shape_layers: Annotated[str, typer.Option(metavar="SELECTOR", help="The layers that read the shape.")] = "shape",
     settings: EvalConfig,
     loading: LoadConfig,
 ) -> None:
-    """Count the mixes with one concept's shape and the other's look (figure 14)."""
+    """Score mixes on one concept's shape, and the other's colour and pattern (figure 14)."""
+    _check_rows(row or (), MIXING_ROWS)
+
     from stratype.studies.mixing import MixingStudy
     from stratype.studies.subject_photos import find_subjects
 
     def make_study(harness: "EvalHarness") -> MixingStudy:
-        return MixingStudy(harness, find_subjects(harness, folder), shape_layers)
+        return MixingStudy(harness, find_subjects(harness, folder), shape_layers, row or DEFAULT_MIXING_ROWS)
 
     run_and_print(context, settings, loading, make_study)
 
@@ -123,6 +127,12 @@ def text(
         return TextStudy(harness, listed_prompts or harness.protocol.text_prompts, text_method or (), controlnet)
 
     run_and_print(context, settings, loading, make_study)
+
+
+def _check_rows(names: Sequence[str], rows: Sequence[str]) -> None:
+    for name in names:
+        if name not in rows:
+            raise StratypeError(f"There is no row {name!r}. Choose from {', '.join(rows)}.")
 
 
 def _custom_row(kind: str, argument: str, names: Sequence[str], base: LoadConfig) -> "CustomRow":

@@ -11,20 +11,21 @@ import hashlib
 import json
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, replace
 from importlib.metadata import version
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from PIL import Image
 from tqdm import tqdm
 
-from stratype.api.learning import learn
 from stratype.backends.protocols import PipelineBackbone
-from stratype.backends.selection import backbone_of
+from stratype.backends.selection import backbone_of, training_backbone_of
 from stratype.concepts.concept import Concept
 from stratype.concepts.files import load_concept, save_concept
+from stratype.core.backbone import TrainingBackbone
 from stratype.core.devices import choose_device, choose_dtype, hardware
 from stratype.core.profile import Profile
 from stratype.distributed import is_main_process, on_main
@@ -43,15 +44,30 @@ from stratype.storage import prepare_folder, write_file
 from stratype.studies.judges import Judge, JudgeRole
 from stratype.studies.protocol import PROTOCOL_FILE, EvalProtocol
 from stratype.studies.settings import TEXT_JUDGE, EvalConfig
-from stratype.training.loop import Progress
+from stratype.training.baselines import train_lora
+from stratype.training.loop import Progress, train
 from stratype.training.photos import PhotoFile
-from stratype.training.settings import PAPER_BATCH_SIZE, PAPER_STEPS
+from stratype.training.plan import TrainingPlan
+from stratype.training.settings import PAPER_BATCH_SIZE, PAPER_STEPS, TrainingConfig
+
+logger = logging.getLogger(__name__)
 
 FilesBySeed = dict[int, Path]
 """One prompt's files in the main process's cache. A picture that the safety checker blanked has none."""
 
 MakeFiles = Callable[[PipelineBackbone, CheckedRequest], Iterable[bytes]]
 """Gives the content of one file for each picture of a request. It is empty if the picture was blanked."""
+
+
+class FineTune(Protocol):
+    """Other weights for the model under study, which may take long to train."""
+
+    @property
+    def key(self) -> object:
+        """All that decides the weights, as JSON values."""
+
+    def applied(self) -> AbstractContextManager[Sequence[Concept]]:
+        """Within the block the model has the weights. It yields the concepts that call their subjects up."""
 
 
 class EvalHarness:
@@ -117,6 +133,7 @@ class EvalHarness:
         *,
         layers: Mapping[str, Sequence[str]] = {},
         concepts: Sequence[Concept] = (),
+        fine_tune: FineTune | None = None,
         lettering: Lettering | None = None,
         controlnet: str | None = None,
         make_files: MakeFiles | None = None,
@@ -126,7 +143,7 @@ class EvalHarness:
         """Draw `count` pictures of each prompt, unless they are in the cache. Each picture has the next seed.
 
         `layers` gives each selector a prompt for each of `prompts`. With `make_files`, something other than the PNG is
-        kept of each picture.
+        kept of each picture. A `fine_tune` brings the concepts with it.
         """
         loading = loading or self.loading
         sampling = self.sampling
@@ -139,6 +156,8 @@ class EvalHarness:
         def look_in_cache() -> tuple[FilesBySeed, list[list[int]]]:
             prepare_folder(self.cache / folder)
             shared = [self._weights_key(loading), [concept.digest for concept in concepts], lettering, controlnet]
+            if fine_tune:
+                shared.append(fine_tune.key)
             paths = {}
             for seed in seeds:
                 layer_prompts = {selector: of_seed(values, seed) for selector, values in layers.items()}
@@ -154,13 +173,14 @@ class EvalHarness:
             request = Request(
                 prompts=[of_seed(prompts, seed) for seed in run],
                 layers=routes,
-                concepts=concepts,
                 text="auto" if lettering else None,
                 sampling=replace(sampling, seed=run[0]),
                 lettering=lettering or Lettering(),
                 controlnet=controlnet,
             )
-            self._fill_cache([paths[seed] for seed in run], request, loading, make_files or _png_files)
+            with fine_tune.applied() if fine_tune else nullcontext(concepts) as run_concepts:
+                request = replace(request, concepts=run_concepts)
+                self._fill_cache([paths[seed] for seed in run], request, loading, make_files or _png_files)
 
         self.blanked |= on_main(lambda: {path: path.stat().st_size == 0 for path in paths.values()})
         files: list[FilesBySeed] = [{} for _ in prompts]
@@ -169,32 +189,42 @@ class EvalHarness:
                 files[(seed - first_seed) // count][seed] = path
         return files
 
-    def learn(self, name: str, like: str, photos: Sequence[PhotoFile], **options: Any) -> Concept:
-        """Learn a concept, unless it is in the cache. `options` are fields of `TrainingConfig`."""
-        options["preset"] = self.settings.preset
+    def learn(
+        self, name: str, like: str, photos: Sequence[PhotoFile], *, plain_lora: bool = False, **options: Any
+    ) -> Concept:
+        """Learn a concept, unless it is in the cache. `options` are fields of `TrainingConfig`.
+
+        P+ tunes no weights, so a run that does is as `learn --tune` makes it. A `plain_lora` learns no vectors.
+        """
         options["seed"] = self.settings.seed
-        options["batch_size"] = self.protocol.learning_batch_size
+        profile = Profile(learning_rate=self.spec.profile.learning_rate, captions=self.spec.profile.captions)
+        if options.get("tune"):
+            profile = replace(profile, tuning=self.spec.profile.tuning)
+        else:
+            options["preset"] = self.settings.preset
+            options["batch_size"] = self.protocol.learning_batch_size
         loading = for_learning(self.loading)
 
         def look_in_cache() -> tuple[Path, bool]:
-            profile = Profile(learning_rate=self.spec.profile.learning_rate, captions=self.spec.profile.captions)
             digests = [photo.digest for photo in photos]
             key = _hash(self._weights_key(loading), profile, like, digests, sorted(options.items()))
-            path = self.cache / "concepts" / f"{name}-{options['method']}-{key}.safetensors"
+            method = "lora" if plain_lora else options["method"]
+            path = self.cache / "concepts" / f"{name}-{method}-{key}.safetensors"
             return path, path.exists()
 
         path, is_cached = on_main(look_in_cache)
         if not is_cached:
-            pipe = self.backbone(loading).pipe
+            backbone = training_backbone_of(self.backbone(loading).pipe)
+            files = [photo.path for photo in photos]
+            plan = TrainingPlan(files, name, like, TrainingConfig(**options), backbone.spec)
             checkpoint = path.with_suffix(".checkpoint")
-            with tqdm(desc=f"Learning <{name}>", total=options["steps"], leave=False, unit="step") as bar:
-
-                def show(progress: Progress) -> None:
-                    bar.update(progress.step - bar.n)
-
-                files = [photo.path for photo in photos]
-                concept = learn(pipe, files, name=name, like=like, checkpoint=checkpoint, on_progress=show, **options)
+            if plain_lora:
+                logger.info("Training a LoRA on %s.", name)
+                concept = train_lora(backbone, plan)
+            else:
+                concept = _train_with_bar(backbone, plan, checkpoint)
             if is_main_process():
+                prepare_folder(path.parent)
                 save_concept(concept, path, overwrite=True)
                 checkpoint.unlink(missing_ok=True)
         return on_main(lambda: load_concept(path))
@@ -230,6 +260,15 @@ class EvalHarness:
 def open_pictures(files: FilesBySeed) -> list[Image.Image]:
     """In the order of their seeds. Only the main process can open them."""
     return [open_picture(path) for path in files.values()]
+
+
+def _train_with_bar(backbone: TrainingBackbone, plan: TrainingPlan, checkpoint: Path) -> Concept:
+    with tqdm(desc=f"Learning <{plan.name}>", total=plan.steps, leave=False, unit="step") as bar:
+
+        def show(progress: Progress) -> None:
+            bar.update(progress.step - bar.n)
+
+        return train(backbone, plan, checkpoint=checkpoint, on_progress=show)
 
 
 def _png_files(backbone: PipelineBackbone, checked: CheckedRequest) -> Iterator[bytes]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import permutations
+from itertools import combinations, permutations
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -11,16 +11,16 @@ from tqdm import tqdm
 from stratype.distributed import on_main
 from stratype.errors import StratypeError
 from stratype.generation.sheets import Cell, Row, draw_sheet, thumbnail
+from stratype.studies.dreambooth import DreamBoothRun
 from stratype.studies.estimates import GroupMeans, group_means, mean_of, paired_difference
 from stratype.studies.harness import EvalHarness, FilesBySeed, open_pictures
 from stratype.studies.mix_scores import CutOutScorer, WholePictureScorer
 from stratype.studies.plots import bar_chart
 from stratype.studies.protocol import fill_slots
 from stratype.studies.report import Study, StudyResults
+from stratype.studies.settings import DEFAULT_MIXING_ROWS
 from stratype.studies.subject_photos import WHOLE_PICTURES, Subject, segmenter_for
 
-ROWS = ("unmixed", "look-alone", "ti-10x", "xti", "xti-regularised")
-"""The first two are the shape's concept alone and the look's. Each is a floor for the scores of the other's part."""
 MEASURES = {"shape": "The one's shape", "colour": "The other's colour", "pattern": "The other's pattern"}
 _SHOWN = 7
 
@@ -32,12 +32,19 @@ class MixingStudy(Study[dict[str, Mixes]]):
     name = "mixing"
     title = "Mixing two learned concepts (P+ figure 14)"
 
-    def __init__(self, harness: EvalHarness, subjects: Sequence[Subject], shape_layers: str = "shape") -> None:
+    def __init__(
+        self,
+        harness: EvalHarness,
+        subjects: Sequence[Subject],
+        shape_layers: str = "shape",
+        rows: Sequence[str] = DEFAULT_MIXING_ROWS,
+    ) -> None:
         if len(subjects) < 2:
             raise StratypeError("Mixing needs two subjects or more, each in a subfolder of its own.")
         self.harness = harness
         self.subjects = subjects
         self.shape_layers = shape_layers
+        self.rows = list(dict.fromkeys(rows))
         protocol = harness.protocol
         self.inputs = {
             "prompt": protocol.mixing_prompt,
@@ -49,15 +56,20 @@ class MixingStudy(Study[dict[str, Mixes]]):
             "shape_layers": harness.spec.layers.select(shape_layers),
             "learning_steps": protocol.learning_steps,
             "learning_batch_size": protocol.learning_batch_size,
+            "tuning_steps": protocol.tuning_steps,
+            "dreambooth": protocol.dreambooth_settings,
+            "rows": self.rows,
             "subjects": {subject.name: subject.record for subject in subjects},
             "cut_out": on_main(self._load_judges),
         }
 
     def sample(self) -> dict[str, Mixes]:
-        drawn: dict[str, Mixes] = {row: {} for row in ROWS}
-        for shape, look in tqdm(list(permutations(self.subjects, 2)), "Pairs"):
-            for row in ROWS:
-                drawn[row][shape.name, look.name] = self._draw_mix(row, shape, look)
+        drawn: dict[str, Mixes] = {row: {} for row in self.rows}
+        for pair in tqdm(list(combinations(self.subjects, 2)), "Pairs"):
+            dreambooth = DreamBoothRun(self.harness, pair)  # One model serves both orders.
+            for shape, look in permutations(pair):
+                for row in self.rows:
+                    drawn[row][shape.name, look.name] = self._draw_mix(row, shape, look, dreambooth)
         return drawn
 
     def score(self, samples: dict[str, Mixes]) -> StudyResults:
@@ -69,10 +81,10 @@ class MixingStudy(Study[dict[str, Mixes]]):
             rows[row] = {measure: mean_of(scores) for measure, scores in by_pair[row].items()}
             summary.append((row, *rows[row].values()))
 
-        xti = by_pair["xti"]
         xti_minus = {}
         for row, baseline in by_pair.items():
-            if row != "xti":
+            if row != "xti" and "xti" in by_pair:
+                xti = by_pair["xti"]
                 xti_minus[row] = {measure: paired_difference(xti[measure], baseline[measure]) for measure in MEASURES}
 
         photo_cells = [Cell(pictures[0], name) for name, pictures in self.photos.items()]
@@ -98,11 +110,17 @@ class MixingStudy(Study[dict[str, Mixes]]):
         )
         return segmenter is not None
 
-    def _draw_mix(self, row: str, shape: Subject, look: Subject) -> FilesBySeed:
+    def _draw_mix(self, row: str, shape: Subject, look: Subject, dreambooth: DreamBoothRun) -> FilesBySeed:
         harness = self.harness
         protocol = harness.protocol
         shape_prompt = protocol.mixing_prompt.replace("{}", f"<{shape.name}>")
         look_prompt = protocol.mixing_prompt.replace("{}", f"<{look.name}>")
+        phrase = fill_slots(protocol.mixing_phrase, {"shape": f"<{shape.name}>", "look": f"<{look.name}>"})
+        joint_prompt = protocol.mixing_prompt.replace("{}", phrase)
+        if row == "dreambooth":
+            [files] = harness.draw([joint_prompt], protocol.mixing_count, fine_tune=dreambooth)
+            return files
+
         layers = {}
         if row == "unmixed":
             prompt = shape_prompt
@@ -111,8 +129,7 @@ class MixingStudy(Study[dict[str, Mixes]]):
             prompt = look_prompt
             concepts = [look.learned(harness, "xti")]
         elif row == "ti-10x":
-            phrase = fill_slots(protocol.mixing_phrase, {"shape": f"<{shape.name}>", "look": f"<{look.name}>"})
-            prompt = protocol.mixing_prompt.replace("{}", phrase)
+            prompt = joint_prompt
             concepts = [shape.learned(harness, row), look.learned(harness, row, protocol.mixing_look_kind)]
         else:
             prompt = look_prompt

@@ -6,13 +6,14 @@ import string
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
 from stratype.errors import StratypeError
 from stratype.studies.settings import SUBJECT_JUDGE
 from stratype.textfiles import read_text
+from stratype.training.baselines import DREAMBOOTH_BATCH_SIZE, DREAMBOOTH_LEARNING_RATE, DREAMBOOTH_STEPS
 from stratype.training.settings import BATCH_SIZE, PAPER_STEPS
 from stratype.validation import NotBlank, validated
 
@@ -99,6 +100,12 @@ class EvalProtocol:
     learning_steps: Count = PAPER_STEPS
     learning_batch_size: Count = BATCH_SIZE
     """The default trainer's. Under the paper's preset it starts from the paper's 8."""
+    tuning_steps: Count | None = None
+    """For the rows `xti-tuned` and `lora`. The default is that of `learn --tune`."""
+    dreambooth_steps: Count = DREAMBOOTH_STEPS
+    """For each subject."""
+    dreambooth_batch_size: Count = DREAMBOOTH_BATCH_SIZE
+    dreambooth_learning_rate: Annotated[float, Field(gt=0, le=1)] = DREAMBOOTH_LEARNING_RATE
     starts: Mapping[str, NotBlank] = field(default_factory=_STARTS.copy)
     """The word that learning starts from, by subject or under `*` for any. The default is the name's last word."""
     descriptions: Mapping[str, NotBlank] = field(default_factory=_DESCRIPTIONS.copy)
@@ -129,6 +136,15 @@ class EvalProtocol:
         _check_slots([self.attributes_prompt], *words)
         _check_slots([*self.subjects_prompts, self.mixing_prompt], "")
         _check_slots([self.mixing_phrase], "shape", "look")
+
+    @property
+    def dreambooth_settings(self) -> dict[str, Any]:
+        """As keywords of `train_dreambooth`."""
+        return {
+            "steps": self.dreambooth_steps,
+            "batch_size": self.dreambooth_batch_size,
+            "learning_rate": self.dreambooth_learning_rate,
+        }
 
     def updated(self, path: Path) -> Self:
         """With the values that a JSON file gives in place of these."""
@@ -163,6 +179,8 @@ class EvalProtocol:
             attributes_pairs=6,
             learning_steps=5,
             learning_batch_size=2,
+            tuning_steps=5,
+            dreambooth_steps=5,
             subjects_prompts=self.subjects_prompts[::subjects_stride],
             mixing_count=2,
             text_prompts=self.text_prompts[::text_stride],

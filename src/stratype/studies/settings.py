@@ -10,8 +10,13 @@ PAPER_MODEL = "CompVis/stable-diffusion-v1-4"
 TEXT_JUDGE = "openai/clip-vit-base-patch32"
 SUBJECT_JUDGE = "facebook/dino-vits16"
 
-ROWS = ("reference", "description", "ti", "ti-10x", "xti", "xti-regularised", "xti-one-photo", "ti-one-photo")
-"""The rows of figure 8 that need only photos. The last takes as long as `ti-10x`, and is drawn only on request."""
+DEFAULT_ROWS = ("reference", "description", "ti", "ti-10x", "xti", "xti-regularised", "xti-one-photo")
+ROWS = (*DEFAULT_ROWS, "ti-one-photo", "xti-tuned", "lora", "dreambooth")
+"""The rows of `evaluate subjects`. Those that are not drawn by default take much time or memory."""
+
+DEFAULT_MIXING_ROWS = ("unmixed", "look-alone", "ti-10x", "xti", "xti-regularised")
+"""The first two are the shape's concept alone and the look's. Each is a floor for the scores of the other's part."""
+MIXING_ROWS = (*DEFAULT_MIXING_ROWS, "xti-tuned", "dreambooth")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -44,6 +44,10 @@ class Subject:
 
         The row `ti` has as many steps as XTI. TI's other rows have ten times as many, as in the paper.
         """
+        if row in ("xti-tuned", "lora"):
+            options = {"method": "xti", "tune": True, "steps": harness.protocol.tuning_steps}
+            return harness.learn(self.name, self.like, self.photos, plain_lora=row == "lora", **options)
+
         method, _, variant = row.partition("-")
         steps = harness.protocol.learning_steps
         if method == "ti" and variant:

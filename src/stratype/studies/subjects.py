@@ -20,6 +20,7 @@ from stratype.loading.loras import Lora
 from stratype.loading.pipelines import describe
 from stratype.loading.settings import LoadConfig
 from stratype.studies.cut_outs import CutOut, cut_out, outline_overlap
+from stratype.studies.dreambooth import DreamBoothRun
 from stratype.studies.estimates import GroupMeans, group_means, mean_of, paired_difference
 from stratype.studies.harness import EvalHarness, FilesBySeed, open_pictures
 from stratype.studies.report import Study, StudyResults
@@ -83,6 +84,8 @@ class SubjectsStudy(Study[Drawn]):
             "count": harness.protocol.subjects_count,
             "learning_steps": harness.protocol.learning_steps,
             "learning_batch_size": harness.protocol.learning_batch_size,
+            "tuning_steps": harness.protocol.tuning_steps,
+            "dreambooth": harness.protocol.dreambooth_settings,
             "subjects": {subject.name: subject.record for subject in subjects},
             "rows": self.rows,
             "own": custom_records,
@@ -166,6 +169,9 @@ class SubjectsStudy(Study[Drawn]):
         count = self.harness.protocol.subjects_count
         if row == "description":
             return self.harness.draw(self._prompts_for(subject.description), count)
+        if row == "dreambooth":
+            fine_tune = DreamBoothRun(self.harness, [subject])
+            return self.harness.draw(self._prompts_for(f"<{subject.name}>"), count, fine_tune=fine_tune)
         entry = self.custom_rows[row][subject.name] if row in self.custom_rows else subject.learned(self.harness, row)
         if isinstance(entry, TunedModel):
             return self.harness.draw(self._prompts_for(entry.trigger), count, entry.loading)
