@@ -2,8 +2,8 @@
 
     python -m benchmarks.diff_text FOLDER [--rows controlnet diff-text] [--tuning]
 
-The signs and the measures are those of `benchmarks.lettering` and `benchmarks.letterforms`. FOLDER gets a contact sheet
-of each row, and a sheet that is already there is scored without being drawn again.
+The signs and the measures are those of `benchmarks.lettering`. FOLDER gets a contact sheet of each row and set,
+and a sheet that is already there is scored without being drawn again.
 """
 
 import argparse
@@ -11,12 +11,9 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 import stratype
-from benchmarks.letterforms import letterform_distance
-from benchmarks.lettering import BATCH_SIZE, load_tiles, save_sheet, sign_sets
-from benchmarks.signs import has_colour_and_place, ink_mask, reads_right
+from benchmarks.lettering import BATCH_SIZE, load_sheet, save_sheet, score_line
+from benchmarks.lettering_sets import sign_sets
 from stratype.backends.protocols import PromptBatch, SamplerOptions
 from stratype.backends.selection import backbone_of
 from stratype.generation.prompts import read_prompts
@@ -54,20 +51,9 @@ def sample(sampler, layout, signs, config):
         prompts = PromptBatch(read_prompts(Request(prompts=[sign.prompt for sign in batch])), {})
         maps = [edge_maps([sign.text], stratype.Lettering(), layout, sign.seed) for sign in batch]
         samples = sampler.sample(prompts, [sign.seed for sign in batch], [], EdgeControl(maps, config), lambda _: None)
-        pictures += [each.image for each in samples]
+        for drawn, picture_maps in zip(samples, maps, strict=True):
+            pictures.append(stratype.Picture(drawn.image, {}, boxes=picture_maps.boxes))
     return pictures
-
-
-def score_line(signs, pictures):
-    distances = []
-    for sign, picture in zip(signs, pictures, strict=True):
-        if reads_right(sign, picture):
-            distances.append(letterform_distance(picture, ink_mask(sign, picture), sign.text))
-    kept = sum(map(has_colour_and_place, signs, pictures)) / len(signs)
-    return (
-        f"read {len(distances):2} of {len(signs)}   colour and place {kept:4.0%}   "
-        f"median distance from the font {np.nanmedian(distances):.2%}"
-    )
 
 
 def main():
@@ -75,6 +61,7 @@ def main():
     parser.add_argument("folder", type=Path, help="where the contact sheets are kept")
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--sets", nargs="+", default=["characters", "words"], help="of benchmarks.lettering's signs")
+    parser.add_argument("--count", type=int, help="take only so many pictures of each set")
     parser.add_argument("--controlnet", default="mini", help="another ControlNet, such as a draft")
     parser.add_argument("--tuning", action="store_true", help="use the strings and seeds that settings were tuned on")
     options = parser.parse_args()
@@ -83,13 +70,13 @@ def main():
     options.folder.mkdir(parents=True, exist_ok=True)
     for row in options.rows:
         for name in options.sets:
-            signs = sign_sets(options.tuning)[name]
+            signs = sign_sets(options.tuning)[name].items[: options.count]
             path = options.folder / f"{'tuning-' if options.tuning else ''}{row}-{name}.png"
             if not path.exists():
                 started = time.process_time()
                 save_sheet(sample(sampler, layout, signs, ROWS[row]), path)
                 print(f"Drew {path} at {(time.process_time() - started) / len(signs):.2f} CPU seconds a picture.")
-            print(f"{row:12}{name:12}{score_line(signs, load_tiles(path, range(len(signs))))}", flush=True)
+            print(f"{row:12}{name:12}{score_line(signs, load_sheet(path), [])}", flush=True)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 import stratype
-from benchmarks.lettering import save_sheet, sign_sets
+from benchmarks.lettering import save_sheet
+from benchmarks.lettering_sets import sign_sets
 from mini.world import looks, subjects
 from mini.world.canvas import SIZE, to_image
 from mini.world.places import PLACES
@@ -100,7 +101,6 @@ def mended_sign(pipe, sign, font_size):
 CASES = {
     "mended": partial(mended_sign, font_size=ONE_PASS_LIMIT / 2),
     "type-6": partial(small_type, font_size=ONE_PASS_LIMIT / 2),
-    "type-9": partial(small_type, font_size=ONE_PASS_LIMIT * 3 / 4),
 }
 
 
@@ -123,10 +123,10 @@ def main():
     pipe = stratype.load_pipeline("mini", device="cpu", dtype="float32")
     pipe.set_progress_bar_config(disable=True)
     options.folder.mkdir(parents=True, exist_ok=True)
-    signs = sign_sets(options.tuning)["words"][-options.count :]
+    signs = sign_sets(options.tuning)["words"].items[-options.count :]
     for name in options.cases:
         drawn = [CASES[name](pipe, sign) for sign in signs]
-        save_sheet([tile(*each) for each in drawn], options.folder / f"{name}.png")
+        save_sheet([stratype.Picture(tile(*each), {}) for each in drawn], options.folder / f"{name}.png")
         right = sum(reads_right(sign, *each) for sign, each in zip(signs, drawn, strict=True))
         ceiling = sum(reads_right(sign, *CASES[name](None, sign)) for sign in signs)
         print(f"{name}: {right} of {len(signs)} read right, and {ceiling} with rendered type", flush=True)

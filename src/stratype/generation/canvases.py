@@ -15,15 +15,13 @@ from stratype.generation.close_ups import (
     patch_mask,
 )
 from stratype.generation.init_image import InitImage, Inpainting
+from stratype.generation.mending import covers_lettering, mending_strength, with_tone_of
 from stratype.generation.prompts import PicturePrompt
 from stratype.generation.request import Request
 from stratype.glyphs.boxes import clipped
 from stratype.glyphs.outlines import Box
 from stratype.lettering.layout import Layout
 from stratype.lettering.settings import Lettering, parse_corners
-
-_PATCH_STRENGTH = 0.7
-"""How much of a small text's surroundings is redrawn with it."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +31,8 @@ class Canvas:
     """With its boxes in fractions of the canvas."""
     init_image: InitImage | None = None
     close_up: CloseUp | None = None
+    is_mending: bool = False
+    """Whether only the letters are to change, and their board is to stay."""
 
     @property
     def inpainting(self) -> Inpainting | None:
@@ -59,7 +59,13 @@ class Canvas:
         return self.close_up.in_picture(box) if self.close_up else box
 
     def picture(self, drawn: Image.Image) -> Image.Image:
+        if self.is_mending and self.init_image:
+            drawn = with_tone_of(self.init_image.image, drawn)
         return self.inpainting.paste(drawn) if self.inpainting else drawn
+
+    def for_mending(self, steps: int) -> "Canvas":
+        init_image = self.init_image and replace(self.init_image, strength=mending_strength(steps))
+        return replace(self, init_image=init_image, is_mending=True)
 
 
 def first_canvas(whole: Canvas, request: Request, spec: ModelSpec, texts: Sequence[str]) -> Canvas:
@@ -70,7 +76,15 @@ def first_canvas(whole: Canvas, request: Request, spec: ModelSpec, texts: Sequen
     close_up = close_up_of_mask(whole.inpainting, texts, whole.lettering, whole.init_image.image.size, spec)
     if close_up is None:
         return whole
-    return _close_up_canvas(whole.inpainting, whole.init_image.strength, whole.lettering, close_up)
+
+    canvas = _close_up_canvas(whole.inpainting, whole.lettering, close_up, whole.init_image.strength)
+    assert canvas.init_image is not None
+    assert canvas.init_image.mask is not None
+    steps = request.sampling.steps or spec.steps
+    may_mend = request.sampling.strength in (None, mending_strength(steps))  # A recipe gives the strength outright.
+    if may_mend and covers_lettering(canvas.init_image.image, canvas.init_image.mask):
+        return canvas.for_mending(steps)
+    return canvas
 
 
 def check_text_sizes(whole: Canvas, request: Request, spec: ModelSpec, texts: Sequence[str]) -> None:
@@ -78,7 +92,7 @@ def check_text_sizes(whole: Canvas, request: Request, spec: ModelSpec, texts: Se
     check_reachable_size(texts, whole.lettering, whole.picture_layout, zoom, spec)
 
 
-def _close_up_canvas(inpainting: Inpainting, strength: float, lettering: Lettering, close_up: CloseUp) -> Canvas:
+def _close_up_canvas(inpainting: Inpainting, lettering: Lettering, close_up: CloseUp, strength: float = 1) -> Canvas:
     """`lettering` has its boxes in fractions of the picture."""
     init_image = replace(inpainting, window=close_up.window).scaled_to(close_up.size, strength)
     layout = Layout(*close_up.size, lettering.font, init_image.region)
@@ -86,7 +100,7 @@ def _close_up_canvas(inpainting: Inpainting, strength: float, lettering: Letteri
 
 
 def small_text_canvas(
-    picture: Image.Image, text: str, lettering: Lettering, first: Canvas, spec: ModelSpec
+    picture: Image.Image, text: str, lettering: Lettering, first: Canvas, spec: ModelSpec, steps: int
 ) -> Canvas | None:
     """A close-up that letters a text again, if it was too small on the `first` canvas. `lettering` is its alone."""
     [place] = map(parse_corners, lettering.boxes)
@@ -95,7 +109,7 @@ def small_text_canvas(
     if close_up is None:
         return None
     mask = patch_mask(picture.size, place, font_size, first.inpainting.mask if first.inpainting else None)
-    return _close_up_canvas(Inpainting(picture, mask), _PATCH_STRENGTH, lettering, close_up)
+    return _close_up_canvas(Inpainting(picture, mask), lettering, close_up).for_mending(steps)
 
 
 def lettering_of_one(lettering: Lettering, index: int, placed: Box) -> Lettering:

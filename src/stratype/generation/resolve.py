@@ -200,6 +200,11 @@ def _about_canvas(canvas: Canvas, request: Request) -> Iterator[Notice]:
     inpainting = init_image.inpainting
     if inpainting:
         yield info(f"The mask redraws {round(100 * inpainting.redrawn_share, 2):.3g}% of the picture.")
+    if canvas.is_mending and not request.sampling.strength:
+        yield info(
+            f"The mask covers lettering, so its board is kept, with a strength of {init_image.strength:.2g}. "
+            f"To paint it afresh, give {option('strength', '1')}."
+        )
     if canvas.close_up:
         part = "{}×{}".format(*sides(canvas.close_up.window))
         yield info(

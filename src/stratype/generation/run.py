@@ -198,7 +198,7 @@ class Generation:
         for index, placed in enumerate(drawn.lettered.boxes):
             text = prompt.texts[index]
             lettering = lettering_of_one(self._request.lettering, index, placed)
-            canvas = small_text_canvas(drawn.image, text, lettering, first, self.backbone.spec)
+            canvas = small_text_canvas(drawn.image, text, lettering, first, self.backbone.spec, self.checked.steps)
             if canvas is None or drawn.blanked:
                 continue
             logger.info("Redrawing %r in a close-up, since its type is small.", text)
@@ -209,7 +209,8 @@ class Generation:
         return drawn
 
     def _picture(self, prompt: PicturePrompt, seed: int, drawn: Drawn, canvas: Canvas) -> Picture:
-        recipe = write_recipe(self.backbone, self.checked, prompt, seed, self._sampler.scheduler_facts)
+        checked = replace(self.checked, init_image=canvas.init_image)  # The canvas may have chosen its own strength.
+        recipe = write_recipe(self.backbone, checked, prompt, seed, self._sampler.scheduler_facts)
         if drawn.blanked:
             return Picture(drawn.image, recipe, blanked=True)
         lettered = drawn.lettered
