@@ -101,7 +101,7 @@ def test_texts_that_want_the_same_sign_stand_one_under_the_other():
 def test_redrawing_keeps_the_colours_the_grain_and_the_rest_of_the_scene():
     preview = scene(LEFT)
     (region,) = find_regions(preview, LAYOUT, [OPEN], SCALE)
-    pixels, new = prior_image(preview.pixels, [region], [OPEN], LAYOUT), LAYOUT.coverage(region.texts[0].outline)
+    pixels, new = prior_image(preview.pixels, [region], [OPEN], LAYOUT, SCALE), LAYOUT.coverage(region.texts[0].outline)
     assert (pixels - PAINT)[:, new == 1].abs().max() < 0.25
     assert (pixels - BOARD)[:, region.ink & (new == 0)].abs().max() < 0.3
     changed = (pixels != preview.pixels).any(0)
@@ -114,7 +114,9 @@ def test_a_box_on_a_blank_surface_gets_ink_that_stands_out():
     (region,) = find_regions(preview, LAYOUT, [WantedText("OPEN", place=corners_of(RIGHT))], SCALE)
     assert boxes.centre(region.bounds) == pytest.approx(boxes.centre(RIGHT))
     assert (
-        prior_image(preview.pixels, [region], [OPEN], LAYOUT)[:, LAYOUT.coverage(region.texts[0].outline) == 1].max()
+        prior_image(preview.pixels, [region], [OPEN], LAYOUT, SCALE)[
+            :, LAYOUT.coverage(region.texts[0].outline) == 1
+        ].max()
         < -0.5
     )
 
@@ -180,7 +182,7 @@ def patterned_object(pattern):
 def lettered(preview, text):
     """The prior's pixels, and the mask of the strokes."""
     (region,) = find_regions(preview, LAYOUT, [text], SCALE)
-    return prior_image(preview.pixels, [region], [text], LAYOUT), LAYOUT.coverage(region.texts[0].outline)
+    return prior_image(preview.pixels, [region], [text], LAYOUT, SCALE), LAYOUT.coverage(region.texts[0].outline)
 
 
 def mean_colour(pixels, mask):
@@ -248,3 +250,10 @@ def test_the_typeface_varies_unless_it_is_given_or_only_one_can_set_the_text():
 
 def test_small_type_keeps_to_sturdy_typefaces():
     assert designs(WantedText("OPEN", place=corners_of((0.6, 0.6, 0.72, 0.65)))) == 3
+
+
+def test_an_object_against_plain_scenery_is_not_taken_for_ink():
+    blob = (ROWS - 128) ** 2 + (COLUMNS - 192) ** 2 < 60**2
+    attention = inside(boxes.padded(MIDDLE, 0.05, 0.05), 16, 24)[..., None].float()
+    pixels, coverage = lettered(Preview(torch.where(blob, BLUE, WHITE), torch.zeros(()), attention), OPEN)
+    assert masks.distance(pixels, BLUE)[blob & (masks.distance_to(coverage > 0) > 12)].max() == 0

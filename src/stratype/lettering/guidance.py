@@ -182,7 +182,8 @@ class GlyphGuidance(StepHook):
             pixels = version_1.prior_image(preview.pixels, picture.regions, self._layout)
             hold_end = version_1.hold_end(picture.regions, step.grid)
         else:
-            pixels = prior_image(preview.pixels, picture.regions, picture.texts, self._layout)
+            scale = step.backbone.spec.vae_scale_factor
+            pixels = prior_image(preview.pixels, picture.regions, picture.texts, self._layout, scale)
             hold_end = default_hold_end(picture.regions, step.grid)
             picture.mask = picture.mask.maximum(repainted(preview.pixels, pixels, step.grid).to(picture.mask))
         mean, _ = step.backbone.encode_image(pixels[None])

@@ -22,13 +22,20 @@ from stratype.lettering.masks import (
 
 _MAX_TILT = 20  # Degrees.
 _GROUND_COLOURS = 3  # How many of the commonest colours are tried as the ground.
-_MIN_GROUND_SHARE = 0.3  # Of the attended part. The scenery round an attended object has less.
+_BLOTCHY_TOLERANCE = 0.65
+_MIN_GROUND_SHARE = 0.2  # Of the attended part.
+_MIN_SCENERY_SHARE = 0.33  # The same, for a ground that runs out of the crop. The scenery round an object has less.
+_MIN_HULL_SHARE = 0.36  # The same, with the marks. A fat letter, with its holes, has less.
 _MIN_INK_SHARE = 0.03  # Of the attended part.
 _MAX_INK_SHARE = 0.7  # Of the ground's convex hull. A ground that surrounds more than this is a frame.
 _MIN_EDGE_SHARE = 0.93  # How much of a board's edge is its ground.
 _MIN_SURROUNDED = 0.75  # How much of a mark's edge is ground.
 _MAX_LEVEL_EDGES = 0.68  # About 0.4 of the edges of letters are level, and nearly all those of stripes.
 _MIN_STROKE_LENGTH = 4.3  # In widths of the stroke. A dot has about 3.
+_SURE_STROKE_LENGTH = 9
+_MAX_STROKE_WIDTH = 0.28  # Of the height of lettering. A solid object has nearly half.
+_MIN_INK_DEPTH = 0.2  # How far in from the edge of its surface ink lies, where the middle is 1.
+_MIN_ATTENDED_INK = 0.35
 
 
 @dataclass(frozen=True)
@@ -50,34 +57,77 @@ class Writing:
 
     colour: Tensor
     """`[3, 1, 1]`: the surface's."""
+    tolerance: float
+    """How far the surface strays from that colour."""
+    hull: Tensor
+    """The mask of the surface's convex hull."""
     ink: Tensor
+
+    @property
+    def has_strokes(self) -> bool:
+        """Whether the marks are long and thin, and so surely letters."""
+        return _stroke_length(self.ink) > _SURE_STROKE_LENGTH
+
+    def is_within_ink_of(self, other: "Writing") -> bool:
+        return bool(masks.convex_hull(other.ink)[self.hull].float().mean() > 0.9)
 
 
 def find_writing(pixels: Tensor, attended: Tensor) -> Writing | None:
     """The lettering in a crop, where `attended` marks the part in which the model attends to the text.
 
     Fat letters may cover more than their board does, and scenery may have their colour. So each common colour is tried
-    as the ground. The commonest that surrounds some marks wins, unless those marks turn out to be a lettered board.
+    as the ground, and the commonest that surrounds some marks wins. A blotchy or a shaded ground gets a second try,
+    in which only clear strokes count.
     """
-    best: Writing | None = None
-    for colour in masks.common_colours(pixels[:, attended], _GROUND_COLOURS):
-        ground = masks.component_over(distance(pixels, colour) < GROUND_TOLERANCE, attended)
-        if ground[attended].float().mean() < _MIN_GROUND_SHARE:
-            continue
-        hull = masks.convex_hull(ground)
-        ink = _marks_on(pixels, colour, ground, hull, attended)
-        if not _MIN_INK_SHARE * attended.sum() < ink.sum() < _MAX_INK_SHARE * hull.sum() or _is_pattern(ink):
-            continue
+    colours = list(masks.common_colours(pixels[:, attended], _GROUND_COLOURS))
+    for tolerance in (GROUND_TOLERANCE, _BLOTCHY_TOLERANCE):
+        best = None
+        for colour in colours:
+            writing = _writing_on(pixels, colour, tolerance, attended)
+            if writing and (best is None or _is_better(writing, best)):
+                best = writing
+        if best:
+            return best
+    return None
 
-        # On a board, any mark is lettering. On a surface of another shape it takes strokes, with room all round them.
-        is_board = _share_of_edge(hull, ground) > _MIN_EDGE_SHARE
-        has_strokes = _stroke_length(ink) > 2 * _MIN_STROKE_LENGTH
-        has_room = _share_of_edge(dilate(masks.convex_hull(ink), 2), ground) > _MIN_EDGE_SHARE
-        if (best is None and (is_board or (has_strokes and has_room))) or (
-            best and is_board and has_strokes and masks.convex_hull(best.ink)[hull].float().mean() > 0.9
-        ):
-            best = Writing(colour, ink)
-    return best
+
+def _is_better(writing: Writing, other: Writing) -> bool:
+    """Whether the other's marks are really a lettered board, or its ground is really a fat letter."""
+    if writing.is_within_ink_of(other):
+        return writing.has_strokes
+    return other.is_within_ink_of(writing) and not other.has_strokes
+
+
+def _writing_on(pixels: Tensor, colour: Tensor, tolerance: float, attended: Tensor) -> Writing | None:
+    ground = masks.component_over(distance(pixels, colour) < tolerance, attended)
+    is_scenery = ground[masks.border(ground)].any()
+    if ground[attended].float().mean() < (_MIN_SCENERY_SHARE if is_scenery else _MIN_GROUND_SHARE):
+        return None
+    hull = masks.convex_hull(ground)
+    if hull[attended].float().mean() < _MIN_HULL_SHARE:
+        return None
+    ink = _marks_on(pixels, colour, tolerance, hull, attended)
+    if not _MIN_INK_SHARE * attended.sum() < ink.sum() < _MAX_INK_SHARE * hull.sum() or _is_pattern(ink):
+        return None
+    depth = masks.depth(hull)
+    if depth[ink].median() < _MIN_INK_DEPTH * depth.max():  # They are the dents in an object's outline.
+        return None
+    if is_scenery and not _could_be_letters(ink, attended):
+        return None
+    if tolerance > GROUND_TOLERANCE and (is_scenery or _stroke_length(ink) < _SURE_STROKE_LENGTH):
+        return None
+
+    # On a board, any mark is lettering. On a surface of another shape it takes strokes, with room all round them.
+    writing = Writing(colour, tolerance, hull, ink)
+    is_board = _share_of_edge(hull, ground) > _MIN_EDGE_SHARE
+    has_room = _share_of_edge(dilate(masks.convex_hull(ink), 2), ground) > _MIN_EDGE_SHARE
+    return writing if is_board or (writing.has_strokes and has_room) else None
+
+
+def _could_be_letters(ink: Tensor, attended: Tensor) -> bool:
+    """Scenery surrounds many things. These marks must be attended, and thinner than an object."""
+    is_thin = stroke_width(ink.float()) < _MAX_STROKE_WIDTH * ink.any(dim=1).sum()
+    return bool(is_thin and attended[ink].float().mean() > _MIN_ATTENDED_INK)
 
 
 def _share_of_edge(shape: Tensor, ground: Tensor) -> float:
@@ -87,10 +137,10 @@ def _share_of_edge(shape: Tensor, ground: Tensor) -> float:
     return float(is_near_ground[depth == 1].float().mean())
 
 
-def _marks_on(pixels: Tensor, colour: Tensor, ground: Tensor, hull: Tensor, attended: Tensor) -> Tensor:
+def _marks_on(pixels: Tensor, colour: Tensor, tolerance: float, hull: Tensor, attended: Tensor) -> Tensor:
     """What stands out from the ground, has ground round it, and belongs to the attended text."""
     contrast = distance(pixels, colour)
-    holes = hull & (contrast >= GROUND_TOLERANCE)
+    holes = hull & (contrast >= tolerance)
     labels = connected_components(holes)
     on_rim = masks.depth(hull) == 1
     beside_ground = dilate(hull & ~holes, 1)

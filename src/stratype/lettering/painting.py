@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from stratype.glyphs.outlines import Glyphs
 from stratype.lettering import masks
 from stratype.lettering.ink import erase_ink, ink_colour
 from stratype.lettering.layout import Layout, character_size
@@ -20,10 +19,13 @@ _MIN_CONTRAST_RATIO = 2  # White on orange or on teal, as signs are painted, has
 _GOOD_CONTRAST_RATIO = 4.5  # What WCAG asks of text.
 _MAX_CLUTTER = 0.12  # The share of the ground round a text that may be of other colours, before it needs an outline.
 _MIN_STRIPE_SHARE = 0.2
-_OUTLINE_WIDTH = 0.17  # Of a character's size.
+_OUTLINE_WIDTH = 0.13  # Of a character's size.
+_MIN_OUTLINE_WIDTH = 0.85  # Latent pixels. The VAE smears a thinner one into the strokes.
 
 
-def prior_image(pixels: Tensor, regions: Sequence[TextRegion], texts: Sequence[WantedText], layout: Layout) -> Tensor:
+def prior_image(
+    pixels: Tensor, regions: Sequence[TextRegion], texts: Sequence[WantedText], layout: Layout, vae_scale_factor: int
+) -> Tensor:
     """A text has the colour that it was given, or else that of the lettering which it replaces, or black or white."""
     for region in regions:
         old_colour = None
@@ -32,7 +34,9 @@ def prior_image(pixels: Tensor, regions: Sequence[TextRegion], texts: Sequence[W
             old_colour = ink_colour(pixels, region.ink, erased)
             pixels = erased
         for index, glyphs in region.texts.items():
-            pixels = _painted(pixels, glyphs, texts[index], old_colour, region.surface, layout)
+            size = character_size(glyphs, layout.height, layout.width)
+            outline_width = max(_OUTLINE_WIDTH * size, _MIN_OUTLINE_WIDTH * vae_scale_factor)
+            pixels = _painted(pixels, layout.coverage(glyphs.outline), outline_width, texts[index], old_colour)
     return pixels
 
 
@@ -43,15 +47,11 @@ def contrast_ratio(first: Tensor, second: Tensor) -> float:
 
 
 def _painted(
-    pixels: Tensor, glyphs: Glyphs, text: WantedText, old_colour: Tensor | None, surface: Tensor | None, layout: Layout
+    pixels: Tensor, coverage: Tensor, outline_width: float, text: WantedText, old_colour: Tensor | None
 ) -> Tensor:
     """Where its ground is patterned, or too like its colour, the text gets an outline."""
-    coverage = layout.coverage(glyphs.outline)
     strokes = coverage >= coverage.max() / 2
-    from_strokes = masks.distance_to(strokes)
-    outline_width = _OUTLINE_WIDTH * character_size(glyphs, layout.height, layout.width)
-    outline = (outline_width + 1 - from_strokes).clamp(0, 1)
-    thin_outline = (0.6 * outline_width + 1 - from_strokes).clamp(0, 1)
+    outline = (outline_width + 1 - masks.distance_to(strokes)).clamp(0, 1)
 
     surroundings = pixels[:, outline > 0]
     given_colour = torch.tensor(text.colour).view(3, 1, 1) / 127.5 - 1 if text.colour else None
@@ -61,14 +61,14 @@ def _painted(
     if given_colour is not None:
         colour = given_colour
         if contrast_ratio(colour, ground) < _MIN_CONTRAST_RATIO:
-            return pixels.lerp(_opposite(colour), thin_outline).lerp(colour, coverage)
+            return pixels.lerp(_opposite(colour), outline).lerp(colour, coverage)
     elif old_colour is not None:
         colour = _strengthened(old_colour, strokes, ground)
     else:
         colour = _opposite(ground)
 
-    if clutter > _MAX_CLUTTER:  # The ground's main colour clears the pattern, without swelling the object much.
-        pixels = pixels.lerp(ground, outline if surface is None else outline.where(surface, thin_outline))
+    if clutter > _MAX_CLUTTER:  # The ground's main colour clears the pattern.
+        pixels = pixels.lerp(ground, outline)
     return pixels.lerp(colour, coverage)
 
 

@@ -162,7 +162,7 @@ def _ink_and_board(pixels: Tensor, heat: Tensor, crop: Box) -> tuple[Tensor, Ten
     if writing is None:
         return ink, None
     ink[rows, columns] = writing.ink
-    return ink, surfaces.board_under(pixels, writing.colour, ink)
+    return ink, surfaces.board_under(pixels, writing.colour, writing.tolerance, ink)
 
 
 def _geometry_of(ink: Tensor, surface: Tensor) -> TextGeometry:

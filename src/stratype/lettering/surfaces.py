@@ -21,7 +21,7 @@ _MIN_HEAT = 0.575  # Of an object's pixels.
 _COLOUR_LEVELS = 6  # In each channel of the histogram that tells an object from its surroundings.
 
 
-def board_under(pixels: Tensor, colour: Tensor, ink: Tensor) -> Tensor:
+def board_under(pixels: Tensor, colour: Tensor, tolerance: float, ink: Tensor) -> Tensor:
     """The mask of the surface of that colour which `ink` stands on, with the ink.
 
     Scenery may have nearly a board's colour, so stricter matches are tried until the surface has a board's shape.
@@ -30,7 +30,7 @@ def board_under(pixels: Tensor, colour: Tensor, ink: Tensor) -> Tensor:
     written = masks.dilate(ink, 1)
     surfaces = []
     for strictness in (1, 1.4, 2, 2.8):
-        ground = contrast < masks.GROUND_TOLERANCE / strictness
+        ground = contrast < tolerance / strictness
         surfaces.append(masks.filled(masks.component_over(ground | written, ink)))
         if is_board(surfaces[-1]):
             return surfaces[-1]
