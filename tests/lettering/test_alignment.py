@@ -79,7 +79,17 @@ def test_a_longer_run_takes_smaller_updates_and_none_is_larger_than_the_noise(sd
     for step_count in (1, 20, 50):
         latents, _ = align(step, [targets], torch.ones(1, 1, 16, 16), step_count)
         sizes.append(float((latents - step.latents).square().mean().sqrt() / step.noise_level.sigma))
-    assert sizes == pytest.approx([1, 0.25, 0.1], rel=1e-3)
+    assert sizes == pytest.approx([1, 0.3, 0.12], rel=1e-3)
+
+
+def test_each_region_is_updated_in_a_colour_of_its_own(sd15):
+    step = blank_step(sd15, side=16)
+    regions = [region_with("A", (0.1, 0.1, 0.4, 0.9)), region_with("B", (0.6, 0.1, 0.9, 0.9))]
+    latents, _ = align(step, [loss_targets(step, regions, METHODS["textit"])], torch.ones(1, 1, 16, 16))
+    update = (latents - step.latents)[0]
+    for columns in (slice(1, 7), slice(9, 15)):
+        variances = torch.linalg.svdvals(update[:, 5:11, columns].flatten(1)).square()
+        assert variances[0] > 0.85 * variances.sum()
 
 
 @pytest.mark.parametrize("sign", [Sign("7", "red", "meadow", 0), Sign("BOX", "blue", "beach", 1)], ids=["7", "BOX"])

@@ -46,10 +46,11 @@ _EDGE_WEIGHT = 7.0
 _CHAMFER_WEIGHT = 0.3
 
 # The updates of the latents at each step of sampling, as multiples of the noise level.
-_STEP_SIZE_TIMES_STEPS = 5.0  # One update. Many of a fixed size would stain the letters, and few would not spell.
+_STEP_SIZE_TIMES_STEPS = 6.0  # One update. Many of a fixed size would stain the letters, and few would not spell.
 _MAX_STEP_SIZE = 1.0
 _PAPER_STEP_SIZES = (0.14, 0.14)
 
+_OTHER_COLOURS = 0.2  # How much an update keeps of the gradient outside its main colour.
 _LAYER_COUNT = 3  # A U-Net has this many up layers of each resolution.
 _LOSS_SCALES = (2.0**12, 2.0**4, 2.0**-4)  # For half precision. The first whose gradient is finite is used.
 
@@ -176,9 +177,30 @@ def align(
     for step_size in step_sizes:
         gradient, results = _loss_gradient(step.with_latents(latents), targets)
         gradient *= masks
+        if not follows_paper:
+            gradient = _in_one_colour(gradient, targets)
         root_mean_square = (gradient.square().sum(dim=(1, 2, 3), keepdim=True) / masked_elements).sqrt()
         latents = latents - step_size * step.noise_level.sigma * gradient / root_mean_square.clamp(min=1e-20)
     return latents, results
+
+
+def _in_one_colour(gradient: Tensor, targets: Sequence[Sequence[LossTarget]]) -> Tensor:
+    """Shrinks each region's gradient towards its first principal direction among the latents' channels.
+
+    That direction turns background into ink. The others would stain the strokes.
+    """
+    _, _, *grid = gradient.shape
+    gradient = gradient.clone()
+    for row, picture_targets in enumerate(targets):
+        for box in dict.fromkeys(target.box for target in picture_targets):
+            rows, columns = boxes.slices(box, *grid)
+            region = gradient[row, :, rows, columns]
+            by_channel = region.flatten(1).cpu().double()  # Autocast leaves doubles alone.
+            _, directions = torch.linalg.eigh(by_channel @ by_channel.T)
+            main_direction = directions[:, -1]
+            in_main_colour = main_direction.outer(main_direction @ by_channel)
+            region.copy_(in_main_colour.lerp(by_channel, _OTHER_COLOURS).view_as(region).float())
+    return gradient
 
 
 @torch.inference_mode(False)
