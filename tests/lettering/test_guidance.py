@@ -138,7 +138,7 @@ def test_every_family_is_lettered_in_an_oblong_picture(any_pipe):
 def test_half_precision_gives_a_gradient_and_no_parameter_keeps_one():
     pipe = architectures.build("sd15").to(torch.float16)
     pipe.unet.requires_grad_(True)
-    call = {"num_inference_steps": 2, "output_type": "latent"}
+    call = {"num_inference_steps": 3, "output_type": "latent"}
     plain, _ = draw(pipe, "the letter A", None, call=call)
     latents, _ = draw(pipe, "the letter A", method="textit", call=call)
     assert latents.isfinite().all()

@@ -257,3 +257,19 @@ def test_an_object_against_plain_scenery_is_not_taken_for_ink():
     attention = inside(boxes.padded(MIDDLE, 0.05, 0.05), 16, 24)[..., None].float()
     pixels, coverage = lettered(Preview(torch.where(blob, BLUE, WHITE), torch.zeros(()), attention), OPEN)
     assert masks.distance(pixels, BLUE)[blob & (masks.distance_to(coverage > 0) > 12)].max() == 0
+
+
+@limits(max_examples=25)
+@given(st.integers(0, 10_000), st.integers(1, 24), st.sampled_from([None, corners_of(LEFT)]))
+def test_any_picture_takes_two_texts_within_its_edges(seed, blocks, place):
+    generator = torch.Generator().manual_seed(seed)
+    coarse = torch.randn(1, 3, blocks, blocks, generator=generator).round().clamp(-1, 1)
+    pixels = torch.nn.functional.interpolate(coarse, (64, 96))[0]
+    attention = (4 * torch.randn(8, 12, 3, generator=generator)).softmax(dim=2)
+    layout = Layout(96, 64, None)
+    texts = [WantedText("I", [0], place), WantedText("GO ON", [], place and corners_of(RIGHT))]
+    regions = find_regions(Preview(pixels, torch.zeros(()), attention), layout, texts, SCALE)
+    assert sorted(index for region in regions for index in region.texts) == [0, 1]
+    for region in regions:
+        assert boxes.clipped(region.bounds) == region.bounds
+    assert prior_image(pixels, regions, texts, layout, SCALE).abs().max() <= 1.001

@@ -35,7 +35,7 @@ _MIN_STROKE_LENGTH = 4.3  # In widths of the stroke. A dot has about 3.
 _SURE_STROKE_LENGTH = 9
 _MAX_STROKE_WIDTH = 0.28  # Of the height of lettering. A solid object has nearly half.
 _MIN_INK_DEPTH = 0.2  # How far in from the edge of its surface ink lies, where the middle is 1.
-_MIN_ATTENDED_INK = 0.35
+_MIN_ATTENDED_INK = 0.35  # The attention may cover only half of a word.
 
 
 @dataclass(frozen=True)
@@ -144,9 +144,8 @@ def _marks_on(pixels: Tensor, colour: Tensor, tolerance: float, hull: Tensor, at
     labels = connected_components(holes)
     on_rim = masks.depth(hull) == 1
     beside_ground = dilate(hull & ~holes, 1)
-    is_surrounded = count_by_label(labels, beside_ground) > _MIN_SURROUNDED * count_by_label(
-        labels, beside_ground | on_rim
-    )
+    edge_lengths = count_by_label(labels, beside_ground | on_rim)
+    is_surrounded = count_by_label(labels, beside_ground) > _MIN_SURROUNDED * edge_lengths
 
     areas = count_by_label(labels, holes)
     is_attended = is_surrounded & (3 * count_by_label(labels, attended) > areas)
@@ -155,7 +154,7 @@ def _marks_on(pixels: Tensor, colour: Tensor, tolerance: float, hull: Tensor, at
 
     # The attention may cover only a part of a word. The rest goes on in the same rows.
     same_rows = attended.any(dim=1, keepdim=True).expand_as(attended)
-    is_text = is_attended | is_surrounded & (2 * count_by_label(labels, same_rows) > areas)
+    is_text = is_attended | (is_surrounded & (2 * count_by_label(labels, same_rows) > areas))
 
     # A stroke's edge is half-way between its colour and the ground's.
     marks = is_text[labels]

@@ -145,11 +145,6 @@ def character_size(glyphs: Glyphs, rows: int, columns: int) -> float:
     return largest
 
 
-def fixed_boxes(texts: Sequence[str], settings: Lettering, bounds: Box = boxes.WHOLE) -> list[Box]:
-    """The upright box round each of the `fixed_places`."""
-    return [corners.bounds(place) for place in fixed_places(texts, settings, bounds)]
-
-
 def fixed_places(texts: Sequence[str], settings: Lettering, bounds: Box = boxes.WHOLE) -> list[Corners]:
     """The user's boxes, or else one row of the bounds for each text: the most room that they can have together."""
     if settings.boxes:

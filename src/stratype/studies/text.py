@@ -58,7 +58,7 @@ class TextStudy(Study[Drawn]):
         self.texts = [_checked_texts(prompt) for prompt in prompts]
 
         if not methods:
-            has_controlnet = bool(controlnet or harness.spec.edge_controlnet)
+            has_controlnet = bool(controlnet or harness.spec.profile.edge_controlnet or harness.spec.edge_controlnet)
             methods = [method for method in choices(Method) if method != "edges" or has_controlnet]
         if "edges" in methods:
             edge_controlnet(controlnet, harness.spec)  # Refuses a model that has none.
