@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stratype.glyphs.line_breaks import segments, wrap
+from stratype.glyphs.shaping import shape_text
 
 
 @pytest.mark.parametrize(
@@ -56,3 +57,8 @@ def test_the_longest_text_wraps_quickly():
     lines = wrap(paragraph, lambda text: sum(ord(character) ** 0.5 for character in text) / 150, 1, 0.2)
     assert "".join(lines) == paragraph
     assert time.process_time() - started < 1
+
+
+def test_a_text_without_spaces_is_shaped_in_several_lines():
+    """The bundled font has Lao, which is broken as Thai is."""
+    assert shape_text("ພາສາລາວຍິນດີຕ້ອນຮັບ", aspect=1).text.count("\n") >= 2
