@@ -58,7 +58,8 @@ class CutOut:
 
     def _boxed(self, picture: Image.Image) -> NDArray[np.float64]:
         square = picture.convert("L").crop(self._square(1))
-        return np.asarray(square.resize((_OUTLINE_SIDE, _OUTLINE_SIDE), Image.Resampling.BILINEAR)) / 255
+        resized = square.resize((_OUTLINE_SIDE, _OUTLINE_SIDE), Image.Resampling.BILINEAR)
+        return np.asarray(resized, np.float64) / 255
 
     def _square(self, margin: float) -> tuple[int, int, int, int]:
         left, top, right, bottom = Image.fromarray(self.mask).getbbox() or (0, 0, *self.picture.size)
