@@ -15,10 +15,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from mini.muon import Muon
 from mini.world.canvas import Array
 from stratype.errors import StratypeError
 from stratype.storage import write_file
+from stratype.training.muon import Muon
 
 logger = logging.getLogger(__name__)
 
@@ -137,7 +137,7 @@ def _optimisers(model: nn.Module) -> list[torch.optim.Optimizer]:
         else:
             others.append(weight)
     # Two Muons, so that each thread updates half of the matrices.
-    return [Muon(hidden[::2]), Muon(hidden[1::2]), torch.optim.Adam(others, betas=(0.9, 0.99))]
+    return [Muon(hidden[::2], decay=0.02), Muon(hidden[1::2], decay=0.02), torch.optim.Adam(others, betas=(0.9, 0.99))]
 
 
 def _save(path: Path, schedule: Schedule, done: int, model: nn.Module, optimisers: list[torch.optim.Optimizer]) -> None:

@@ -100,7 +100,7 @@ def write_photos(folder, count=3):
     return folder
 
 
-def tuned_concept(pipe, name="toy", xti=True, seed=0, layers="all", modules="all"):
+def tuned_concept(pipe, name="toy", xti=True, seed=0, layers="all", modules="both"):
     """A random concept with a random LoRA of rank 2."""
     backbone = UNetBackbone(pipe)
     generator = seeded(seed)

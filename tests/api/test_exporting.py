@@ -143,7 +143,7 @@ def test_a_tuned_embedding_exports_exactly(family, tmp_path, caplog):
 
 
 def test_a_tuned_xti_concept_draws_the_same_in_stock_diffusers(mini, tmp_path, caplog):
-    weights = tuned_concept(mini, layers="IN07-OUT10").weights
+    weights = tuned_concept(mini, layers="all").weights
     teapot = replace(stratype.load_concept(TEAPOT), weights=weights)
     with caplog.at_level(logging.INFO, "stratype"):
         export_concept(teapot, "lora", tmp_path, pipe=mini)

@@ -204,6 +204,20 @@ def test_learning_in_half_precision(learn, model, dtype):
     assert distance(learn(command, DEVICE, dtype), learn(command, "cpu")) < LEARNING_TOLERANCE[dtype]
 
 
+@pytest.mark.parametrize("model", ["mini", "sdxl"])
+def test_tuning_and_drawing_a_tuned_concept_in_half_precision(stratype, folder, draw, model):
+    command = f"{LEARN} --tune --size 64 --model {model}"
+    [expected] = stratype(f"{command} --device cpu --dtype float32", ".safetensors")
+    [learned] = stratype(f"{command} --device {DEVICE} --dtype float16", ".safetensors")
+    updates = []
+    for path in (expected, learned):
+        weights = load_concept(folder / path).weights
+        updates.append(torch.cat([up.flatten() for _, up in weights.values()]))
+    assert torch.cosine_similarity(*updates, dim=0) > 0.8
+    regions = "--region 'left=a <pot>' --width 128 --height 64"
+    assert_draws_as_the_cpu(draw, f"generate 'a cat' {regions} --concept {learned} --model {model} --steps 3")
+
+
 def launch_two_workers(command, folder):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

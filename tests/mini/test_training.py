@@ -5,9 +5,9 @@ import torch
 from torch import nn
 
 from mini import training
-from mini.muon import orthogonalise
 from mini.training import Machine, Schedule, train
 from stratype.errors import StratypeError
+from stratype.training.muon import orthogonalise
 
 SCHEDULE = Schedule(steps=60, batch=16, rate=0.05)
 

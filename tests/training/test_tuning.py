@@ -1,4 +1,3 @@
-
 import pytest
 import torch
 from hypothesis import given
@@ -16,7 +15,7 @@ from stratype.training.muon import orthogonalise
 from stratype.training.plan import TrainingPlan
 from stratype.training.preservation import Preservation
 from stratype.training.settings import TrainingConfig
-from tests.probes import condition, seeded, tuned_concept, write_photos
+from tests.probes import condition, seeded, stock_context, tuned_concept, write_photos
 
 DUCK = MINI_SUBJECTS / "duck"
 
@@ -42,6 +41,7 @@ def test_the_defaults_on_a_real_model_are_ed_loras(sd15, photos):
 
 
 def test_every_attention_projection_learns_and_the_model_is_left_as_it_was(any_pipe, photos):
+    stock_context(any_pipe, "a cat")  # transformers adds hooks of its own at an encoder's first call.
     before = condition(any_pipe)
     concept = tune(any_pipe, photos, steps=1, batch_size=1)
     assert condition(any_pipe) == before

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 if TYPE_CHECKING:  # A profile is read without torch.
     from torch import Tensor
 
-TunedModules = Literal["attention", "all"]
-"""A layer's attention projections, or also its feed-forward network and its convolutions."""
+TunedModules = Literal["attention", "convolutions", "both"]
+"""A layer's attention projections, or the two convolutions of its ResNet."""
 
 
 class LowRank(NamedTuple):

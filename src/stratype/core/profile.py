@@ -26,7 +26,6 @@ class TuningProfile:
 
     rank: Annotated[int, Field(ge=1, le=128)] = 4
     modules: TunedModules = "attention"
-    layers: str = "all"
     optimiser: Literal["adam", "muon"] = "adam"
     learning_rate: Annotated[float, Field(ge=1e-8, le=1)] = 1e-4
     vector_learning_rate: Annotated[float, Field(ge=1e-8, le=1)] = 1e-3
@@ -35,6 +34,8 @@ class TuningProfile:
     """By default, they go by the number of photos."""
     noise_range: tuple[Share, Share] | None = None
     """The timesteps to train on, as shares of all."""
+    align_photos: bool = False
+    """Whether to bring a subject to the same place, size and tilt in each photo."""
     preserved_prompts: Sequence[str] = ()
     """Each step then has one more sample, which holds the model to what it draws for one of these."""
     preservation_weight: Annotated[float, Field(ge=0, le=100)] = 1.0

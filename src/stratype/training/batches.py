@@ -11,7 +11,8 @@ from torch.nn.functional import avg_pool2d
 
 from stratype.core.backbone import TrainingBackbone
 from stratype.core.prompts import Prompt
-from stratype.training.photos import PhotoFile, load_photo
+from stratype.training.alignment import aligned
+from stratype.training.photos import Photo, PhotoFile, load_photo
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 """Its multiples, modulo 1, cover the interval evenly however many are taken: a low-discrepancy sequence."""
@@ -80,7 +81,9 @@ class Dataset:
         captions: Sequence[Sequence[Prompt]],
         size: int,
         seed: int,
+        *,
         noise_range: tuple[float, float] | None = None,
+        align: bool = False,
     ) -> None:
         self.captions = captions
         self.seed = seed
@@ -93,7 +96,8 @@ class Dataset:
             importance = ((shares > low) & (shares <= high)).astype(float)
         self.timestep_importance = importance / importance.mean()
 
-        photos = [_encode(backbone, file, size) for file in files]
+        loaded = (load_photo(file, size) for file in files)
+        photos = [_encode(backbone, photo, size) for photo in (aligned(list(loaded)) if align else loaded)]
         self.means = torch.cat([photo.mean for photo in photos])
         self.deviations = torch.cat([photo.deviation for photo in photos])
         self.masks = torch.cat([photo.mask for photo in photos])
@@ -172,8 +176,7 @@ class _EncodedPhoto(NamedTuple):
     crop: Tensor
 
 
-def _encode(backbone: TrainingBackbone, file: PhotoFile, size: int) -> _EncodedPhoto:
-    photo = load_photo(file, size)
+def _encode(backbone: TrainingBackbone, photo: Photo, size: int) -> _EncodedPhoto:
     mean, deviation = backbone.encode_image(photo.pixels[None])
     if photo.mask is None:
         mask = torch.ones_like(mean[:, :1])

@@ -76,8 +76,7 @@ def train(
     if checkpoint and saved:
         start = _resume(trainer, checkpoint, saved, start)
 
-    noise_range = plan.tuning.noise_range if plan.tuning else None
-    dataset = Dataset(backbone, plan.files, plan.captions, plan.size, plan.config.seed, noise_range)
+    dataset = _dataset(backbone, plan)
     draw_batch = _batch_source(backbone, plan, dataset)
     probe = dataset.probe(_PROBE_SIZE)
     probe_every = math.ceil(_SAMPLES_BETWEEN_PROBES / plan.batch_size)
@@ -107,6 +106,13 @@ def make_trainer(backbone: TrainingBackbone, plan: TrainingPlan, losses: Sequenc
         losses = [*losses, density_penalty(vocabulary_densities(backbone), plan.density_weight)]
     pass_size = plan.config.pass_size or backbone.samples_that_fit(plan.size)
     return Trainer(backbone, trainable, losses, pass_size=pass_size, averaged=not plan.as_in_paper)
+
+
+def _dataset(backbone: TrainingBackbone, plan: TrainingPlan) -> Dataset:
+    noise_range = plan.tuning.noise_range if plan.tuning else None
+    align = plan.tuning is not None and plan.tuning.align_photos and plan.config.kind == "subject"
+    seed = plan.config.seed
+    return Dataset(backbone, plan.files, plan.captions, plan.size, seed, noise_range=noise_range, align=align)
 
 
 def _batch_source(backbone: TrainingBackbone, plan: TrainingPlan, dataset: Dataset) -> Callable[[int], Batch]:

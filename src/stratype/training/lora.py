@@ -72,9 +72,8 @@ class TrainableLora:
 def _new_weights(backbone: TrainingBackbone, tuning: TuningProfile, seed: int) -> TunedWeights:
     """`down` is random, with rows of about unit length, and `up` is zero, so that nothing changes at first."""
     generator = torch.Generator().manual_seed(seed)
-    layers = backbone.spec.layers.blocks_in(tuning.layers)
     weights = {}
-    for path, (outputs, *inputs) in backbone.tunable_shapes(layers, tuning.modules).items():
+    for path, (outputs, *inputs) in backbone.tunable_shapes(backbone.spec.layers.blocks, tuning.modules).items():
         down = torch.randn(tuning.rank, *inputs, generator=generator) / math.sqrt(math.prod(inputs))
         weights[path] = LowRank(down.to(backbone.device), torch.zeros(outputs, tuning.rank, device=backbone.device))
     return weights

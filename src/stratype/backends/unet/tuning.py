@@ -23,7 +23,8 @@ from stratype.core.regions import WHOLE_PICTURE, Region
 from stratype.errors import StratypeError
 
 _ATTENTION = (".to_q", ".to_k", ".to_v", ".to_out.0")
-_OTHERS = (".proj_in", ".proj_out", ".ff.net.0.proj", ".ff.net.2", ".conv1", ".conv2")
+_CONVOLUTIONS = (".conv1", ".conv2")
+_SUFFIXES = {"attention": _ATTENTION, "convolutions": _CONVOLUTIONS, "both": _ATTENTION + _CONVOLUTIONS}
 READS_CONTEXT = (".attn2.to_k", ".attn2.to_v")
 
 
@@ -58,14 +59,13 @@ def layer_gate(mentions: Tensor, regions: Sequence[Region], grid: Grid, prompt_l
     return gate
 
 
-def modules_of(unet: nn.Module, layer: Layer, which: TunedModules = "all") -> dict[str, nn.Module]:
+def modules_of(unet: nn.Module, layer: Layer, which: TunedModules = "both") -> dict[str, nn.Module]:
     """By path, what can be tuned in a layer. As kohya counts blocks, that includes the ResNet before it."""
     resnet = layer.path.replace(".attentions.", ".resnets.")
-    suffixes = _ATTENTION if which == "attention" else _ATTENTION + _OTHERS
     modules = {}
     for root in (resnet, layer.path):
         for path, module in unet.get_submodule(root).named_modules(prefix=root):
-            if path.endswith(suffixes):
+            if path.endswith(_SUFFIXES[which]):
                 modules[path] = module
     return modules
 
