@@ -29,6 +29,7 @@ from stratype.lettering.typefaces import draw_lot, find_regions_in_any_typeface
 logger = logging.getLogger(__name__)
 
 _MIN_ACTIVE_STEPS = 3
+_MIN_SIZE_FOR_LOSSES = 5  # Latent pixels to a character. Unlike the prior, a map holds nothing finer than its cells.
 _LATENT_PIXELS_PER_PASS = 64 * 64  # Our extra passes take small pictures together, and those of 512 pixels singly.
 
 
@@ -134,7 +135,8 @@ class GlyphGuidance(StepHook):
                 latents[picture.row] = latents[picture.row].lerp(noisy_prior, picture.mask)
         if self._losses_are_active(step.progress):
             for rows, pictures in self._micro_batches(step):
-                latents[rows] = _align_pictures(step.with_latents(latents).select(rows), pictures)
+                micro_batch = step.with_latents(latents).select(rows)
+                latents[rows] = _align_pictures(micro_batch, pictures, len(self._schedule))
         return latents
 
     @torch.no_grad()
@@ -169,7 +171,7 @@ class GlyphGuidance(StepHook):
         elif self._method.uses_prior:
             picture.regions = find_regions_in_any_typeface(preview, self._layout, picture.texts, scale, picture.lot)
         else:
-            picture.regions = find_regions(preview, self._layout, picture.texts, scale)
+            picture.regions = find_regions(preview, self._layout, picture.texts, scale, _MIN_SIZE_FOR_LOSSES)
         picture.mask = edit_mask(picture.regions, step.grid)[None].to(step.backbone.device)
         picture.targets = loss_targets(step, picture.regions, self._method)
         if picture.trace:
@@ -267,11 +269,11 @@ def _wanted_texts(
     return wanted
 
 
-def _align_pictures(step: Step, pictures: Sequence[_PictureState]) -> Tensor:
+def _align_pictures(step: Step, pictures: Sequence[_PictureState], step_count: int) -> Tensor:
     """New latents for a step that holds just these pictures."""
     targets = [picture.targets for picture in pictures]
     masks = torch.stack([picture.mask for picture in pictures])
-    latents, results = align(step, targets, masks)
+    latents, results = align(step, targets, masks, step_count)
     for picture, picture_results in zip(pictures, results, strict=True):
         if picture.trace:
             picture.trace.add_loss_results(step.progress, picture_results)

@@ -25,6 +25,7 @@ from stratype.lettering.previews import Preview, edge_weights, peak_box, search_
 MIN_FONT_SIZE = 5  # Latent pixels to the em. Smaller lettering is enlarged where there is room.
 _MIN_ON_BOARD = 2.2  # Latent pixels to a character. To stay on its board, a text shrinks no further.
 _MIN_ON_OBJECT = 3.5  # An object is seldom plain, so there a text would rather overhang than be smaller.
+_CAPITAL_HEIGHT = 0.72  # In ems.
 _BOARD_GROWTH = 1.2
 _SNAP_DISTANCE = 0.12  # Of a board's side.
 _SNAP_TILT = 6  # Degrees.
@@ -78,9 +79,14 @@ class SearchArea:
 
 
 def find_regions(
-    preview: Preview, layout: Layout, texts: Sequence[WantedText], vae_scale_factor: int
+    preview: Preview, layout: Layout, texts: Sequence[WantedText], vae_scale_factor: int, min_size: float = 0
 ) -> list[TextRegion]:
-    """Sets each text in the user's box, or else over the model's own attempt. Texts that collide share a region."""
+    """Sets each text in the user's box, or else over the model's own attempt. Texts that collide share a region.
+
+    Without a box, a text would rather overhang than have characters of fewer than `min_size` latent pixels.
+    """
+    min_on_board = max(min_size, _MIN_ON_BOARD)
+    min_on_object = max(min_size, _MIN_ON_OBJECT)
     heatmaps = [preview.interest_in(text.token_positions) for text in texts]
     areas = []
     for heatmap, text in zip(heatmaps, texts, strict=True):
@@ -98,11 +104,11 @@ def find_regions(
         if wanted[0].place:
             block = [_set_in_users_box(preview, layout, text, surface, vae_scale_factor) for text in wanted]
         elif surface is not None:
-            block = _set_on(surface, layout, wanted, _geometry_of(ink, surface), _MIN_ON_BOARD, vae_scale_factor)
+            block = _set_on(surface, layout, wanted, _geometry_of(ink, surface), min_on_board, vae_scale_factor)
         else:
             surface = surfaces.object_under(preview.pixels, heat, crop)
             geometry = default_geometry(bounding_box(surface), layout)
-            block = _set_on(surface, layout, wanted, geometry, _MIN_ON_OBJECT, vae_scale_factor)
+            block = _set_on(surface, layout, wanted, geometry, min_on_object, vae_scale_factor)
         for glyphs in block:
             crop = boxes.union([crop, glyphs.outline.bounds])
         return TextRegion(dict(zip(indices, block, strict=True)), crop, ink, surface)
@@ -211,7 +217,8 @@ def _set_on(
     bounds = boxes.union(boxes.clipped(text.bounds, layout.bounds) for text in texts)
     words = [text.words for text in texts]
     fonts = [text.font for text in texts]
-    block = replace(layout, bounds=bounds).set_like(words, geometry, MIN_FONT_SIZE * vae_scale_factor, fonts)
+    min_font_size = max(MIN_FONT_SIZE, min_size / _CAPITAL_HEIGHT)
+    block = replace(layout, bounds=bounds).set_like(words, geometry, min_font_size * vae_scale_factor, fonts)
     return surfaces.fit(block, surface, bounds, min_size * vae_scale_factor)
 
 
