@@ -9,6 +9,7 @@ from PIL import Image
 from stratype import StratypeError, generate
 from stratype.generation.canvases import Canvas, first_canvas
 from stratype.generation.close_ups import CloseUp, close_up_of_text
+from stratype.generation.mending import find_old_lettering
 from stratype.generation.prompts import read_prompts
 from stratype.generation.request import Request
 from stratype.generation.resolve import resolve
@@ -17,6 +18,7 @@ from stratype.glyphs import boxes
 from stratype.glyphs.corners import corners_of
 from stratype.glyphs.shaping import shape_text
 from stratype.lettering.reading import read_line
+from stratype.lettering.settings import parse_colour
 from stratype.loading.pipelines import describe
 from stratype.loading.settings import LoadConfig
 from tests.probes import pixels
@@ -69,6 +71,19 @@ def test_only_a_mask_on_old_lettering_keeps_the_board(text, margin, strength, ex
     checked = resolve(request, MINI)
     whole = Canvas(checked.layout, request.lettering, checked.init_image)
     assert first_canvas(whole, request, MINI, ["CAT"]).init_image.strength == expected
+
+
+def test_old_lettering_is_erased_and_gives_its_colour_and_its_tilt():
+    ink = shape_text("OPEN").placed((0.2, 0.3, 0.8, 0.7), tilt=10).outline.coverage(96, 96)
+    board = Image.new("RGB", (96, 96), (20, 60, 200))
+    sign = Image.composite(Image.new("RGB", board.size, (250, 220, 0)), board, Image.fromarray(np.uint8(255 * ink)))
+    mask = Image.new("L", board.size)
+    mask.paste(255, (12, 24, 84, 72))
+    old = find_old_lettering(sign, mask)
+    assert np.abs(pixels(old.erased) - pixels(board)).max() < 8
+    assert parse_colour(old.colour) == pytest.approx((250, 220, 0), abs=8)
+    across, down = np.subtract(old.place[1], old.place[0])
+    assert np.degrees(np.arctan2(-down, across)) == pytest.approx(10, abs=2)
 
 
 def test_type_too_small_for_the_latents_is_read_right_and_its_recipe_redraws_it(mini, tmp_path):

@@ -9,7 +9,7 @@ from benchmarks.garbling import make_case
 from stratype.errors import StratypeError
 from stratype.glyphs.boxes import union
 from stratype.glyphs.shaping import shape_text
-from stratype.lettering.reading import misread, read_back, require_reader
+from stratype.lettering.reading import misread, read_anywhere, read_back, require_reader
 
 TOP, BOTTOM = (0.1, 0.05, 0.9, 0.4), (0.1, 0.55, 0.9, 0.95)
 
@@ -98,3 +98,10 @@ def test_a_missing_reader_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "rapidocr", None)
     with pytest.raises(StratypeError, match=r"stratype\[ocr\]"):
         require_reader()
+
+
+def test_small_lines_are_read_from_the_top_down():
+    text = "FRESH\nBREAD\nAND WARM\nCOFFEE\nEVERY\nMORNING"
+    ink = shape_text(text).placed((0.2, 0.2, 0.8, 0.75)).outline.coverage(96, 96)
+    picture = Image.fromarray((255 * ink).astype(np.uint8))
+    assert read_anywhere(picture, text).right

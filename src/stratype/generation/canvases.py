@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from PIL import Image
+import numpy as np
+from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
 from stratype.core.spec import ModelSpec
 from stratype.generation.close_ups import (
@@ -13,15 +14,19 @@ from stratype.generation.close_ups import (
     close_up_of_text,
     font_sizes,
     patch_mask,
+    written_box,
 )
 from stratype.generation.init_image import InitImage, Inpainting
-from stratype.generation.mending import covers_lettering, mending_strength, with_tone_of
+from stratype.generation.mending import OldLettering, find_old_lettering, mending_strength, with_tone_of
 from stratype.generation.prompts import PicturePrompt
 from stratype.generation.request import Request
 from stratype.glyphs.boxes import clipped
 from stratype.glyphs.outlines import Box
-from stratype.lettering.layout import Layout
+from stratype.lettering.layout import Layout, fixed_places
 from stratype.lettering.settings import Lettering, parse_corners
+
+_BOX_MARGIN = 0.02  # Of a close-up's shorter side.
+_MIN_SIZE_IN_OLD_PLACE = 0.5  # Of the size that a text would have if it filled the mask.
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,8 @@ class Canvas:
     close_up: CloseUp | None = None
     is_mending: bool = False
     """Whether only the letters are to change, and their board is to stay."""
+    ink_colour: str | None = None
+    """That of the lettering which is being replaced. A text takes it if it is given no other."""
 
     @property
     def inpainting(self) -> Inpainting | None:
@@ -82,14 +89,39 @@ def first_canvas(whole: Canvas, request: Request, spec: ModelSpec, texts: Sequen
     assert canvas.init_image.mask is not None
     steps = request.sampling.steps or spec.steps
     may_mend = request.sampling.strength in (None, mending_strength(steps))  # A recipe gives the strength outright.
-    if may_mend and covers_lettering(canvas.init_image.image, canvas.init_image.mask):
-        return canvas.for_mending(steps)
-    return canvas
+    old = find_old_lettering(canvas.init_image.image, canvas.init_image.mask) if may_mend else None
+    if old is None:
+        return canvas
+    lettering = _in_place_of(old, texts, canvas)
+    mask = ImageChops.darker(canvas.init_image.mask, _mask_of_boxes(lettering, canvas.layout))
+    init_image = replace(canvas.init_image, image=old.erased, mask=mask)
+    return replace(canvas, init_image=init_image, lettering=lettering, ink_colour=old.colour).for_mending(steps)
 
 
 def check_text_sizes(whole: Canvas, request: Request, spec: ModelSpec, texts: Sequence[str]) -> None:
     zoom = first_canvas(whole, request, spec, texts).zoom
     check_reachable_size(texts, whole.lettering, whole.picture_layout, zoom, spec)
+
+
+def _in_place_of(old: OldLettering, texts: Sequence[str], canvas: Canvas) -> Lettering:
+    """A text without a box goes where the old one stood. Several, or one that would be cramped there, fill the mask."""
+    if canvas.lettering.boxes:
+        return canvas.lettering
+    places = fixed_places(texts, canvas.lettering, canvas.layout.bounds)
+    if len(texts) == 1:
+        [in_mask] = font_sizes(texts, canvas.lettering, canvas.layout, places)
+        [in_old_place] = font_sizes(texts, canvas.lettering, canvas.layout, [old.place])
+        if in_old_place >= _MIN_SIZE_IN_OLD_PLACE * in_mask:
+            places = [old.place]
+    return replace(canvas.lettering, boxes=tuple(map(written_box, places)))
+
+
+def _mask_of_boxes(lettering: Lettering, layout: Layout) -> Image.Image:
+    """Given any more of a blank board than the texts' own boxes, the model would make marks on it."""
+    mask = Image.new("L", (layout.width, layout.height))
+    for place in map(parse_corners, lettering.boxes):
+        ImageDraw.Draw(mask).polygon(np.multiply(place, mask.size).ravel().tolist(), fill=255)
+    return mask.filter(ImageFilter.MaxFilter(2 * round(_BOX_MARGIN * min(mask.size)) + 1))
 
 
 def _close_up_canvas(inpainting: Inpainting, lettering: Lettering, close_up: CloseUp, strength: float = 1) -> Canvas:
@@ -114,7 +146,7 @@ def small_text_canvas(
 
 def lettering_of_one(lettering: Lettering, index: int, placed: Box) -> Lettering:
     """The settings for one of the texts. If the user gave it no box, it stays where it was `placed`."""
-    box = lettering.boxes[index] if lettering.boxes else ",".join(map(str, clipped(placed)))
+    box = lettering.boxes[index] if lettering.boxes else written_box(clipped(placed))
     fonts = lettering.fonts[index : index + 1] if len(lettering.fonts) > 1 else lettering.fonts
     colours = lettering.text_colour[index : index + 1] if len(lettering.text_colour) > 1 else lettering.text_colour
     return replace(lettering, boxes=(box,), fonts=fonts, text_colour=colours, trace=False)

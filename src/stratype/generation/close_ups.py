@@ -49,7 +49,7 @@ class CloseUp:
     def lettering(self, lettering: Lettering) -> Lettering:
         """The settings, with their boxes in fractions of the window."""
         places = map(parse_corners, lettering.boxes)
-        return replace(lettering, boxes=tuple(",".join(map(str, self._inside(place).ravel())) for place in places))
+        return replace(lettering, boxes=tuple(written_box(self._inside(place)) for place in places))
 
     def prompt(self, prompt: PicturePrompt) -> PicturePrompt:
         """The prompt, with what the window shows of its regions."""
@@ -109,6 +109,11 @@ def patch_mask(picture_size: Size, place: Corners, font_size: float, within: Ima
     draw.line([*polygon, *polygon[:2]], fill=255, width=2 * math.ceil(margin) + 1, joint="curve")
     mask = mask.filter(ImageFilter.BoxBlur(margin / 3))
     return mask if within is None else ImageChops.darker(mask, within)
+
+
+def written_box(place: Box | Corners | np.ndarray) -> str:
+    """A box or four corners, as `Lettering` keeps them."""
+    return ",".join(map(str, np.ravel(place).tolist()))
 
 
 def font_sizes(texts: Sequence[str], lettering: Lettering, picture: Layout, places: Sequence[Corners]) -> list[float]:

@@ -16,7 +16,6 @@ from stratype.core.conditioning import ConceptVectors
 from stratype.core.step import StepHook
 from stratype.distributed import broadcast, map_across, num_processes
 from stratype.generation.canvases import Canvas, first_canvas, lettering_of_one, small_text_canvas
-from stratype.generation.close_ups import CloseUp
 from stratype.generation.notices import report
 from stratype.generation.pictures import Picture
 from stratype.generation.prompts import PicturePrompt
@@ -123,9 +122,10 @@ class Generation:
         sampling = self._request.sampling
         seeds = (_wrapped(self._first_seed + index) for index in range(len(self)))
 
-        def batch_key(prompt: PicturePrompt) -> tuple[int, bool, CloseUp | None]:
+        def batch_key(prompt: PicturePrompt) -> tuple[object, ...]:
             length = self.backbone.padded_length(prompt.prompts, self._vectors)
-            return length, bool(prompt.texts), self._first_canvas(prompt.texts).close_up
+            canvas = self._first_canvas(prompt.texts)
+            return length, bool(prompt.texts), canvas.close_up, canvas.lettering
 
         for _, alike in groupby(self.checked.prompts, batch_key):
             queue = chain.from_iterable([prompt] * sampling.count for prompt in alike)
@@ -165,7 +165,7 @@ class Generation:
             control = edge_control(texts, batch.seeds, canvas.lettering, canvas.layout, as_version_1)
         elif texts[0]:
             lettering_hook = glyph_guidance(
-                self.backbone, prompts, self._vectors, canvas.lettering, canvas.layout, as_version_1
+                self.backbone, prompts, self._vectors, canvas.lettering, canvas.layout, as_version_1, canvas.ink_colour
             )
 
         sampler = self._sampler_for(canvas) if canvas.close_up else self._sampler
@@ -190,7 +190,9 @@ class Generation:
         init_image = canvas.init_image
         if init_image is None or init_image.mask is None or self._request.letters_as_version_1:
             return hook
-        return WithinSurroundings(hook, self.backbone, init_image.image, init_image.mask)
+        is_known_throughout = canvas.ink_colour is not None  # The old lettering is erased, and the board is to stay.
+        mask = Image.new("L", init_image.mask.size) if is_known_throughout else init_image.mask
+        return WithinSurroundings(hook, self.backbone, init_image.image, mask)
 
     def _with_small_texts_redrawn(self, drawn: Drawn, prompt: PicturePrompt, seed: int, first: Canvas) -> Drawn:
         """Each text that was too small for the latents is lettered again in a close-up, where the first pass put it."""
@@ -240,15 +242,17 @@ def glyph_guidance(
     lettering: Lettering,
     layout: Layout,
     as_version_1: bool = False,
+    default_colour: str | None = None,
 ) -> GlyphGuidance:
     """The hook that letters these prompts' texts. It is told where each text lies among its prompt's tokens."""
     token_positions = []
+    colours = []
     for prompt in prompts:
         spellings = map(prompt.spelling_of, prompt.texts)
         token_positions.append([backbone.token_positions(prompt.base, vectors, *spelling) for spelling in spellings])
+        colours.append([colour or default_colour for colour in prompt.text_colours])
     texts = [prompt.texts for prompt in prompts]
     text_bounds = [prompt.text_regions for prompt in prompts]
-    colours = [prompt.text_colours for prompt in prompts]
     return GlyphGuidance(texts, token_positions, lettering, layout, text_bounds, colours, as_version_1)
 
 

@@ -112,11 +112,13 @@ def folded(text: str) -> str:
 def _detected_boxes(picture: Image.Image) -> list[tuple[str, Box]]:
     """The detector's lines in reading order: the best guess at each, and the upright box round it, in pixels."""
     output = _detect(picture)
+    if not getattr(output, "txts", None):
+        return []
     lines = []
-    for index, guess in enumerate(getattr(output, "txts", None) or ()):
+    for index in _reading_order(output):
         left, top = output.boxes[index].min(axis=0).tolist()
         right, bottom = output.boxes[index].max(axis=0).tolist()
-        lines.append((guess, (left, top, right, bottom)))
+        lines.append((output.txts[index], (left, top, right, bottom)))
     return lines
 
 
@@ -160,17 +162,34 @@ def _candidate_lines(text: str, block: Line) -> Iterator[list[Line]]:
 def _detected_lines(block: Line) -> list[Line]:
     """The lines that the detector finds in a text's box, each warped upright."""
     crop = with_neighbours(block)
-    quadrilaterals = getattr(_detect(crop), "boxes", None)
-    if quadrilaterals is None:
-        return []
+    output = _detect(crop)
     lines = []
-    for top_left, top_right, bottom_right, bottom_left in quadrilaterals:
+    for index in _reading_order(output):
+        top_left, top_right, bottom_right, bottom_left = output.boxes[index]
         width = max(1, round(float(np.linalg.norm(top_right - top_left))))
         height = max(1, round(float(np.linalg.norm(bottom_left - top_left))))
         quad = np.concatenate([top_left, bottom_left, bottom_right, top_right]).tolist()
         upright = crop.transform((width, height), Image.Transform.QUAD, quad, Image.Resampling.BICUBIC)
         lines.append(Line(upright, (0, 0, width, height)))
     return lines
+
+
+def _reading_order(output: Any) -> list[int]:
+    """The detector's boxes, row by row. Its own order mixes up lines that are only a few pixels high."""
+    quadrilaterals = getattr(output, "boxes", None)
+    if quadrilaterals is None:
+        return []
+    centres = np.mean(quadrilaterals, axis=1)
+    heights = np.linalg.norm(quadrilaterals[:, 3] - quadrilaterals[:, 0], axis=1)
+    rows: list[list[int]] = []
+    for index in np.argsort(centres[:, 1]).tolist():
+        if not rows or centres[index, 1] - centres[rows[-1][0], 1] > heights[index] / 2:
+            rows.append([])
+        rows[-1].append(index)
+    order = []
+    for row in rows:
+        order += sorted(row, key=lambda index: centres[index, 0])
+    return order
 
 
 def _likelihood(text: str, lines: Sequence[Image.Image]) -> float:
