@@ -17,6 +17,7 @@ from stratype.generation.run import RETRIES, generate_pictures
 from stratype.generation.settings import SamplingConfig
 from stratype.lettering.edges import edge_maps
 from stratype.lettering.layout import Layout
+from stratype.lettering.reading import misread
 from stratype.loading.prediction import with_zero_terminal_snr
 from tests.probes import condition, judged, pixels, random_concept, seeded
 
@@ -143,6 +144,13 @@ def test_the_edges_method_of_version_1_is_the_stock_controlnet_pipeline(mini, tm
     assert same(plain.image, generate(mini, STAR, steps=2, seed=1)[0].image)
 
 
+def test_mini_has_a_controlnet_that_spells_and_a_model_without_one_asks_for_it(mini, sd21):
+    [picture] = generate(mini, 'a red sign that says "OK" in the snow', text_method="edges", steps=8, seed=0)
+    assert misread(picture.image, picture.texts, picture.boxes) == []
+    with pytest.raises(StratypeError, match="`controlnet`"):
+        generate(sd21, "a sign", text="A", text_method="edges", width=256, height=256)
+
+
 @pytest.mark.parametrize(
     ("text", "cause"), [("漢", "漢"), ("FAR TOO MANY LETTERS FOR SO SMALL A PICTURE " * 10 + "AS THIS", "too small")]
 )
@@ -184,7 +192,6 @@ def test_lettering_works_with_concepts_and_layers_and_leaves_the_model_as_it_was
         ({"image": Image.new("RGB", (64, 64)), "strength": 0.01}, "none of the 20 steps"),
         ({"image": Image.new("RGB", (64, 64)), "mask": Image.new("L", (64, 64))}, "black all over"),
         ({"image": Image.new("RGB", (64, 64)), "mask": Image.new("L", (64, 32), 255)}, "64×32"),
-        ({"text": "A", "lettering": Lettering(method="edges")}, "`controlnet`"),
     ],
 )
 def test_a_wrong_request_is_named(mini, options, cause):
