@@ -55,6 +55,6 @@ def study(stratype, hasty, protocol, monkeypatch):
     def run(command, **values):
         done = stratype(f"{command} --out out --protocol {protocol(**values)}")
         assert done.code == 0, done.code
-        return json.loads(Path("out/results.json").read_text()) | {"printed": done.out, "logged": done.err}
+        return json.loads(Path("out/results.json").read_text()) | {"printed": done.out}
 
     return run

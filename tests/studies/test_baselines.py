@@ -1,7 +1,9 @@
 """The rows that train weights: DreamBooth, a plain LoRA and tuned XTI."""
 
+import json
 import logging
 import shutil
+from pathlib import Path
 
 import torch
 
@@ -35,11 +37,12 @@ def test_dreambooth_leaves_the_model_as_it_was_for_the_next_row(make_harness, ha
     torch.testing.assert_close(after, before, rtol=0, atol=0)
 
 
-def test_mixing_trains_one_dreambooth_model_for_both_orders_of_a_pair(study, hasty):
+def test_mixing_trains_one_dreambooth_model_for_both_orders_of_a_pair(stratype, hasty, protocol):
     for name in ("duck", "teapot"):
         shutil.copytree(hasty / "subjects" / name, f"pair/{name}")
-    record = study("evaluate mixing pair --row dreambooth")
-    assert record["logged"].count("Training DreamBooth") == 1
+    run = stratype(f"evaluate mixing pair --row dreambooth --model {hasty} --protocol {protocol()} --out out")
+    record = json.loads(Path("out/results.json").read_text())
+    assert run.err.count("Training DreamBooth") == 1
     assert list(record["results"]["by_pair"]["dreambooth"]["pattern"]) == ["duck, teapot", "teapot, duck"]
 
 
