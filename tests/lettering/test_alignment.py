@@ -67,7 +67,7 @@ def test_an_update_lowers_the_losses_and_keeps_to_its_mask(sd15, method):
         return sum(compute_loss(target, attention[target.layer][0]).weighted_value for target in targets)
 
     with torch.inference_mode():
-        latents, _ = align(step, [targets], mask)
+        latents, _ = align(step, [targets], mask, step_count=20)
         assert loss_at(latents) < loss_at(step.latents)
     assert not ((latents - step.latents) * (1 - mask)).any()
 
@@ -85,7 +85,7 @@ def test_a_longer_run_takes_smaller_updates_and_none_is_larger_than_the_noise(sd
 def test_each_region_is_updated_in_a_colour_of_its_own(sd15):
     step = blank_step(sd15, side=16)
     regions = [region_with("A", (0.1, 0.1, 0.4, 0.9)), region_with("B", (0.6, 0.1, 0.9, 0.9))]
-    latents, _ = align(step, [loss_targets(step, regions, METHODS["textit"])], torch.ones(1, 1, 16, 16))
+    latents, _ = align(step, [loss_targets(step, regions, METHODS["textit"])], torch.ones(1, 1, 16, 16), 20)
     update = (latents - step.latents)[0]
     for columns in (slice(1, 7), slice(9, 15)):
         variances = torch.linalg.svdvals(update[:, 5:11, columns].flatten(1)).square()

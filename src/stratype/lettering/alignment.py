@@ -162,7 +162,7 @@ def _layers_for(step: Step, loss: LossName, min_scale: float) -> list[Layer]:
 
 
 def align(
-    step: Step, targets: Sequence[Sequence[LossTarget]], masks: Tensor, step_count: int = 20
+    step: Step, targets: Sequence[Sequence[LossTarget]], masks: Tensor, step_count: int
 ) -> tuple[Tensor, list[list[LossResult]]]:
     """The latents after gradient descent within `masks`, and the losses before its last update.
 
