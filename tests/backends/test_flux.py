@@ -186,10 +186,10 @@ def test_textit_moves_the_latents_only_where_the_text_goes(flux):
     run = Recorder()
     with torch.inference_mode():
         picture = draw(flux, SIGN, hooks=[run], lettering=Lettering(method="textit", boxes=(BOX,)))
-    moved = (run.edited_steps[0].latents != run.steps[0].latents).any(1)[0]
+    moved = (run.edited_steps[1].latents != run.steps[1].latents).any(1)[0]
     assert moved[3:9, 3:7].all()
     assert not moved.all()
-    assert torch.equal(run.edited_steps[-1].latents, run.steps[-1].latents)  # The second half is left to the model.
+    assert torch.equal(run.edited_steps[0].latents, run.steps[0].latents)  # The model first lays the picture out.
     assert picture != draw(flux, SIGN, text=None)
 
 

@@ -159,7 +159,9 @@ def controlnet(mini, folder):
 SIGN = "generate 'a red sign that says \"B\" in the snow' --model mini --steps 4"
 
 
-@pytest.mark.parametrize("method", ["prior", "prior+attention", "textit", "attention", "points", "edges"])
+@pytest.mark.parametrize(
+    "method", ["prior", "prior+attention", "textit", "attention", "points", "textit-paper", "edges"]
+)
 def test_each_lettering_method(draw, controlnet, method):
     command = f"{SIGN} --text-method {method}"
     if method == "edges":

@@ -74,8 +74,9 @@ def test_the_lettering_stands_where_the_model_was_writing_and_the_rest_is_kept(m
     assert difference(picture, base)[[0, 1, -2, -1]].mean() < 10
 
 
-def test_textit_lowers_its_losses_and_its_trace_shows_both(mini, monkeypatch):
-    """Each update descends the gradient, so the loss at the latents that it returns is lower than where it began."""
+@pytest.mark.parametrize(("method", "settled"), [("textit-paper", 0), ("textit", 0.12)])
+def test_textit_lowers_its_losses_and_its_trace_shows_both(mini, monkeypatch, method, settled):
+    """Each update lowers the loss, until that is a `settled` share of the first. Large updates then hop about there."""
 
     def loss_at(step, targets):
         attention = step.read_attention({target.layer for target in targets}, "self")
@@ -91,9 +92,9 @@ def test_textit_lowers_its_losses_and_its_trace_shows_both(mini, monkeypatch):
     losses = []
     monkeypatch.setattr("stratype.lettering.guidance.align", watched_align)
     with torch.inference_mode():
-        _, (result,) = draw(mini, SEVEN, method="textit", trace=True)
+        _, (result,) = draw(mini, SEVEN, method=method, trace=True)
     before, after = torch.tensor(losses).T
-    assert (after < before).all()
+    assert (after < before.clamp(min=settled * before[0])).all()
     colours = {colour for _, colour in result.trace.getcolors(1 << 20)}
     assert {(0xFF, 0x55, 0x33), (0x33, 0xBB, 0xFF)} <= colours
 
