@@ -8,6 +8,7 @@ each half as a picture of its own, and is the ceiling. The judge cannot tell whe
 """
 
 import argparse
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -21,13 +22,16 @@ from mini.world.canvas import SIZE
 from mini.world.looks import COLOURS
 from mini.world.places import PLACES
 from mini.world.subjects import OBJECTS
+from stratype.backends.origins import origin_of, remember_origin
 from stratype.loading.sources import locate_model
 
 SHEET_COLUMNS = 5
 
 
-def regions(pipe, subjects, place, seed, suffix=""):
-    prompts = {f"left{suffix}": f"{subjects[0]} {place}", f"right{suffix}": f"{subjects[1]} {place}"}
+def regions(pipe, subjects, place, seed, isolated=True):
+    origin = origin_of(pipe.unet)
+    remember_origin(pipe.unet, replace(origin, profile=replace(origin.profile, isolate_regions=isolated)))
+    prompts = {"left": f"{subjects[0]} {place}", "right": f"{subjects[1]} {place}"}
     [picture] = stratype.generate(pipe, regions=prompts, width=2 * SIZE, seed=seed)
     return picture.image
 
@@ -43,8 +47,8 @@ def alone(pipe, subjects, place, seed):
 
 
 METHODS = {
-    "isolated": partial(regions, suffix="+isolated"),
     "regions": regions,
+    "not isolated": partial(regions, isolated=False),
     "one prompt": one_prompt,
     "alone": alone,
 }

@@ -6,7 +6,7 @@ from diffusers.models.attention_processor import AttnProcessor, IPAdapterAttnPro
 from peft import LoraConfig
 from torch.testing import assert_close
 
-from stratype import StratypeError, steer
+from stratype import StratypeError, generate, steer
 from tests import architectures
 from tests.probes import condition, random_concept, seeded, stock_context
 
@@ -160,3 +160,12 @@ def test_isolation_leaves_plain_calls_and_steps_outside_its_window_alone(sd15):
 def test_the_pooled_vector_has_no_place(sdxl):
     with pytest.raises(StratypeError, match="whole picture"):
         steered(sdxl, "a", regions="left:pooled=a cat")
+
+
+@pytest.mark.parametrize(("width", "is_isolated"), [(192, True), (128, False)])
+def test_minis_profile_isolates_a_region_as_large_as_its_pictures(mini, width, is_isolated):
+    def draw(place):
+        [picture] = generate(mini, "a red star", regions={place: "a blue car"}, width=width, steps=1, seed=0)
+        return picture.image
+
+    assert (draw("left") == draw("left+isolated")) == is_isolated

@@ -53,6 +53,8 @@ class Profile:
     guidance: Annotated[float, Field(ge=0, le=100)] | None = None
     groups: Mapping[str, str] = field(default_factory=dict)
     """Selectors for `shape` and `coarse`."""
+    isolate_regions: bool = False
+    """Whether a region that is as large as the model's own pictures is isolated without being asked."""
     learning_rate: Annotated[float, Field(ge=1e-8, le=1)] | None = None
     learning_steps: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
     tuning: TuningProfile = TuningProfile()

@@ -139,9 +139,6 @@ class LayeredPrompt:
                 chosen |= dict.fromkeys(layers.resolve(route.selector), route.prompt)
         return chosen
 
-    def isolated_regions(self, progress: float) -> list[Region]:
-        return [route.region for route in self.regions if route.isolated and progress in route.selector.window]
-
     def regions_by_layer(self, layers: LayerMap, progress: float) -> dict[str, list[Route]]:
         """The regions that each layer with attention reads at this point. A pooled vector has no place."""
         chosen: dict[str, list[Route]] = {layer.name: [] for layer in layers.blocks}

@@ -38,6 +38,7 @@ class LayerContexts:
 
     @torch.no_grad()
     def __init__(self, backbone: Backbone, batch: PromptBatch, zero_empty_negative: bool) -> None:
+        self._spec = backbone.spec
         self._layers = backbone.spec.layers
         self._prompts = batch.prompts
         self._tuned_concepts = list(batch.weights)
@@ -83,7 +84,7 @@ class LayerContexts:
         if key not in self._cache:
             contexts = self._build(prompts, progress, copies, guided)
             gates = self._gates(prompts, progress, copies, guided, grid, contexts)
-            self._cache = {key: contexts._replace(gates=gates)}
+            self._cache = {key: contexts._replace(isolated=self._isolated(progress, grid), gates=gates)}
         return self._cache[key]
 
     def _build(self, prompts: Sequence[LayeredPrompt], progress: float, copies: int, guided: bool) -> StepContexts:
@@ -94,7 +95,7 @@ class LayerContexts:
             halves = [self._negative(layer, prompts), context] if guided else [context]
             return torch.cat(halves).repeat_interleave(copies, dim=0)
 
-        contexts = StepContexts({}, {}, prompts[0].isolated_regions(progress), {})
+        contexts = StepContexts({}, {}, [], {})
         for layer, context in conditioning.embeddings().items():
             parts = [batched(layer, context)]
             for routes in zip(*(regions.get(layer, ()) for regions in regions_of_pictures), strict=True):
@@ -102,6 +103,16 @@ class LayerContexts:
                 contexts.regions.setdefault(layer, []).append(routes[0].region)
             contexts.by_layer[layer] = _end_to_end(parts) if layer in contexts.regions else parts[0]
         return contexts
+
+    def _isolated(self, progress: float, grid: Grid) -> list[Region]:
+        side = self._spec.size // self._spec.vae_scale_factor
+        isolated = []
+        for route in self._prompts[0].regions:
+            holds_a_picture = all(cells.stop - cells.start >= side for cells in route.region.cells(grid))
+            is_isolated = route.isolated or (self._spec.profile.isolate_regions and holds_a_picture)
+            if is_isolated and progress in route.selector.window:
+                isolated.append(route.region)
+        return isolated
 
     def _gates(
         self,

@@ -39,7 +39,7 @@ def steering(
         ExitStack() as stack,
     ):
         contexts = LayerContexts(backbone, batch, bool(pipe.config.get("force_zeros_for_empty_prompt")))
-        if any(route.isolated for route in batch.prompts[0].regions):
+        if any(route.isolated or backbone.spec.profile.isolate_regions for route in batch.prompts[0].regions):
             stack.enter_context(isolation(pipe.unet))
         run = Steering(backbone, pipe, contexts, keeper, hooks, stack)
         stack.enter_context(pipe.unet.register_forward_pre_hook(run.before_unet, with_kwargs=True))
