@@ -50,11 +50,12 @@ def stock_pipeline(name, lora, embedding):
     return pipe
 
 
-def learned(world, name, folder):
-    path = folder / f"{name}.safetensors"
+def learned(world, name, folder, tune):
+    path = folder / (f"{name}-tuned.safetensors" if tune else f"{name}.safetensors")
     if not path.exists():
         photograph(name, folder / name)
-        stratype.learn(world.pipe, folder / name, name=name, like=world.like, steps=64, out=path)
+        settings = {"tune": True} if tune else {"steps": 64}
+        stratype.learn(world.pipe, folder / name, name=name, like=world.like, out=path, **settings)
     return stratype.load_concept(path)
 
 
@@ -64,14 +65,14 @@ def difference(pictures, references):
     return f"{np.mean(each):.1f} ({max(each):.1f})"
 
 
-def compare(folder):
+def compare(folder, tune):
     world = Mini()
     rows = []
     print("| Subject | The mean vector, from XTI | The export, from XTI | Without the concept, from the base model |")
     print("|---|---|---|---|")
     for number, name in enumerate(SUBJECTS, start=1):
-        concept = learned(world, name, folder)
-        mean = replace(concept, vectors=concept.vectors[0].mean(0, keepdim=True), layers=())
+        concept = learned(world, name, folder, tune)
+        mean = replace(concept, vectors=concept.vectors[0].mean(0, keepdim=True), layers=(), weights={})
         files = stratype.export_concept(concept, "lora", folder, pipe=world.pipe, overwrite=True)
         stock = stock_pipeline(name, *files)
 
@@ -104,11 +105,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--time", choices=["sd15", "sd21", "sdxl"])
+    parser.add_argument("--tune", action="store_true", help="Export tuned concepts.")
     arguments = parser.parse_args()
     if arguments.time:
         time_export(arguments.time, arguments.folder)
     else:
-        compare(arguments.folder)
+        compare(arguments.folder, arguments.tune)
 
 
 if __name__ == "__main__":
