@@ -215,7 +215,9 @@ def test_a_drawing_reports_its_steps_and_can_be_abandoned(mini):
 
 
 def test_verify_reads_a_picture_that_had_too_few_steps_to_be_lettered(mini):
-    [picture] = generate(mini, f'{STAR}, with the text "77"', steps=1, seed=0, scheduler="ddim", verify=True)
+    options = {"text_method": "textit", "steps": 1, "seed": 0, "scheduler": "ddim"}
+    [picture] = generate(mini, f'{STAR}, with the text "77"', verify=True, **options)
+    assert picture.boxes == ()
     assert [wanted for wanted, _ in picture.misread] == ["77"]
 
 
