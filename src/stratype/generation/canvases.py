@@ -76,15 +76,18 @@ class Canvas:
 
 
 def first_canvas(whole: Canvas, request: Request, spec: ModelSpec, texts: Sequence[str]) -> Canvas:
-    """Lettering within a mask is drawn in a close-up where that helps, unless the user has chosen the working size."""
+    """Lettering within a mask gets a close-up where that helps, and mends any old lettering that the mask covers.
+
+    It does neither if the user has chosen the working size.
+    """
     is_size_fixed = request.sampling.width or request.sampling.height or request.crops_inpainting
     if not texts or whole.init_image is None or whole.inpainting is None or is_size_fixed:
         return whole
     close_up = close_up_of_mask(whole.inpainting, texts, whole.lettering, whole.init_image.image.size, spec)
-    if close_up is None:
-        return whole
+    canvas = whole
+    if close_up:
+        canvas = _close_up_canvas(whole.inpainting, whole.lettering, close_up, whole.init_image.strength)
 
-    canvas = _close_up_canvas(whole.inpainting, whole.lettering, close_up, whole.init_image.strength)
     assert canvas.init_image is not None
     assert canvas.init_image.mask is not None
     steps = request.sampling.steps or spec.steps

@@ -168,7 +168,7 @@ class Generation:
                 self.backbone, prompts, self._vectors, canvas.lettering, canvas.layout, as_version_1, canvas.ink_colour
             )
 
-        sampler = self._sampler_for(canvas) if canvas.close_up else self._sampler
+        sampler = self._sampler_for(canvas) if canvas.close_up or canvas.is_mending else self._sampler
         prompt_batch = PromptBatch(prompts, self._vectors, self._request.sampling.clip_skip, self._weights)
         hooks = [self._within_surroundings(lettering_hook, canvas), *self._hooks] if lettering_hook else self._hooks
         samples = sampler.sample(prompt_batch, batch.seeds, hooks, control, on_progress)

@@ -34,7 +34,10 @@ class SamplingConfig(Settings):
     clip_skip: int = setting(1, "As in A1111: 2 reads the text encoder's last layer but one.", low=1, high=12)
     plain: bool = setting(False, "Read brackets and BREAK as ordinary text, as diffusers does.")
     strength: float | None = setting(
-        None, "How much of --image to redraw. The default is 0.8, or 1 within a --mask.", low=0.001, high=1
+        None,
+        "How much of --image to redraw. The default is 0.8, or 1 within a --mask, or 0.4 to mend masked lettering.",
+        low=0.001,
+        high=1,
     )
     batch_size: int = setting(1, "Pictures drawn at once. More is faster, and needs more memory.", low=1, high=256)
 
