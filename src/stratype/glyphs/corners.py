@@ -49,7 +49,8 @@ def in_perspective(glyphs: Glyphs, corners: Corners) -> Glyphs:
 
 def _edges(corners: Corners) -> Points:
     points = np.array(corners, dtype=float)
-    return np.roll(points, -1, axis=0) - points
+    edges: Points = np.roll(points, -1, axis=0) - points
+    return edges
 
 
 def _homography(corners: Corners) -> Points:

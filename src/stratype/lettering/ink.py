@@ -158,7 +158,7 @@ def _marks_on(pixels: Tensor, colour: Tensor, tolerance: float, hull: Tensor, at
 
     # A stroke's edge is half-way between its colour and the ground's.
     marks = is_text[labels]
-    marks &= contrast > max(contrast[marks].quantile(0.8) / 2, MIN_CONTRAST)
+    marks &= contrast > (contrast[marks].quantile(0.8) / 2).clamp(min=MIN_CONTRAST)
     labels = connected_components(marks)
     areas = count_by_label(labels, marks)
     return (areas > 0.03 * areas.max())[labels]
