@@ -78,6 +78,17 @@ def test_a_preserved_sample_costs_nothing_until_the_weights_change(mini):
     assert trainer.validation_loss(preserved) > 1e-5
 
 
+def test_an_added_loss_sees_only_the_samples_that_have_the_concept(mini, photos):
+    seen = []
+
+    def watching(attempt):
+        seen.extend(attempt.token_positions)
+        return attempt.prediction.mean()
+
+    tune(mini, photos, steps=1, batch_size=2, losses=watching)
+    assert [len(positions) for positions in seen] == [1, 1]
+
+
 def test_a_noise_range_holds_every_timestep_and_covers_it(sd15, photos):
     plan = plan_for(sd15, photos, size=32)
     dataset = Dataset(UNetBackbone(sd15), plan.files, plan.captions, plan.size, 0, noise_range=(0.2, 0.8))

@@ -102,16 +102,25 @@ class Trainer(Generic[Result]):
             for tensor in detached.tensors:
                 tensor.requires_grad_()
 
-            for micro_batch in shard.split(self.pass_size or 1):
+            for micro_batch, terms in self._passes(shard):
                 attempt = forward_pass(self.backbone, micro_batch, detached, vectors, self.steps)
-                pass_losses = evaluate_terms(self.terms, attempt) * len(micro_batch) / len(batch)
+                pass_losses = evaluate_terms(terms, attempt) * len(micro_batch) / len(batch)
                 torch.autograd.backward(self.scaler.scale(pass_losses.sum()))
-                losses += pass_losses.detach()
+                losses[: len(terms)] += pass_losses.detach()
 
             for caption in _with_concept(shard.captions):
                 with_graph = encoded if keep_graph else self.backbone.encode_prompts([caption], vectors)
                 _backward_through_encoders(caption, with_graph, detached)
         return losses
+
+    def _passes(self, shard: Batch) -> Iterator[tuple[Batch, Mapping[str, LossTerm]]]:
+        """Each micro-batch and its loss terms. Added terms are about the concept, so they skip samples without it."""
+        has_added_terms = len(self.terms) > 1
+        count = sum(bool(caption.mentions) for caption in shard.captions) if has_added_terms else len(shard)
+        for micro_batch in shard[:count].split(self.pass_size or 1):
+            yield micro_batch, self.terms
+        for micro_batch in shard[count:].split(self.pass_size or 1):
+            yield micro_batch, by_name([reconstruction])
 
     def _sum_over_processes(self, losses: Tensor) -> tuple[dict[str, float], bool]:
         """Sum the gradients in place. Return the summed losses by term, and whether everything is finite."""
