@@ -15,12 +15,14 @@ if TYPE_CHECKING:
     from stratype.api.learning import learn as learn
     from stratype.api.learning import predict as predict
     from stratype.api.steps import SamplingStep as SamplingStep
+    from stratype.api.verifying import verify as verify
     from stratype.concepts.concept import Concept as Concept
     from stratype.concepts.files import load_concept as load_concept
     from stratype.concepts.files import save_concept as save_concept
     from stratype.concepts.inspection import inspect_concept as inspect_concept
     from stratype.errors import StratypeError as StratypeError
     from stratype.generation.pictures import Picture as Picture
+    from stratype.lettering.reading import ReadBack as ReadBack
     from stratype.lettering.settings import Lettering as Lettering
     from stratype.loading.pipelines import load_pipeline as load_pipeline
     from stratype.training.loop import Progress as Progress
@@ -39,6 +41,8 @@ else:
         "generate": "api.drawing",
         "mix": "api.drawing",
         "sweep": "api.drawing",
+        "verify": "api.verifying",
+        "ReadBack": "lettering.reading",
         "Picture": "generation.pictures",
         "steer": "api.drawing",
         "SamplingStep": "api.steps",

@@ -55,3 +55,15 @@ def test_a_picture_of_ours_knows_its_texts_and_their_places(poster):
 def test_bad_arguments_are_named(poster, arguments, cause):
     with pytest.raises(StratypeError, match=cause):
         verify(poster, **arguments)
+
+
+def test_a_text_between_four_corners_is_read_upright(poster):
+    turned = poster.rotate(-90)
+    spine = "0.92,0.18 0.92,0.82 0.68,0.82 0.68,0.18"
+    assert [verify(turned, text, box=spine)[0].right for text in ("OPEN", "OVEN")] == [True, False]
+
+
+def test_a_sliver_has_no_text_and_an_invisible_text_is_refused(poster):
+    assert not verify(Image.new("RGB", (3000, 4), "white"), "OPEN")[0].right
+    with pytest.raises(StratypeError, match="should read"):
+        verify(poster, "\u200b", box=TOP)

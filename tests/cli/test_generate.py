@@ -228,9 +228,18 @@ def test_a_redrawing_remembers_how_its_mask_was_read(stratype):
 
 def test_a_recipe_of_version_1_keeps_its_timesteps_and_its_lettering(stratype, sd15):
     sd15.save_pretrained("mine")
-    [first] = stratype("""generate 'a cat, "A"' --text A --steps 6 --timestep-spacing model --model mine""").files
+    [draft] = stratype("""generate 'a cat, "A"' --text A --steps 6 --timestep-spacing model --model mine""").files
+    chunks = PngInfo()
+    chunks.add_text(
+        "stratype", json.dumps(json.loads(Image.open(draft).text["stratype"]) | {"lettered_as_version_1": True})
+    )
+    Image.open(draft).save("draft.png", pnginfo=chunks)
+    [first] = stratype("generate --from draft.png --model mine").files
+    assert not same(first, draft)
+
     recipe = json.loads(Image.open(first).text["stratype"]) | {"version": 1, "text": "auto"}
     del recipe["sampling"]["timestep_spacing"], recipe["text_inferred"], recipe["renormalises_emphasis"]
+    del recipe["lettered_as_version_1"]
     chunks = PngInfo()
     chunks.add_text("stratype", json.dumps(recipe))
     Image.open(first).save("old.png", pnginfo=chunks)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from stratype import StratypeError, generate
+from stratype import Lettering, StratypeError, generate
 from stratype.generation.canvases import Canvas, first_canvas
 from stratype.generation.close_ups import CloseUp, close_up_of_text
 from stratype.generation.mending import find_old_lettering
@@ -71,6 +71,44 @@ def test_only_a_mask_on_old_lettering_keeps_the_board(text, margin, strength, ex
     checked = resolve(request, MINI)
     whole = Canvas(checked.layout, request.lettering, checked.init_image)
     assert first_canvas(whole, request, MINI, ["CAT"]).init_image.strength == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "is_mending"),
+    [
+        ({"sampling": SamplingConfig(steps=4)}, True),
+        ({"sampling": SamplingConfig(strength=0.41)}, True),
+        ({"sampling": SamplingConfig(steps=4, strength=1)}, False),
+        ({"lettering": Lettering(method="textit")}, False),
+        ({"lettering": Lettering(method="edges")}, False),
+        ({"layers": [("all@0-0.3", "a blue sign")]}, False),
+        ({"regions": [("left", "a blue sign")]}, False),
+    ],
+)
+def test_what_mending_could_not_honour_is_painted_afresh(options, is_mending):
+    photo, mask = photo_and_mask((400, 400, 560, 470))
+    request = Request(prompts=[SIGN], image=photo, mask=mask, **options)
+    checked = resolve(request, MINI)
+    whole = Canvas(checked.layout, request.lettering, checked.init_image)
+    assert first_canvas(whole, request, MINI, ["CAT"]).is_mending == is_mending
+
+
+def test_a_mended_picture_redraws_exactly_and_is_still_mended_with_other_steps(mini, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "stratype")
+    photo, mask = photo_and_mask((400, 400, 560, 470))
+    [picture] = generate(mini, SIGN, image=photo, mask=mask, seed=0, steps=4)
+    picture.save(tmp_path / "mended.png")
+    assert generate(mini, from_=tmp_path / "mended.png", image=photo, mask=mask)[0].image == picture.image
+    caplog.clear()
+    generate(mini, from_=tmp_path / "mended.png", image=photo, mask=mask, steps=6)
+    assert "its board is kept" in caplog.text
+
+
+def test_a_close_up_reads_the_prompts_as_they_stand_at_the_end(mini, caplog):
+    early = {"all@0-0.3": "a blue sign"}
+    [picture] = generate(mini, "a [green:red:0.5] sign", layers=early, text="CAT", box=SMALL_BOX, steps=10, seed=0)
+    assert picture.texts == ("CAT",)
+    assert "never made" not in caplog.text
 
 
 def test_old_lettering_is_erased_and_gives_its_colour_and_its_tilt():

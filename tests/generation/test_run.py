@@ -19,7 +19,7 @@ from stratype.lettering.edges import edge_maps
 from stratype.lettering.layout import Layout
 from stratype.lettering.reading import misread
 from stratype.loading.prediction import with_zero_terminal_snr
-from tests.probes import condition, judged, pixels, random_concept, seeded
+from tests.probes import condition, judged, pixels, random_concept, seeded, stock_context
 
 STAR, SEVEN = "a red star in the snow", 'a red sign that says "7" in the snow'
 
@@ -173,6 +173,7 @@ def test_verify_gives_up_after_a_few_seeds_and_says_so(sd15, caplog):
 
 
 def test_lettering_works_with_concepts_and_layers_and_leaves_the_model_as_it_was(any_pipe):
+    stock_context(any_pipe, "a cat")  # transformers adds hooks of its own at an encoder's first call.
     before = condition(any_pipe)
     options = {"concepts": [random_concept(any_pipe)], "layers": {"look": "a <toy>"}, "steps": 5, "seed": 0}
     options |= {"width": 96, "height": 64, "lettering": Lettering(method="prior+attention")}

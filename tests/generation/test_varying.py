@@ -31,6 +31,7 @@ def test_each_cell_is_the_picture_of_its_own_settings_from_one_seed(mini, tmp_pa
         ("guidance=1, 2.5", "guidance", [1, 2.5]),
         ("text-method=prior,textit", "method", ["prior", "textit"]),
         ("layer=IN01,MID;shape", "layer", ["IN01,MID", "shape"]),
+        ("text-colour=000000,ffd700", "text_colour", ["000000", "ffd700"]),
         ("negative=,7", "negative_prompt", ["", "7"]),
         ("plain=true,False", "plain", [True, False]),
     ],

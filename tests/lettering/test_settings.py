@@ -124,3 +124,7 @@ def test_a_setting_is_kept_or_else_named_once(caplog, method, setting, name, unu
     else:
         assert not caplog.messages
         assert setting.items() <= vars(lettering).items()
+
+
+def test_replacing_the_font_with_none_goes_back_to_the_bundled_ones():
+    assert replace(Lettering(font="Lobster.otf"), font=None).fonts == ()

@@ -198,7 +198,6 @@ def test_sdxl_is_studied_over_its_own_layers(study, hasty):
         ("evaluate mixing --shape-layers IN99", "no layer 'IN99'"),
         ("evaluate text --prompts prompts.txt", "asks for no text. Say that the words are written"),
         ("evaluate text --text-method magic", "--text-method must be prior,"),
-        ("evaluate text --text-method edges", "--controlnet"),
         ("analyze attributes --text-judge toy", "has no config.json"),
     ],
 )

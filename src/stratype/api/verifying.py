@@ -12,7 +12,7 @@ from stratype.generation.pictures import Picture
 from stratype.generation.prompts import with_breaks
 from stratype.glyphs.corners import bounds
 from stratype.glyphs.shaping import MAX_CHARACTERS
-from stratype.lettering.reading import ReadBack, read_anywhere, read_back, require_reader
+from stratype.lettering.reading import ReadBack, folded, read_anywhere, read_back, require_reader
 from stratype.lettering.settings import Lettering, parse_corners
 from stratype.pixels import as_picture
 
@@ -29,15 +29,17 @@ def verify(
     require_reader()
     lettered = picture if isinstance(picture, Picture) else None
     texts = _wanted_texts(text, lettered)
-    boxes = [bounds(parse_corners(written)) for written in Lettering(boxes=box).boxes]
+    places = Lettering(boxes=box).boxes
+    boxes = [bounds(parse_corners(place)) for place in places]
     if boxes and len(boxes) != len(texts):
         raise StratypeError(f"Give one {option('box')} for each text: there are {len(boxes)}, for {len(texts)}.")
     if lettered and not boxes and texts == lettered.texts:
         boxes = list(lettered.boxes)
+        places = lettered.recipe.get("lettering", {}).get("boxes", ())
 
     image = on_white(as_picture(picture.image if isinstance(picture, Picture) else picture))
     if boxes:
-        return list(read_back(image, texts, boxes))
+        return list(read_back(image, texts, boxes, places))
     return [read_anywhere(image, wanted) for wanted in texts]
 
 
@@ -46,7 +48,7 @@ def _wanted_texts(text: object, lettered: Picture | None) -> tuple[str, ...]:
     if text is not None:
         given = as_prompts(text, "text")
         texts = tuple(map(with_breaks, [given] if isinstance(given, str) else given))
-    if not texts or not all(wanted.strip() for wanted in texts):
+    if not texts or not all(map(folded, texts)):
         raise StratypeError(f"Say what the picture should read with {option('text')}.")
     if any(len(wanted) > MAX_CHARACTERS for wanted in texts):
         raise StratypeError(f"A text to read back may have up to {MAX_CHARACTERS} characters.")

@@ -12,7 +12,7 @@ from stratype.generation.notices import about_prompts, report
 from stratype.generation.prompts import PicturePrompt, PromptReader
 from stratype.generation.request import Request, check_combinations
 from stratype.glyphs.shaping import check_font, shape_text
-from stratype.lettering.settings import Lettering
+from stratype.lettering.settings import Lettering, for_each_text
 from stratype.loading.settings import LoadConfig
 from stratype.settings import MAX_SIDE
 
@@ -22,8 +22,8 @@ logger = logging.getLogger(__name__)
 def print_dry_run(request: Request, loading: LoadConfig) -> None:
     """Print a JSON line for every prompt, and then fail if any of them has an `error`."""
     check_combinations(request)
-    if request.lettering.font:
-        check_font(request.lettering.font)
+    for font in request.lettering.fonts:
+        check_font(font)
     reader = PromptReader(request)
 
     pictures = []
@@ -64,18 +64,19 @@ def _print_line(**fields: object) -> None:
 def _read(reader: PromptReader, request: Request, prompt: str) -> PicturePrompt:
     route_prompts = [str(route_prompt) for route_prompt in request.route_prompts]
     picture = reader.read(prompt, route_prompts, request.sampling.negative_prompt or None)
-    for text in picture.texts:
-        if error := _font_error(text, request.lettering.font):
+    lettering = request.lettering
+    if picture.texts and (lettering.boxes or len(lettering.fonts) > 1 or len(lettering.text_colour) > 1):
+        _check_counts_and_boxes(picture, lettering)
+    for text, font in zip(picture.texts, for_each_text(lettering.fonts, len(picture.texts), None), strict=False):
+        if error := _font_error(text, font):
             if picture.texts_required:
                 raise error
             logger.warning("%r would be drawn without lettering. %s", prompt, error)
-    if picture.texts and request.lettering.boxes:
-        _check_boxes(picture, request.lettering)
     return picture
 
 
-def _check_boxes(picture: PicturePrompt, lettering: Lettering) -> None:
-    """The layout imports torch, which a run without boxes does not wait for."""
+def _check_counts_and_boxes(picture: PicturePrompt, lettering: Lettering) -> None:
+    """The layout imports torch, which most runs do not wait for."""
     from stratype.lettering.checks import check_options
     from stratype.lettering.layout import Layout
 

@@ -131,6 +131,14 @@ class LayeredPrompt:
             regions=tuple(route.at_step(step, steps) for route in self.regions),
         )
 
+    def at_end(self, steps: int) -> Self:
+        """As it reads when a run ends: after its last edit, and without the routes whose windows have closed."""
+        last = self.at_step(steps - 1, steps)
+        routes = tuple(route for route in last.routes if 1 in route.selector.window)
+        return replace(
+            last, routes=routes, regions=tuple(route for route in last.regions if 1 in route.selector.window)
+        )
+
     def by_layer(self, layers: LayerMap, progress: float) -> dict[str, Prompt]:
         """The prompt that each layer reads at this point of sampling, outside any regions."""
         chosen = dict.fromkeys(layers.names, self.base)

@@ -33,7 +33,7 @@ class ModelSpec:
     shape_sweep: tuple[str, ...]
     """Selectors for ever more layers to take a mix's shape, from the middle outwards."""
     edge_controlnet: str | None
-    """The Hub name of a Canny ControlNet that fits the model."""
+    """The Hub name or the path of a Canny ControlNet that fits the model."""
     profile: Profile
     """What the checkpoint says of itself. `steps`, `guidance` and `layers` already take it into account."""
 

@@ -36,8 +36,9 @@ def draw_tour() -> Image.Image:
         teapot_row,
         _mixing(pipe, duck, teapot),
         _regions(pipe, duck, teapot),
-        _exporting(pipe, teapot),
-        *_lettering(pipe, duck),
+        _exporting(pipe, duck),
+        *_lettering(pipe),
+        _labelling(pipe, teapot),
     ]
     return draw_sheet(
         "Stratype steers a frozen diffusion model from the inside",
@@ -78,14 +79,12 @@ def _learning(pipe: Pipeline, name: str) -> tuple[Concept, Row]:
             bar.total = progress.steps
             bar.update(progress.step - bar.n)
 
-        concept = learn(pipe, photos, name=name, like="thing", on_progress=show)
+        concept = learn(pipe, photos, name=name, like="thing", tune=True, on_progress=show)
     cells = [Cell(open_picture(photo), "given: one of five photos") for photo in photos[:2]]
     cells += _cells(pipe, ["a thing on the beach"], label="before learning: ")
     places = ["on the beach", "in the city", "in space"]
     cells += _cells(pipe, [f"a <{name}> {place}" for place in places], concepts=[concept])
-    note = (
-        "The model has never seen one. We learn a word for it in each layer (XTI), then use that word in new prompts."
-    )
+    note = "The model has never seen one. We learn a word for it in each layer (XTI), with a small LoRA (--tune)."
     return concept, Row(f"Learn the {name}", note, cells)
 
 
@@ -110,10 +109,9 @@ def _regions(pipe: Pipeline, left: Concept, right: Concept) -> Row:
     logger.info("Drawing in regions.")
     cells = []
     for place in ("on the beach", "in a meadow", "in the desert", "in the snow", "in the city", "in space"):
-        prompts = {"left": f"a <{left.name}> {place}", "right": f"a <{right.name}> {place}"}
-        regions = {f"{side}+isolated": prompt for side, prompt in prompts.items()}
+        regions = {"left": f"a <{left.name}> {place}", "right": f"a <{right.name}> {place}"}
         [picture] = generate(pipe, regions=regions, concepts=[left, right], width=192, height=96, seed=0)
-        cells.append(Cell(picture.image, "\n".join(f"{side}: {prompt}" for side, prompt in prompts.items())))
+        cells.append(Cell(picture.image, "\n".join(f"{side}: {prompt}" for side, prompt in regions.items())))
     return Row("Both at once", "Each half of the picture reads its own prompt.", cells)
 
 
@@ -135,26 +133,39 @@ def _exporting(pipe: Pipeline, concept: Concept) -> Row:
     return Row("Take it home", "Converted to an ordinary LoRA and embedding, it needs no Stratype to draw.", cells)
 
 
-def _lettering(pipe: Pipeline, concept: Concept) -> list[Row]:
+def _lettering(pipe: Pipeline) -> list[Row]:
     logger.info("Lettering.")
     prompts = [
         'a red sign that says "OPEN" in the city',
-        'a white sign that says "SURF" on the beach',
+        'a white sign that says "HI" on the beach',
         'a blue sign that says "DIVE" under the sea',
         'a green sign that says "66" in the desert',
         'a purple sign that says "?" in space',
+        'a yellow sign that says "SKI" in the snow',
     ]
-    styled_prompt = 'a sign that says "HI" in a meadow'
-    look = f"a <{concept.name}> sign in a meadow"
-
-    def signs(text: str | None) -> list[Cell]:
-        cells = _cells(pipe, prompts, text=text)
-        [picture] = generate(pipe, styled_prompt, layers={"look": look}, concepts=[concept], text=text, seed=0)
-        return [*cells, Cell(picture.image, f"{picture.prompt}\nlook: {look}")]
-
     unaided_note = "The model garbles words, and has never seen a digit or a symbol."
-    lettered_note = "The same prompts and seeds, steered towards the glyphs while sampling. No training."
-    return [Row("Text, unaided", unaided_note, signs(None)), Row("Text, lettered", lettered_note, signs("auto"))]
+    textit_note = "The same prompts and seeds, with self-attention aligned to the glyphs. No training."
+    default_note = "The same again, with the latents held to a draft that has the right glyphs."
+    return [
+        Row("Text, unaided", unaided_note, _cells(pipe, prompts, text=None)),
+        Row("By TextIT", textit_note, _cells(pipe, prompts, text_method="textit")),
+        Row("By the default", default_note, _cells(pipe, prompts)),
+    ]
+
+
+def _labelling(pipe: Pipeline, concept: Concept) -> Row:
+    """Each is drawn without its text, and then with it."""
+    labels = [
+        (f"a <{concept.name}> on a table", "TEA", "yellow", [concept]),
+        ("a red striped shirt in a meadow", "10", "black", []),
+        ("a pink heart in space", "YOU", "white", []),
+    ]
+    cells = []
+    for prompt, text, colour, concepts in labels:
+        cells += _cells(pipe, [prompt], concepts=concepts)
+        [picture] = generate(pipe, prompt, concepts=concepts, text=text, text_colour=colour, seed=0)
+        cells.append(Cell(picture.image, f"--text {text} --text-colour {colour}"))
+    return Row("On anything", "The default method also letters what is no sign, in a colour that you choose.", cells)
 
 
 def _label(subject: Subject) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
+from stratype.core.selectors import ALWAYS, Selector
 from stratype.core.spec import ModelSpec
 from stratype.generation.close_ups import (
     CloseUp,
@@ -23,8 +24,10 @@ from stratype.generation.request import Request
 from stratype.glyphs.boxes import clipped
 from stratype.glyphs.outlines import Box
 from stratype.lettering.layout import Layout, fixed_places
+from stratype.lettering.methods import METHODS
 from stratype.lettering.settings import Lettering, parse_corners
 
+_MAX_MENDING_STRENGTH = 0.6
 _BOX_MARGIN = 0.02  # Of a close-up's shorter side.
 _MIN_SIZE_IN_OLD_PLACE = 0.5  # Of the size that a text would have if it filled the mask.
 
@@ -70,8 +73,8 @@ class Canvas:
             drawn = with_tone_of(self.init_image.image, drawn)
         return self.inpainting.paste(drawn) if self.inpainting else drawn
 
-    def for_mending(self, steps: int) -> "Canvas":
-        init_image = self.init_image and replace(self.init_image, strength=mending_strength(steps))
+    def for_mending(self, strength: float) -> "Canvas":
+        init_image = self.init_image and replace(self.init_image, strength=strength)
         return replace(self, init_image=init_image, is_mending=True)
 
 
@@ -90,15 +93,26 @@ def first_canvas(whole: Canvas, request: Request, spec: ModelSpec, texts: Sequen
 
     assert canvas.init_image is not None
     assert canvas.init_image.mask is not None
-    steps = request.sampling.steps or spec.steps
-    may_mend = request.sampling.strength in (None, mending_strength(steps))  # A recipe gives the strength outright.
-    old = find_old_lettering(canvas.init_image.image, canvas.init_image.mask) if may_mend else None
+    old = find_old_lettering(canvas.init_image.image, canvas.init_image.mask) if _may_mend(request) else None
     if old is None:
         return canvas
     lettering = _in_place_of(old, texts, canvas)
     mask = ImageChops.darker(canvas.init_image.mask, _mask_of_boxes(lettering, canvas.layout))
     init_image = replace(canvas.init_image, image=old.erased, mask=mask)
-    return replace(canvas, init_image=init_image, lettering=lettering, ink_colour=old.colour).for_mending(steps)
+    strength = request.sampling.strength or mending_strength(request.sampling.steps or spec.steps)
+    return replace(canvas, init_image=init_image, lettering=lettering, ink_colour=old.colour).for_mending(strength)
+
+
+def _may_mend(request: Request) -> bool:
+    """Regions, windows and a high strength all ask for the masked part to be painted afresh."""
+    has_windows = any(Selector.parse(selector).window != ALWAYS for selector, _ in request.layers)
+    is_strong = (request.sampling.strength or 0) > _MAX_MENDING_STRENGTH
+    return _paints_glyphs(request.lettering) and not (request.regions or has_windows or is_strong)
+
+
+def _paints_glyphs(lettering: Lettering) -> bool:
+    """The other methods only steer what the model draws, which is too little in the short run that mends."""
+    return lettering.method in METHODS and METHODS[lettering.method].uses_prior
 
 
 def check_text_sizes(whole: Canvas, request: Request, spec: ModelSpec, texts: Sequence[str]) -> None:
@@ -144,7 +158,8 @@ def small_text_canvas(
     if close_up is None:
         return None
     mask = patch_mask(picture.size, place, font_size, first.inpainting.mask if first.inpainting else None)
-    return _close_up_canvas(Inpainting(picture, mask), lettering, close_up).for_mending(steps)
+    canvas = _close_up_canvas(Inpainting(picture, mask), lettering, close_up)
+    return canvas.for_mending(mending_strength(steps)) if _paints_glyphs(lettering) else canvas
 
 
 def lettering_of_one(lettering: Lettering, index: int, placed: Box) -> Lettering:

@@ -175,7 +175,7 @@ def _check_room_in_regions(prompt: PicturePrompt, lettering: Lettering, layout: 
 
 
 def edge_controlnet(named: str | None, spec: ModelSpec) -> str:
-    controlnet = named or spec.profile.edge_controlnet or spec.edge_controlnet
+    controlnet = named or spec.edge_controlnet
     if not controlnet:
         raise StratypeError(f"We know of no edge ControlNet for this model. Name one with {option('controlnet')}.")
     return controlnet

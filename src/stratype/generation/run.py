@@ -204,22 +204,24 @@ class Generation:
             if canvas is None or drawn.blanked:
                 continue
             logger.info("Redrawing %r in a close-up, since its type is small.", text)
-            batch = PictureBatch([replace(prompt, texts=(text,))], [seed])
+            last_prompt = prompt.at_end(self.checked.steps) if canvas.is_mending else prompt
+            batch = PictureBatch([replace(last_prompt, texts=(text,))], [seed])
             [redrawn] = self._draw(canvas, batch, lambda _: self._on_progress(1))
             [boxes[index]] = redrawn.lettered.boxes or [placed]
             drawn = redrawn._replace(lettered=replace(drawn.lettered, boxes=tuple(boxes)))
         return drawn
 
     def _picture(self, prompt: PicturePrompt, seed: int, drawn: Drawn, canvas: Canvas) -> Picture:
-        checked = replace(self.checked, init_image=canvas.init_image)  # The canvas may have chosen its own strength.
-        recipe = write_recipe(self.backbone, checked, prompt, seed, self._sampler.scheduler_facts)
+        recipe = write_recipe(self.backbone, self.checked, prompt, seed, self._sampler.scheduler_facts)
+        if canvas.is_mending:  # Its default strength follows the steps, which a redraw may change.
+            recipe["sampling"]["strength"] = self._request.sampling.strength
         if drawn.blanked:
             return Picture(drawn.image, recipe, blanked=True)
         lettered = drawn.lettered
         wrong = []
         if self._request.verify:
             boxes = lettered.boxes or [canvas.picture_layout.bounds] * len(prompt.texts)  # Too few steps place nothing.
-            wrong = misread(drawn.image, prompt.texts, boxes)
+            wrong = misread(drawn.image, prompt.texts, boxes, self._request.lettering.boxes)
         return Picture(drawn.image, recipe, lettered.texts, lettered.boxes, misread=tuple(wrong), trace=lettered.trace)
 
     def _retry(self, prompt: PicturePrompt, first: Picture) -> Picture:

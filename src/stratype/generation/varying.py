@@ -45,7 +45,7 @@ def read_axis(argument: str) -> Axis:
     if not equals:
         raise StratypeError(f"Write {option('vary')} as NAME=A,B,..., such as guidance=2,4,8, not {argument!r}.")
     axis = Axis(name.strip(), [value.strip() for value in listed.split(";" if ";" in listed else ",")])
-    if axis.target in (*_OTHERS, "negative_prompt", "boxes", "font"):
+    if axis.target in (*_OTHERS, "negative_prompt", "boxes", "fonts", "text_colour"):
         return axis
     return Axis(axis.name, [_number_or_word(value) for value in axis.values])
 

@@ -14,6 +14,7 @@ from PIL import Image
 
 from stratype.errors import StratypeError
 from stratype.glyphs.boxes import area, padded, union
+from stratype.glyphs.corners import Corners, flat_size, is_upright
 from stratype.glyphs.line_breaks import segments
 from stratype.glyphs.outlines import Box
 from stratype.lettering.legibility import (
@@ -25,7 +26,9 @@ from stratype.lettering.legibility import (
     split_lines,
     with_neighbours,
 )
+from stratype.lettering.settings import parse_corners
 
+_MAX_ASPECT = 30
 _SHORT_TEXT = 3  # Characters. So few fill their box even when they are tilted.
 _DETECTOR_INSETS = (0.15, 0)  # In heights of the line.
 _MIN_SIMILARITY = 0.5  # A detected line whose best guess is less like the text is not read closely.
@@ -60,12 +63,28 @@ class ReadBack(NamedTuple):
         return f"{self.wanted!r} reads as {self.read!r}" if self.read else f"{self.wanted!r} is not legible"
 
 
-def read_back(picture: Image.Image, texts: Sequence[str], boxes: Sequence[Box]) -> Iterator[ReadBack]:
-    """The verdict on each text in its box. Case and spacing do not count."""
+def read_back(
+    picture: Image.Image, texts: Sequence[str], boxes: Sequence[Box], places: Sequence[str] = ()
+) -> Iterator[ReadBack]:
+    """The verdict on each text in its box. Case and spacing do not count.
+
+    `places` are the boxes that the user gave. A text between four corners is turned upright first.
+    """
     picture = picture.convert("RGB")
-    for text, (left, top, right, bottom) in zip(texts, boxes, strict=True):
+    for index, (text, (left, top, right, bottom)) in enumerate(zip(texts, boxes, strict=True)):
         box = left * picture.width, top * picture.height, right * picture.width, bottom * picture.height
-        yield ReadBack(text, None if _unknown_characters(text) else _read(text, Line(picture, box)))
+        line = Line(picture, box)
+        if places and not is_upright(corners := parse_corners(places[index])):
+            line = _upright(picture, corners)
+        yield ReadBack(text, None if _unknown_characters(text) else _read(text, line))
+
+
+def _upright(picture: Image.Image, corners: Corners) -> Line:
+    width, height = (max(1, round(side)) for side in flat_size(corners, *picture.size))
+    top_left, top_right, bottom_right, bottom_left = np.multiply(corners, picture.size)
+    quad = np.concatenate([top_left, bottom_left, bottom_right, top_right]).tolist()
+    flat = picture.transform((width, height), Image.Transform.QUAD, quad, Image.Resampling.BICUBIC)
+    return Line(flat, (0, 0, width, height))
 
 
 def read_anywhere(picture: Image.Image, text: str) -> ReadBack:
@@ -87,9 +106,11 @@ def read_anywhere(picture: Image.Image, text: str) -> ReadBack:
     return ReadBack(text, "" if folded(nearest) == folded(text) else nearest)
 
 
-def misread(picture: Image.Image, texts: Sequence[str], boxes: Sequence[Box]) -> list[ReadBack]:
+def misread(
+    picture: Image.Image, texts: Sequence[str], boxes: Sequence[Box], places: Sequence[str] = ()
+) -> list[ReadBack]:
     """Each text that did not pass: those that are wrong, and those that could not be checked."""
-    return [verdict for verdict in read_back(picture, texts, boxes) if not verdict.right]
+    return [verdict for verdict in read_back(picture, texts, boxes, places) if not verdict.right]
 
 
 def read_line(picture: Image.Image) -> str:
@@ -253,6 +274,9 @@ def _recogniser_input(picture: Image.Image) -> NDArray[np.uint8]:
 
 
 def _detect(picture: Image.Image) -> Any:
+    least_side = max(picture.size) // _MAX_ASPECT  # The detector fails on a sliver, so that is padded.
+    if min(picture.size) < least_side:
+        picture = picture.crop((0, 0, max(picture.width, least_side), max(picture.height, least_side)))
     return _reader()(picture.convert("RGB"), use_det=True, use_cls=False)
 
 

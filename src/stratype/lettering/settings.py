@@ -141,9 +141,9 @@ class Lettering(Settings):
     def __new__(cls, *positional: object, font: object = None, **values: object) -> Self:
         return super().__new__(cls, *positional, **values)
 
-    def __init__(self, *, font: object = None, **values: object) -> None:
-        if font is not None:
-            values["fonts"] = font
+    def __init__(self, **values: object) -> None:
+        if "font" in values:
+            values["fonts"] = values["font"]
         for field in fields(self):
             object.__setattr__(self, field.name, values.get(field.name))
         self.__post_init__()

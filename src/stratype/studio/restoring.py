@@ -35,6 +35,7 @@ def restore(state: AppState, picture: Path) -> Form:
         form["method"] = lettering.method
         form["hold"] = as_shown(lettering.hold)
         form["boxes"] = "\n".join(lettering.boxes)
+        form["text_colour"] = "\n".join(lettering.text_colour)
         form["text"] = "" if text == AUTO else "\n".join(words.replace("\n", r"\n") for words in text)
         if font:
             form["font"] = str(shutil.copy(font, picture.parent))  # Gradio takes only files in its upload folder.

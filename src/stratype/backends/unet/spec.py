@@ -37,7 +37,7 @@ def unet_spec(
         steps=profile.steps or architecture.steps,
         guidance=architecture.guidance if profile.guidance is None else profile.guidance,
         shape_sweep=architecture.shape_sweep,
-        edge_controlnet=architecture.edge_controlnet if is_full_size else None,
+        edge_controlnet=profile.edge_controlnet or (architecture.edge_controlnet if is_full_size else None),
         profile=profile,
         is_inpainting=unet.config.in_channels != unet.config.out_channels,
         has_distilled_guidance=unet.config.time_cond_proj_dim is not None,
