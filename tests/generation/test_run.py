@@ -248,6 +248,11 @@ def test_words_that_the_model_does_not_know_are_named_but_not_those_to_be_shown(
     assert warnings == ["This model does not know: cube, lizard, moon. Its README.md lists its words."]
 
 
+def test_the_words_that_we_add_for_a_text_are_not_called_unknown(mini, caplog):
+    generate_pictures(UNetBackbone(mini), Request(prompts=["a red heart"], text=["US"]))
+    assert "does not know" not in caplog.text
+
+
 def test_lettering_options_without_a_text_are_not_ignored_in_silence(mini, caplog):
     generate(mini, STAR, steps=2, verify=True)
     assert "no text to letter" in caplog.text

@@ -158,7 +158,7 @@ def _labelling(pipe: Pipeline, concept: Concept) -> Row:
     labels = [
         (f"a <{concept.name}> on a table", "TEA", "yellow", [concept]),
         ("a red striped shirt in a meadow", "10", "black", []),
-        ("a pink heart in space", "YOU", "white", []),
+        ("a red heart on the beach", "US", "white", []),
     ]
     cells = []
     for prompt, text, colour, concepts in labels:

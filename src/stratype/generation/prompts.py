@@ -29,7 +29,7 @@ class PicturePrompt(LayeredPrompt):
     def words(self) -> set[str]:
         """Those that describe the picture, in lower case. A text that it is to show is not among them."""
         described = []
-        shown = list(self.texts)
+        shown = [*self.texts, "word", "words"] if self.texts else []  # We add a text to a prompt with one of those.
         for prompt in self.prompts:
             described += [piece.text for piece in prompt.pieces if isinstance(piece, Words)]
             shown += [found.text for found in find_texts(prompt.source)]
