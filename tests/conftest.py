@@ -38,3 +38,8 @@ def _build(name):
     from tests import architectures  # Parser tests need no torch, so it is imported on first use.
 
     return architectures.build(name)
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest folders go first, so that no worker is left to finish one of their files alone."""
+    items.sort(key=lambda item: item.path.parent.name not in ("gpu", "studio", "studies"))
