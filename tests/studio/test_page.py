@@ -227,6 +227,7 @@ def test_learn(page, shell, tmp_path):
 def test_closing_the_page_stops_its_learning_and_keeps_the_concept(page, studio):
     other = page.context.new_page()
     other.goto(studio.address)
+    expect(other.locator(".concept-list")).to_be_visible()
     tab = Tab(other, "Learn")
     label, example = next(iter(examples_for("Learn", MINI).items()))
     tab.press(f"Try: {label}")
