@@ -14,7 +14,7 @@ from PIL import Image
 
 from stratype.errors import StratypeError
 from stratype.glyphs.boxes import area, padded, union
-from stratype.glyphs.corners import Corners, flat_size, is_upright
+from stratype.glyphs.corners import flat_size, is_upright
 from stratype.glyphs.line_breaks import segments
 from stratype.glyphs.outlines import Box
 from stratype.lettering.legibility import (
@@ -75,13 +75,14 @@ def read_back(
         box = left * picture.width, top * picture.height, right * picture.width, bottom * picture.height
         line = Line(picture, box)
         if places and not is_upright(corners := parse_corners(places[index])):
-            line = _upright(picture, corners)
+            line = _upright(picture, np.multiply(corners, picture.size), flat_size(corners, *picture.size))
         yield ReadBack(text, None if _unknown_characters(text) else _read(text, line))
 
 
-def _upright(picture: Image.Image, corners: Corners) -> Line:
-    width, height = (max(1, round(side)) for side in flat_size(corners, *picture.size))
-    top_left, top_right, bottom_right, bottom_left = np.multiply(corners, picture.size)
+def _upright(picture: Image.Image, corners: NDArray[np.floating], size: Sequence[float]) -> Line:
+    """What lies between four corners, in pixels and clockwise from the top left, warped to a rectangle of `size`."""
+    width, height = (max(1, round(side)) for side in size)
+    top_left, top_right, bottom_right, bottom_left = corners
     quad = np.concatenate([top_left, bottom_left, bottom_right, top_right]).tolist()
     flat = picture.transform((width, height), Image.Transform.QUAD, quad, Image.Resampling.BICUBIC)
     return Line(flat, (0, 0, width, height))
@@ -186,12 +187,10 @@ def _detected_lines(block: Line) -> list[Line]:
     output = _detect(crop)
     lines = []
     for index in _reading_order(output):
-        top_left, top_right, bottom_right, bottom_left = output.boxes[index]
-        width = max(1, round(float(np.linalg.norm(top_right - top_left))))
-        height = max(1, round(float(np.linalg.norm(bottom_left - top_left))))
-        quad = np.concatenate([top_left, bottom_left, bottom_right, top_right]).tolist()
-        upright = crop.transform((width, height), Image.Transform.QUAD, quad, Image.Resampling.BICUBIC)
-        lines.append(Line(upright, (0, 0, width, height)))
+        top_left, top_right, _, bottom_left = output.boxes[index]
+        width = float(np.linalg.norm(top_right - top_left))
+        height = float(np.linalg.norm(bottom_left - top_left))
+        lines.append(_upright(crop, output.boxes[index], (width, height)))
     return lines
 
 
