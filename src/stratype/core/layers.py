@@ -13,6 +13,18 @@ POOLED = "POOLED"
 Grid = tuple[int, int]
 """Rows and columns."""
 
+NO_SHAPE_GROUP = (
+    "nothing is published on which of its layers carry shape and which carry look. Name the layers yourself, "
+    'or find them with `stratype analyze attributes` and set "groups" in the model\'s stratype.json.'
+)
+_NO_COARSE_GROUP = "all of its layers work at one resolution. Name the layers yourself."
+_MISSING_GROUPS = {
+    "shape": NO_SHAPE_GROUP,
+    "look": NO_SHAPE_GROUP,
+    "coarse": _NO_COARSE_GROUP,
+    "fine": _NO_COARSE_GROUP,
+}
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -34,7 +46,7 @@ class Layer:
 
 
 class LayerMap:
-    """Resolves selectors to the layers of one model. `groups` has the selectors of `shape` and `coarse`."""
+    """Resolves selectors to the layers of one model. `groups` has the selectors of `shape` and `coarse`, if known."""
 
     def __init__(self, blocks: Sequence[Layer], groups: Mapping[str, str], *, pooled: bool = False) -> None:
         self.blocks = tuple(blocks)
@@ -50,8 +62,9 @@ class LayerMap:
 
         self.groups = {"all": self.names}
         for group, rest in (("shape", "look"), ("coarse", "fine")):
-            self.groups[group] = self.select(groups[group])
-            self.groups[rest] = tuple(name for name in self.names if name not in self.groups[group])
+            if group in groups:
+                self.groups[group] = self.select(groups[group])
+                self.groups[rest] = tuple(name for name in self.names if name not in self.groups[group])
 
     def blocks_in(self, selector: str) -> list[Layer]:
         """The layers with attention that a selector names."""
@@ -83,6 +96,8 @@ class LayerMap:
         ends = [end.lower() for end in term]
         if len(ends) == 1 and ends[0] in self.groups:
             return self.groups[ends[0]]
+        if len(ends) == 1 and ends[0] in _MISSING_GROUPS:
+            raise StratypeError(f"This model has no group {ends[0]!r}: {_MISSING_GROUPS[ends[0]]}")
         if len(ends) > 2 or not all(end in self._aliases for end in ends):
             raise StratypeError(
                 f"There is no layer {'-'.join(term)!r}. This model's layers are {', '.join(self.names)}. "

@@ -49,6 +49,10 @@ class ModelSpec:
     """Whether its backend acts on `LayeredPrompt.regions`. If not, a request with regions is refused."""
     reads_edits: bool = False
     """Whether its backend follows `LayeredPrompt.at_step`. If not, a prompt with edits is refused."""
+    reads_concepts: bool = True
+    """Whether concepts can be learned on it and named in its prompts."""
+    can_spell: bool = False
+    """Whether it often writes a text correctly unaided, so that its draft is worth reading before it is lettered."""
 
     identity: Identity | None = None
     """The files that the weights came from. It is not known for a pipeline that the caller loaded."""
