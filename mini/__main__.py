@@ -44,6 +44,18 @@ def controlnet(
 
 
 @app.command()
+def flux(
+    run: Run,
+    until: Annotated[int | None, typer.Option(min=0, help="Pause at this step, and export a draft.")] = None,
+    device: Device = _DEFAULT_DEVICE,
+    workers: Annotated[int, typer.Option(min=0, help="Processes that draw pictures. A GPU needs a dozen.")] = 0,
+) -> None:
+    """Train the Flux miniature on RUN/model's VAE, or go on from where it stopped, and export it to RUN/flux."""
+    machine = Machine(choose_device(device).type, workers)
+    print(recipe.make_flux(recipe.FLUX, recipe.FLUX_BLOCKS, run, machine, until))
+
+
+@app.command()
 def measure(
     model: Annotated[Path, typer.Argument(help="An exported model's folder.")],
     sheet: Annotated[Path | None, typer.Option(help="Save the first pictures of each test here.")] = None,

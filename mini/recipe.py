@@ -6,12 +6,15 @@ from itertools import chain
 from pathlib import Path
 
 import torch
+from diffusers import AutoencoderKL
 
 import stratype
 from mini.autoencoder import train_autoencoder
 from mini.controlnet import save_controlnet, train_controlnet
 from mini.denoiser import train_denoiser
 from mini.export import export, find_shape_layers, write_profile, write_showcase
+from mini.flux_denoiser import train_flux
+from mini.flux_export import export_flux
 from mini.judges import SegmenterLoss, Tagger, save_judge
 from mini.measures import Measurement, measure_judge, measure_mixing, measure_prompts, measure_subjects
 from mini.training import Machine, Schedule, train
@@ -43,6 +46,8 @@ _CPU = Plan(
 )
 PLANS = {"cpu": _CPU, "gpu": replace(_CPU, denoiser=Schedule(6000, 192, 3e-3))}
 CONTROLNET = Schedule(2800, 12, 1.5e-3)
+FLUX = Schedule(4000, 192, 3e-3)
+FLUX_BLOCKS = (3, 8)
 
 
 def make(plan: Plan, run: Path, machine: Machine, until: int | None = None) -> Path:
@@ -64,14 +69,23 @@ def make(plan: Plan, run: Path, machine: Machine, until: int | None = None) -> P
 
 def make_controlnet(schedule: Schedule, run: Path, machine: Machine, until: int | None = None) -> Path:
     """Train a Canny ControlNet for the run's exported model, and add it to that folder."""
-    model = run / "model"
-    if not (model / "unet").is_dir():
-        raise StratypeError(f"There is no model in {model}. Make one with `python -m mini train`, or copy mini there.")
+    model = _exported_model(run)
     require_fonts()
     weights = identify(LoadConfig(model=str(model))).model.hash
     checkpoint = run / f"controlnet-{weights}.pt"  # A checkpoint is of no use to other weights.
     save_controlnet(train_controlnet(_load(model, machine.device), schedule, checkpoint, machine, until), model)
     return model
+
+
+def make_flux(
+    schedule: Schedule, blocks: tuple[int, int], run: Path, machine: Machine, until: int | None = None
+) -> Path:
+    """Train the Flux miniature on the autoencoder of the run's exported model, and export it beside that."""
+    model = _exported_model(run)
+    require_fonts()
+    vae = AutoencoderKL.from_pretrained(model / "vae", dtype=torch.float32)
+    export_flux(train_flux(vae, blocks, schedule, run, machine, until), run / "flux", model / "text_judge")
+    return run / "flux"
 
 
 def make_judge(schedule: Schedule, run: Path, machine: Machine) -> None:
@@ -109,6 +123,13 @@ def measure(model: Path, device: str, count: int, sheet: Path | None = None) -> 
             rows.append(result)
     if sheet:
         draw_sheet("The pictures behind mini's figures", rows).save(sheet)
+
+
+def _exported_model(run: Path) -> Path:
+    model = run / "model"
+    if not (model / "unet").is_dir():
+        raise StratypeError(f"There is no model in {model}. Make one with `python -m mini train`, or copy mini there.")
+    return model
 
 
 def _load(model: Path, device: str) -> Pipeline:

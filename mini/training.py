@@ -24,7 +24,11 @@ logger = logging.getLogger(__name__)
 
 SAVE_EVERY = 100
 _THREADS = ThreadPoolExecutor(2)
-_OUTER_LAYERS = ("conv_in", "conv_out", "quant_conv", "embeddings", "embedder", "classifier")
+_OUTER_LAYERS = (
+    "conv_in", "conv_out", "quant_conv", "embeddings", "embedder", "classifier",
+    "t5.shared", "relative_attention_bias", "transformer.proj_out",
+)  # fmt: skip
+"""Tables, and the first and last layers, which Adam trains in place of Muon."""
 
 Batch = tuple[Tensor, ...]
 DrawBatch = Callable[[Random, int, float], Batch]

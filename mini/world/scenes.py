@@ -43,9 +43,12 @@ class Scene:
     place: str
 
 
-def draw_scene(rng: Random, freedom: float = 1) -> Scene:
-    """One training example. `freedom`, from 0 to 1, is how far the subject strays in position, size and tilt."""
-    [draw_subject] = rng.choices([draw_object, draw_thing, draw_sign], weights=[45, 40, 15])
+def draw_scene(rng: Random, freedom: float = 1, shares: tuple[int, int, int] = (45, 40, 15)) -> Scene:
+    """One training example, whose subject is an object, a nameless thing or a sign, as often as `shares` says.
+
+    `freedom`, from 0 to 1, is how far the subject strays in position, size and tilt.
+    """
+    [draw_subject] = rng.choices([draw_object, draw_thing, draw_sign], weights=shares)
     subject = draw_subject(rng)
     place = rng.choice(list(PLACES))
     return Scene(compose(rng, subject, place, freedom), describe(rng, subject, place), subject, place)
