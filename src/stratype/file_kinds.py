@@ -20,11 +20,12 @@ class FileKind:
         return f"{self.title}. Load it with {option(self.keyword)}" if self.keyword else self.title
 
 
+TRANSFORMER_LORA = FileKind(
+    "a LoRA for Flux, SD 3 or another transformer",
+    r"(^(lora_|lycoris_(single_)?)?transformer[._]|(double|single|joint)_blocks).{0,100}(lora|lokr|hada)",
+    "loras",
+)
 UNSUPPORTED_ADAPTERS = (
-    FileKind(
-        "a LoRA for Flux, SD 3 or another transformer",
-        r"(^(lora_|lycoris_(single_)?)?transformer[._]|(double|single|joint)_blocks).{0,100}(lora|lokr|hada)",
-    ),
     FileKind(
         "a LoRA in cloneofsimo's layout, which numbers its layers and names none",
         r"^(unet|text_encoder):\d+:(up|down)$",
@@ -47,8 +48,12 @@ CONCEPT = FileKind("a concept", r"^(em[bp]_params|emb2?|clip_[lg]|stratype)$|^bu
 
 KINDS = (
     *UNSUPPORTED_ADAPTERS,
+    TRANSFORMER_LORA,
     LORA,
-    FileKind("a Flux model", r"double_blocks\.0\.|single_transformer_blocks\.0\."),
+    FileKind("a Chroma model", r"distilled_guidance_layer\."),
+    FileKind("a ControlNet for Flux", r"^controlnet_(blocks|x_embedder)\."),
+    FileKind("a Flux model, or one that is built like it", r"double_blocks\.0\."),
+    FileKind("the transformer of a diffusers folder, which must be named as a whole", r"^single_transformer_blocks\."),
     FileKind("an SD 3 model", r"joint_blocks\.0\.|^context_embedder\."),
     FileKind("a Stable Cascade model", r"clip_txt_mapper\.|effnet_mapper\."),
     *UNSUPPORTED_UNETS,

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, Self
 
@@ -20,6 +20,8 @@ LFS_POINTER = "a Git LFS pointer, and not the file itself. Fetch that with `git 
 class Header:
     shapes: Mapping[str, tuple[int, ...]]
     metadata: Mapping[str, str]
+    dtypes: Mapping[str, str] = field(default_factory=dict)
+    """As the format spells them, such as `BF16`."""
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -29,7 +31,7 @@ class Header:
                 if file.read(len(LFS_SIGNATURE)) == LFS_SIGNATURE:
                     raise StratypeError(f"{path} is {LFS_POINTER}.")
                 file.seek(0)
-                with safe_open(path, "pt"):  # This checks the header against the size of the file.
+                with safe_open(path, "numpy"):  # This checks the header against the size of the file.
                     return cls.parse(file)
         except OSError as error:
             raise StratypeError(f"Cannot read {path}: {error.strerror or error}.") from error
@@ -44,9 +46,10 @@ class Header:
             entries = json.loads(stream.read(length))
             metadata = entries.pop("__metadata__", None) or {}
             shapes = {key: tuple(entries[key]["shape"]) for key in sorted(entries)}
+            dtypes = {key: entries[key]["dtype"] for key in shapes}
         except (ValueError, TypeError, KeyError, RecursionError) as error:
             raise SafetensorError("its header cannot be read") from error
-        return cls(shapes, metadata)
+        return cls(shapes, metadata, dtypes)
 
     def find(self, pattern: str) -> tuple[int, ...] | None:
         """The shape of the first tensor whose key holds a match for the regular expression."""

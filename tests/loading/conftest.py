@@ -8,14 +8,23 @@ from tests.loading.hub import Hub
 
 
 @pytest.fixture(scope="session")
-def saved(tmp_path_factory):
+def flux():
+    """A narrowed Flux pipeline, by name. Leave it as you found it."""
+    from tests import flux_models
+
+    return functools.cache(flux_models.build)
+
+
+@pytest.fixture(scope="session")
+def saved(tmp_path_factory, flux):
     """The diffusers folder of a narrowed architecture, by name. Leave it as you found it."""
 
     @functools.cache
     def save(name, seed=0):
-        from tests import architectures
+        from tests import architectures, flux_models
 
-        architectures.build(name, seed=seed).save_pretrained(folder := tmp_path_factory.mktemp("saved") / name)
+        pipe = flux(name) if name in flux_models.NAMES else architectures.build(name, seed=seed)
+        pipe.save_pretrained(folder := tmp_path_factory.mktemp("saved") / name)
         return folder
 
     return save

@@ -150,7 +150,7 @@ def test_a_wrong_prediction_type_in_a_folder_can_be_overruled(folder):
 @pytest.mark.parametrize(
     ("file", "changes", "message"),
     [
-        ("model_index.json", {"_class_name": "FluxPipeline"}, "is a Flux model"),
+        ("model_index.json", {"_class_name": "Flux2Pipeline"}, "is a Flux2 model"),
         ("model_index.json", {"_class_name": "StableDiffusion3Pipeline"}, "is a StableDiffusion3 model"),
         ("model_index.json", {"_class_name": ["pipeline", "Mine"]}, "custom pipeline"),
         ("model_index.json", {"text_encoder": [None, None], "text_encoder_2": ["transformers", "X"]}, "SDXL refiner"),

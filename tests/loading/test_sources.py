@@ -134,7 +134,12 @@ def test_a_mistyped_path_does_not_exist_and_the_hub_is_not_asked(name, hub, tmp_
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("a.ckpt", "pickle, which can run code"), ("a.gguf", "not a .safetensors")]
+    ("name", "message"),
+    [
+        ("a.ckpt", "pickle, which can run code"),
+        ("a.onnx", "not a .safetensors"),
+        ("a.gguf", "a GGUF file.*stratype.steer"),
+    ],
 )
 def test_other_kinds_of_file_are_refused_unread(name, message, tmp_path):
     (tmp_path / name).touch()

@@ -3,12 +3,13 @@
 import weakref
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-from torch import nn
+from typing import TYPE_CHECKING, Any
 
 from stratype.core.identity import Identity
 from stratype.core.profile import PROFILE_FILE, Profile
+
+if TYPE_CHECKING:  # A model is described without torch.
+    from torch import nn
 
 
 @dataclass(frozen=True)
@@ -17,10 +18,10 @@ class Origin:
     identity: Identity | None = None
 
 
-_origins: weakref.WeakKeyDictionary[nn.Module, Origin] = weakref.WeakKeyDictionary()
+_origins: "weakref.WeakKeyDictionary[nn.Module, Origin]" = weakref.WeakKeyDictionary()
 
 
-def remember_origin(denoiser: nn.Module, origin: Origin) -> None:
+def remember_origin(denoiser: "nn.Module", origin: Origin) -> None:
     _origins[denoiser] = origin
 
 
@@ -30,4 +31,4 @@ def origin_of(denoiser: Any) -> Origin:
         return _origins[denoiser]
     source = Path(denoiser.config.get("_name_or_path", ""))
     path = source.parent / PROFILE_FILE
-    return Origin(Profile.read(path) if source.name == "unet" and path.is_file() else Profile())
+    return Origin(Profile.read(path) if source.name in ("unet", "transformer") and path.is_file() else Profile())

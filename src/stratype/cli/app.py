@@ -62,7 +62,7 @@ def _print_version(wanted: bool) -> None:
 def _stratype(
     _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Steer a frozen Stable Diffusion model from the inside."""
+    """Steer a frozen diffusion model from the inside."""
 
 
 class _Messages(logging.Handler):

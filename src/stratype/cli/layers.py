@@ -9,7 +9,7 @@ from stratype.loading.settings import LoadConfig
 @with_settings
 def layers(*, loading: LoadConfig) -> None:
     """List the model's cross-attention layers, with their names and groups."""
-    from stratype.loading.pipelines import describe
+    from stratype.loading.describing import describe
 
     spec = describe(loading)
     blocks = {layer.name: layer for layer in spec.layers.blocks}

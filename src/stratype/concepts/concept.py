@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from stratype.concepts.arguments import check_type, checks_signature
+from stratype.concepts.fitting import check_fits as check_fits
 from stratype.concepts.names import check_name, normalise_name
 from stratype.core.families import FAMILIES
 from stratype.core.lora import LowRank, TunedWeights
-from stratype.core.spec import ModelSpec
 from stratype.errors import StratypeError
 
 
@@ -137,25 +137,3 @@ def _as_low_rank(path: object, pair: object) -> LowRank:
             if are_floats and down.ndim in (2, 4) and up.ndim == 2 and up.shape[1] == len(down) > 0:
                 return LowRank(down, up)
     raise StratypeError(f"The weights of {path!r} must be two float tensors: [rank, inputs, ...] and [outputs, rank].")
-
-
-def check_fits(concept: Concept, spec: ModelSpec) -> None:
-    """Refuse a concept that was learned for another kind of model than the one described."""
-    family = spec.family
-    fix = "Use it with the model that it was learned on, or learn it again with this one."
-    if concept.family and concept.family != family.name:
-        title = FAMILIES[concept.family].title
-        raise StratypeError(f"<{concept.name}> was learned for {title}, and this model is {family.title}. {fix}")
-    if concept.widths != spec.widths:
-        learned = " and ".join(map(str, concept.widths))
-        wanted = " and ".join(map(str, spec.widths))
-        learned_for = f"an {family.title} model" if concept.family else "a model"
-        raise StratypeError(
-            f"<{concept.name}> was learned for {learned_for} whose word vectors are {learned} wide, "
-            f"and this {family.title} model's are {wanted} wide. {fix}"
-        )
-    if concept.layers and concept.layers != spec.layers.names:
-        raise StratypeError(
-            f"<{concept.name}> has vectors for the layers {', '.join(concept.layers)}, "
-            f"and this {family.title} model's layers are {', '.join(spec.layers.names)}. {fix}"
-        )

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from stratype.core.families import FLUX1, FLUX2_KLEIN
+from stratype.core.spec import ModelSpec
 from stratype.errors import StratypeError
 
 
@@ -31,11 +33,22 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device, non_blocking=device.type == "cuda")
 
 
-def choose_dtype(name: str | None, device: torch.device) -> torch.dtype:
-    """The default is float16, except on a CPU, where half precision is usually emulated and far slower."""
-    default = "float32" if device.type == "cpu" else "float16"
-    dtype: torch.dtype = getattr(torch, name or default)
-    return dtype
+def choose_dtype(name: str | None, device: torch.device, spec: ModelSpec | None = None) -> torch.dtype:
+    """The named precision, or else the default for this model on this device."""
+    if name:
+        dtype: torch.dtype = getattr(torch, name)
+        return dtype
+    if device.type != "cpu":
+        overflows_float16 = spec is not None and spec.family in (FLUX1, FLUX2_KLEIN)
+        return torch.bfloat16 if overflows_float16 else torch.float16
+    # A miniature is too small to gain from bfloat16, and emulated bfloat16 is far slower than float32.
+    is_full_size = spec is not None and sum(spec.widths) >= sum(spec.family.widths)
+    return torch.bfloat16 if is_full_size and cpu_has_bfloat16() else torch.float32
+
+
+def cpu_has_bfloat16() -> bool:
+    """Whether it multiplies bfloat16 natively. Every CPU with AMX has these instructions too."""
+    return torch.backends.mkldnn.is_available() and bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def hardware(device: torch.device, dtype: torch.dtype) -> str:

@@ -13,32 +13,30 @@ from stratype.backends.unet.families import family_of
 from stratype.backends.vae import vae_scale_factor
 from stratype.errors import StratypeError
 from stratype.headers import Header
-from stratype.loading.single_file import to_diffusers_keys
+from stratype.loading.original_keys import to_diffusers_keys
 from stratype.loading.sources import Config, Folder, locate
+from stratype.loading.weight_files import vae_part
 from stratype.loading.weights import assign_weights, empty_model, load_pretrained, quiet_libraries
 
 _OLD_ATTENTION_NAMES = {"query": "to_q", "key": "to_k", "value": "to_v", "proj_attn": "to_out.0"}
-
-
-def vae_part(folder: Folder) -> str:
-    """Where a folder keeps its VAE: a whole model's folder may be named for the sake of that part."""
-    return "vae" if "vae/config.json" in folder.files() else ""
 
 
 def load_vae(name: str, model_config: Config, dtype: torch.dtype) -> diffusers.AutoencoderKL:
     """A VAE for the same latents as the model's VAE, whose config is `model_config`."""
     source = locate(name, "VAE")
     what = f"The VAE {name}"
-    vae = empty_model(diffusers.AutoencoderKL, model_config)
+    is_flux2 = model_config.get("_class_name") == "AutoencoderKLFlux2"
+    vae_class = diffusers.AutoencoderKLFlux2 if is_flux2 else diffusers.AutoencoderKL
+    vae = empty_model(vae_class, model_config)
     if isinstance(source, Path):
         return assign_weights(vae, _read_vae_file(source, vae, what), dtype, what)
     part = vae_part(source)
-    replacement = empty_model(diffusers.AutoencoderKL, _config(source, part, "AutoencoderKL"))
+    replacement = empty_model(vae_class, _config(source, part, vae_class.__name__))
     found = _describe_latents(replacement)
     expected = _describe_latents(vae)
     if found != expected:
         raise StratypeError(f"{what} is for another model: its latents have {found}, not {expected}.")
-    return load_pretrained(diffusers.AutoencoderKL, source, part, dtype)
+    return load_pretrained(vae_class, source, part, dtype)
 
 
 def _read_vae_file(path: Path, vae: diffusers.AutoencoderKL, what: str) -> dict[str, Tensor]:
@@ -47,7 +45,7 @@ def _read_vae_file(path: Path, vae: diffusers.AutoencoderKL, what: str) -> dict[
     tensors = load_file(path)
     if header.find(r"^decoder\.up_blocks\."):
         return {_with_new_attention_name(key): tensor for key, tensor in tensors.items()}
-    prefix = "first_stage_model." if header.find("^first_stage_model") else ""
+    prefix = next((prefix for prefix in ("first_stage_model.", "vae.") if header.find(f"^{prefix}")), "")
     return to_diffusers_keys(tensors, prefix, vae, what)
 
 
@@ -60,6 +58,8 @@ def _with_new_attention_name(key: str) -> str:
 @quiet_libraries()
 def load_controlnet(name: str | Path, pipe: Pipeline) -> diffusers.ControlNetModel:
     """A frozen ControlNet for `pipe`, on its device and in its precision. `name` may be a model that has one."""
+    if not hasattr(pipe, "unet"):
+        raise StratypeError("Stratype loads ControlNets for SD 1, SD 2 and SDXL only.")
     source = locate(str(name), "ControlNet")
     what = f"The ControlNet {name}"
     unet = pipe.unet
@@ -91,10 +91,8 @@ def _config(folder: Folder, part: str, class_name: str) -> Config:
 
 def _describe_latents(vae: diffusers.AutoencoderKL) -> str:
     config = vae.config
-    return (
-        f"{config.latent_channels} channels, {vae_scale_factor(config)}-pixel cells "
-        f"and a scale of {config.scaling_factor}"
-    )
+    scale = f" and a scale of {config.scaling_factor}" if "scaling_factor" in config else ""
+    return f"{config.latent_channels} channels, {vae_scale_factor(config)}-pixel cells{scale}"
 
 
 def _check_width(what: str, width: int | None, unet: diffusers.UNet2DConditionModel) -> None:

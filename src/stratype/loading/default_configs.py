@@ -1,6 +1,6 @@
 """The standard configs of SD 1, SD 2 and SDXL, which single files leave out. Default values are omitted."""
 
-import diffusers
+from typing import Any
 
 from stratype.core.families import SD1, SD2, SDXL, Family
 from stratype.loading.sources import Config
@@ -56,8 +56,10 @@ def default_configs(family: Family, prediction: str) -> dict[str, Config]:
     }
 
 
-def default_scheduler(family: Family) -> diffusers.SchedulerMixin:
+def default_scheduler(family: Family) -> Any:
     """Its config keeps the keys that only other schedulers read, so that swapping one in gives sound pictures."""
+    import diffusers  # The configs above are read without it.
+
     name = {"sd1": "PNDMScheduler", "sd2": "DDIMScheduler", "sdxl": "EulerDiscreteScheduler"}[family.name]
     betas = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear"}
     steps = {"steps_offset": 1, "skip_prk_steps": True, "set_alpha_to_one": False, "clip_sample": False}

@@ -6,14 +6,11 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-import torch
-
 from stratype.core.identity import Fingerprint, Identity
 from stratype.errors import StratypeError
-from stratype.loading.components import vae_part
 from stratype.loading.settings import MINI, LoadConfig, split_weight
 from stratype.loading.sources import Folder, Repository, locate, locate_file, locate_model
-from stratype.loading.weights import weight_files
+from stratype.loading.weight_files import vae_part, weight_files
 from stratype.storage import write_file
 
 logger = logging.getLogger(__name__)
@@ -46,14 +43,15 @@ def _fingerprint(source: Path | Folder, *, vae_only: bool = False, vae_replaced:
     parts = [vae_part(source)] if vae_only else _model_parts(source, vae_replaced=vae_replaced)
     hashes = []
     for part in parts:
-        hashes += [_sha256(source.path / file) for file in weight_files(source, part, torch.float32)]
+        hashes += [_sha256(source.path / file) for file in weight_files(source, part)]
     digest = hashlib.sha256("".join(hashes).encode()).hexdigest()
     return Fingerprint(source.path.resolve().name, digest[:10], portable=source.name == MINI)
 
 
 def _model_parts(folder: Folder, *, vae_replaced: bool) -> list[str]:
     """The parts whose weights identify a model. Its VAE may be missing if another takes its place."""
-    parts = ["unet", "vae", "text_encoder"]
+    denoiser = "transformer" if "transformer/config.json" in folder.files() else "unet"
+    parts = [denoiser, "vae", "text_encoder"]
     if "text_encoder_2/config.json" in folder.files():
         parts.append("text_encoder_2")
     if vae_replaced and not any(folder.path.glob("vae/*.safetensors")):

@@ -4,15 +4,19 @@ kohya writes the dots of a layer's path as underscores, which cannot be undone. 
 """
 
 import re
-from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Self
 
+from torch import Tensor
 from torch.nn import Module
+
+from stratype.loading.flux_names import Rows, original_layers, xlabs_layers
 
 Role = Literal["down", "up", "alpha", "up_bias", "magnitude", "difference", "bias_difference"]
 
 _ADAPTER = r"(?:\.[^.]+)?"  # PEFT may put the adapter's name, such as `default`, into a key.
-_MATRIX = r"(?:[._]lora[._]|\.lora_linear_layer\.)"
+_MATRIX = r"(?:[._]lora[._]|\.lora_linear_layer\.|(?<=_lora[12])\.)"  # The last is XLabs'.
 _SUFFIXES: dict[Role, re.Pattern[str]] = {
     "down": re.compile(rf"(?:\.lora_A|{_MATRIX}down){_ADAPTER}\.weight$"),
     "up": re.compile(rf"(?:\.lora_B|{_MATRIX}up){_ADAPTER}\.weight$"),
@@ -24,9 +28,9 @@ _SUFFIXES: dict[Role, re.Pattern[str]] = {
 }
 
 _PARTS = {
-    "unet": re.compile(r"(lora_unet|unet|(model_)?diffusion_model)_"),
-    "text_encoder_2": re.compile(r"(lora_te2|text_encoder_2|(text_encoders_)?clip_g_transformer)_"),
-    "text_encoder": re.compile(r"(lora_te1?|text_encoder(_1)?|(text_encoders_)?clip_[lh]_transformer)_"),
+    "unet": re.compile(r"(lora_unet|unet|(model_)?diffusion_model|(lora_)?transformer(?!_blocks))_"),
+    "text_encoder_2": re.compile(r"(lora_te[23]|text_encoder_2|(text_encoders_)?(clip_g|t5xxl)_transformer)_"),
+    "text_encoder": re.compile(r"(lora_te1?|text_encoder(_1)?|(text_encoders_)?(clip_[lh]|qwen3_\db)_transformer)_"),
 }
 # PEFT and LyCORIS put one prefix before the layers of whichever model they wrapped, so their keys name no part.
 _WRAPPERS = re.compile(r"base_model_model_|^lycoris_|_orig_mod_|^module_|text_model_|processor_")
@@ -53,7 +57,7 @@ _ORIGINAL_RESNET_NAMES = {
 
 class Address(NamedTuple):
     part: str | None
-    """`unet`, `text_encoder` or `text_encoder_2`, or `None` where the key does not say."""
+    """`unet` for any denoiser, `text_encoder` or `text_encoder_2`, or `None` where the key does not say."""
     path: str
     """The layer's path in that part, with underscores for dots."""
 
@@ -68,7 +72,7 @@ def split_key(key: str) -> tuple[str, Role] | None:
 
 
 def address_of(layer: str) -> Address:
-    """The same for all spellings of a layer, except that a U-Net's layers have an original name too."""
+    """The same for all spellings of a layer, except that a denoiser's layers have an original name too."""
     path = _WRAPPERS.sub("", layer.replace(".", "_"))
     path = _EARLY_TEXT_NAMES.sub(r"self_attn_\1_proj", path)
     if path.endswith("_to_out"):
@@ -80,12 +84,30 @@ def address_of(layer: str) -> Address:
     return Address(None, path)
 
 
-class Target(NamedTuple):
-    """A layer of the model."""
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A layer as a LoRA sees it. That is one of the model's, or for Flux perhaps several, one after another."""
 
     part: str
     name: str
-    module: Any
+    weights: list[Tensor]
+    """Views of the model's parameters."""
+    biases: list[Tensor]
+
+    @classmethod
+    def of(cls, part: str, name: str, model: Module, pieces: Sequence[Rows]) -> Self:
+        weights = []
+        biases = []
+        for piece in pieces:
+            module: Any = model.get_submodule(piece.name)
+            weights.append(module.weight.detach()[piece.rows])
+            if getattr(module, "bias", None) is not None:
+                biases.append(module.bias.detach()[piece.rows])
+        return cls(part, name, weights, biases)
+
+    @property
+    def weight_shape(self) -> tuple[int, ...]:
+        return (sum(map(len, self.weights)), *self.weights[0].shape[1:])
 
 
 class Targets:
@@ -98,15 +120,27 @@ class Targets:
             for name, module in model.named_modules():
                 if getattr(module, "weight", None) is None:
                     continue
+                target = Target.of(part, name, model, [Rows(name)])
                 spellings = {name}
                 if original_blocks:
                     spellings.add(_original_name(name, original_blocks))
                 for spelling in spellings:
-                    self._by_path.setdefault(address_of(spelling).path, []).append(Target(part, name, module))
+                    self._add(spelling, target)
+            if part == "transformer":
+                for name, pieces in (original_layers(model) | xlabs_layers(model)).items():
+                    self._add(name, Target.of(part, name, model, pieces))
 
     def find(self, address: Address) -> list[Target]:
         """At most one layer, unless the address does not say which of SDXL's text encoders it means."""
-        return [target for target in self._by_path.get(address.path, ()) if address.part in (None, target.part)]
+        found = []
+        for target in self._by_path.get(address.path, ()):
+            part = "unet" if target.part == "transformer" else target.part
+            if address.part in (None, part):
+                found.append(target)
+        return found
+
+    def _add(self, spelling: str, target: Target) -> None:
+        self._by_path.setdefault(address_of(spelling).path, []).append(target)
 
 
 def _original_name(name: str, original_blocks: Mapping[str, str]) -> str:

@@ -18,7 +18,7 @@ from stratype.concepts.containers import BUNDLE_PREFIX
 from stratype.concepts.names import name_some
 from stratype.core.families import FAMILIES, Family
 from stratype.errors import StratypeError
-from stratype.file_kinds import LORA, OTHER_NETWORK, UNSUPPORTED_ADAPTERS, kind_of
+from stratype.file_kinds import LORA, OTHER_NETWORK, TRANSFORMER_LORA, UNSUPPORTED_ADAPTERS, kind_of
 from stratype.headers import Header
 from stratype.loading.lora_keys import Address, Role, Target, Targets, address_of, split_key
 from stratype.loading.lora_scales import CONFIG_FILE, AdapterConfig, is_from_peft
@@ -47,26 +47,30 @@ class Lora:
         header = Header.read(path)
         unsupported = kind_of(header.shapes, UNSUPPORTED_ADAPTERS)
         if unsupported:
-            raise StratypeError(f"{path} is {unsupported.title}. Stratype merges plain LoRAs for SD 1, SD 2 and SDXL.")
+            raise StratypeError(f"{path} is {unsupported.title}. Stratype merges plain LoRAs.")
         layers = _group_by_layer(path, header)
         if not layers:
             kind = kind_of(header.shapes)
-            if kind is None or kind in (LORA, OTHER_NETWORK):
+            if kind is None or kind in (LORA, TRANSFORMER_LORA, OTHER_NETWORK):
                 raise StratypeError(f"{path} is not a LoRA. It holds no low-rank matrices.")
             raise StratypeError(f"{path} is not a LoRA. It is {kind.describe()}.")
         return cls(path, weight, header, layers, AdapterConfig.read(path, header))
 
     def check(self, family: Family, widths: tuple[int, ...]) -> None:
-        """Refuse a LoRA for another family, which shows in the width of the text that it reads."""
+        """Refuse a LoRA for another family, which shows in its keys, or in the width of the text that it reads."""
+        has_unet = family.name in FAMILIES
+        if has_unet and kind_of(self.header.shapes, [TRANSFORMER_LORA]):
+            raise StratypeError(f"{self.path} is {TRANSFORMER_LORA.title}, and the model is {family.title}.")
         for address, keys in self.layers.items():
             if not (address.path.endswith("attn2_to_k") and "down" in keys):
                 continue
             width = math.prod(self.header.shapes[keys["down"]][1:])
-            if width != sum(widths):
+            if width != sum(widths) or not has_unet:
                 titles = {sum(other.widths): other.title for other in FAMILIES.values()}
+                model = f"{family.title} (text width {sum(widths)})" if has_unet else family.title
                 raise StratypeError(
                     f"{self.path} is a LoRA for {titles.get(width, 'another model')} (text width {width}), "
-                    f"and the model is {family.title} (text width {sum(widths)})."
+                    f"and the model is {model}."
                 )
 
     def match_layers(self, parts: Mapping[str, Module]) -> list[tuple[Target, Keys]]:
@@ -91,11 +95,11 @@ class Lora:
 
     @torch.no_grad()
     def merge_into(self, parts: Mapping[str, Module]) -> None:
-        """Change the weights of `parts`, which are the U-Net and the text encoders by name, a layer at a time."""
+        """Change the weights of `parts`, which are the denoiser and the text encoders by name, a layer at a time."""
         used: set[str] = set()
         with safe_open(self.path, "pt") as file:
             for target, keys in self.match_layers(parts):
-                device = target.module.weight.device
+                device = target.weights[0].device
                 tensors = {role: file.get_tensor(key).float().to(device) for role, key in keys.items()}
                 self._merge_layer(target, tensors)
                 used.update(keys.values())
@@ -103,28 +107,32 @@ class Lora:
 
     def _merge_layer(self, target: Target, tensors: Mapping[Role, Tensor]) -> None:
         """`W + weight * alpha / rank * up @ down` (Hu et al. 2021), summed in fp32 and rounded once."""
-        layer = target.module
-        merged = layer.weight.float()
+        merged = torch.cat(target.weights).float()
         if "down" in tensors:
             rank = len(tensors["down"])
             scale = tensors["alpha"].item() / rank if "alpha" in tensors else self.config.scale(target, rank)
             product = tensors["up"].flatten(1) @ tensors["down"].flatten(1)
             merged = merged + self.weight * scale * product.reshape(merged.shape)
             if "up_bias" in tensors:
-                self._assign(layer.bias, layer.bias + self.weight * scale * tensors["up_bias"], target)
+                self._add_to_bias(self.weight * scale * tensors["up_bias"], target)
         if "difference" in tensors:
             merged = merged + self.weight * tensors["difference"].reshape(merged.shape)
         if "bias_difference" in tensors:
-            self._assign(layer.bias, layer.bias + self.weight * tensors["bias_difference"], target)
+            self._add_to_bias(self.weight * tensors["bias_difference"], target)
         if "magnitude" in tensors:  # DoRA (Liu et al. 2024) learns the length of each row apart from its direction.
             rows = merged.flatten(1)
             rows = rows * tensors["magnitude"].reshape(-1, 1) / rows.norm(dim=1, keepdim=True)
             merged = rows.reshape(merged.shape)
-        self._assign(layer.weight, merged, target)
+        self._assign(target.weights, merged, target)
 
-    def _assign(self, parameter: Tensor, values: Tensor, target: Target) -> None:
-        parameter.copy_(values)
-        if not parameter.isfinite().all():
+    def _add_to_bias(self, change: Tensor, target: Target) -> None:
+        self._assign(target.biases, torch.cat(target.biases) + change, target)
+
+    def _assign(self, parameters: list[Tensor], values: Tensor, target: Target) -> None:
+        pieces = values.split([len(parameter) for parameter in parameters])
+        for parameter, piece in zip(parameters, pieces, strict=True):
+            parameter.copy_(piece)
+        if not all(parameter.isfinite().all() for parameter in parameters):
             raise StratypeError(
                 f"With the LoRA {self.path}, the {target.part}'s {target.name} holds NaN or infinite values. "
                 "Its training may have diverged, or its weight is too high for this precision."
@@ -137,7 +145,7 @@ class Lora:
             if _fits(target, shapes):
                 return target
         found = " and ".join(str(list(shape)) for role, shape in shapes.items() if role != "alpha")
-        expected = list(candidates[0].module.weight.shape)
+        expected = list(candidates[0].weight_shape)
         key = name_some([_main_key(keys)])
         raise self._misfit_error(f"at {key} it holds {found}, and the layer's shape is {expected}.")
 
@@ -213,17 +221,17 @@ def _group_by_layer(path: Path, header: Header) -> dict[Address, Keys]:
 
 def _fits(target: Target, shapes: Mapping[Role, tuple[int, ...]]) -> bool:
     """Only sizes are compared, since tools write a 1 x 1 convolution with and without its two last axes."""
-    weight = target.module.weight
-    rows = len(weight)
-    bias_size = 0 if getattr(target.module, "bias", None) is None else rows
+    rows = target.weight_shape[0]
+    weight_size = math.prod(target.weight_shape)
+    bias_size = rows if target.biases else 0
     rank = shapes["down"][0] if shapes.get("down") else 0
     sizes: dict[Role, int] = {
-        "down": rank * weight.numel() // rows,
+        "down": rank * weight_size // rows,
         "up": rows * rank,
         "alpha": 1,
         "up_bias": bias_size,
         "magnitude": rows,
-        "difference": weight.numel(),
+        "difference": weight_size,
         "bias_difference": bias_size,
     }
     if "down" in shapes and (len(shapes["down"]) < 2 or shapes["up"][:2] != (rows, rank)):

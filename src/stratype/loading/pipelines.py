@@ -1,4 +1,4 @@
-"""Turns a model's name into a stock pipeline, or into a `ModelSpec`, which needs no weights."""
+"""Turns a model's name into a stock pipeline."""
 
 import dataclasses
 import logging
@@ -11,12 +11,14 @@ from torch import nn
 from stratype.backends.origins import Origin, remember_origin
 from stratype.backends.protocols import Pipeline
 from stratype.core.devices import choose_device, choose_dtype
-from stratype.core.spec import ModelSpec
 from stratype.errors import StratypeError, option
+from stratype.loading.describing import ModelFiles, bad_configs, describe_for_learning, open_model, spec_of
+from stratype.loading.describing import describe as describe
+from stratype.loading.flux_files import FluxFile, FluxFolder
+from stratype.loading.flux_loader import FluxLoader
 from stratype.loading.identity import identify
 from stratype.loading.loras import Lora
 from stratype.loading.settings import DEFAULT_MODEL, LoadConfig
-from stratype.loading.sources import locate_model
 from stratype.loading.unet_loader import UNetLoader
 from stratype.loading.weights import quiet_libraries
 
@@ -26,12 +28,14 @@ logger = logging.getLogger(__name__)
 class Loader(Protocol):
     """Builds the pipelines of one architecture. Making one reads only configs and headers."""
 
-    spec: ModelSpec
     denoiser_name: str
     """The pipeline's attribute that holds the denoiser, such as `unet`."""
 
-    def empty_lora_parts(self) -> dict[str, nn.Module]:
-        """The models that a LoRA may change, without weights, by their names in the pipeline."""
+    def empty_part(self, part: str) -> nn.Module:
+        """One of the pipeline's models, without weights."""
+
+    def lora_parts(self) -> list[str]:
+        """The names in the pipeline of the models that a LoRA may change."""
 
     def load(self, dtype: torch.dtype) -> Pipeline:
         """Download and read the weights, into a pipeline on the CPU."""
@@ -40,16 +44,8 @@ class Loader(Protocol):
         """Raise `StratypeError` for a fault that shows only when the model runs."""
 
 
-def _loader_for(loading: LoadConfig) -> Loader:
-    """A new architecture is added here."""
-    source = locate_model(loading.model)
-    return UNetLoader(source, loading)
-
-
-@quiet_libraries()
-def describe(loading: LoadConfig) -> ModelSpec:
-    """Reads or downloads configs and headers only."""
-    return _loader_for(loading).spec
+def _loader_for(files: ModelFiles, loading: LoadConfig) -> Loader:
+    return FluxLoader(files, loading) if isinstance(files, FluxFolder | FluxFile) else UNetLoader(files, loading)
 
 
 @quiet_libraries()
@@ -62,20 +58,27 @@ def load_pipeline(model: str | os.PathLike[str] | LoadConfig = DEFAULT_MODEL, **
     keywords = dataclasses.asdict(model) if isinstance(model, LoadConfig) else {"model": model}
     loading = LoadConfig.from_keywords(**keywords | options)
     device = choose_device(loading.device)
-    dtype = choose_dtype(loading.dtype, device)
 
     # Whatever can be refused is refused before any weights are downloaded or read.
     loras = [Lora.open(lora) for lora in loading.loras]
-    loader = _loader_for(loading)
-    spec = loader.spec
-    lora_parts = loader.empty_lora_parts() if loras else {}
+    files = open_model(loading)
+    spec = spec_of(files, loading)
+    loader = _loader_for(files, loading)
+    try:
+        loader.empty_part(loader.denoiser_name)
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise bad_configs(loading.model, error) from error
+    lora_parts = {part: loader.empty_part(part) for part in loader.lora_parts()} if loras else {}
     for lora in loras:
         lora.check(spec.family, spec.widths)
         lora.match_layers(lora_parts)
     if loading.compile:
         _check_compiler(device)
 
+    dtype = choose_dtype(loading.dtype, device, spec)
     precision = str(dtype).removeprefix("torch.")
+    if device.type == "cpu" and dtype == torch.bfloat16 and not loading.dtype:
+        precision += f", which this CPU has natively ({option('dtype', 'float32')} is slower, and more exact)"
     logger.info("Loading %s (%s) on %s in %s.", loading.model, spec.family.title, device, precision)
     pipe = loader.load(dtype).to("cpu" if loading.offload else device)
     for lora in loras:
@@ -99,10 +102,22 @@ def load_pipeline(model: str | os.PathLike[str] | LoadConfig = DEFAULT_MODEL, **
 
 def for_learning(loading: LoadConfig) -> LoadConfig:
     """How to load a model only to learn. bfloat16 needs no loss scaling, so it is the default where the GPU has it."""
+    describe_for_learning(loading)
     device = choose_device(loading.device)
     has_bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
     if has_bfloat16 and not loading.dtype:
         return dataclasses.replace(loading, dtype="bfloat16")
+    return loading
+
+
+def continuing(loading: LoadConfig, earlier_precision: str | None) -> LoadConfig:
+    """How to load a model to redraw a picture or to resume a run: on a CPU, work begun in float32 stays in it.
+
+    Files that record no precision are from before bfloat16 was a default there.
+    """
+    is_on_cpu = choose_device(loading.device).type == "cpu"
+    if is_on_cpu and not loading.dtype and earlier_precision in (None, "float32"):
+        return dataclasses.replace(loading, dtype="float32")
     return loading
 
 

@@ -3,9 +3,6 @@
 import diffusers
 from diffusers import SchedulerMixin
 
-EPSILON = "epsilon"
-VELOCITY = "v_prediction"
-
 
 def with_prediction(scheduler: SchedulerMixin, prediction: str) -> SchedulerMixin:
     return type(scheduler).from_config(scheduler.config, prediction_type=prediction)

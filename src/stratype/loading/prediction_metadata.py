@@ -5,8 +5,10 @@ from pathlib import Path
 
 from stratype.errors import StratypeError
 from stratype.headers import Header
-from stratype.loading.prediction import EPSILON, VELOCITY
 from stratype.textfiles import read_text
+
+EPSILON = "epsilon"
+VELOCITY = "v_prediction"
 
 _SPELLINGS = {"eps": EPSILON, "epsilon": EPSILON, "v": VELOCITY, "v_prediction": VELOCITY}
 

@@ -7,7 +7,7 @@ from stratype.backends.unet.backbone import UNetBackbone
 from stratype.core.conditioning import Conditioning
 from stratype.core.prompts import EMPTY_PROMPT
 from stratype.errors import StratypeError, option
-from stratype.loading.prediction import EPSILON, VELOCITY
+from stratype.loading.prediction_metadata import EPSILON, VELOCITY
 
 _MAX_LATENT_SIDE = 32
 

@@ -81,9 +81,12 @@ class LoadConfig(Settings):
         None, "Such as cuda, cuda:1, mps or cpu. The default is the best available.", respell=_torch_name
     )
     dtype: Literal["float32", "float16", "bfloat16"] | None = setting(
-        None, "The precision of the weights. The default is float16 on a GPU and float32 on a CPU.", respell=_torch_name
+        None,
+        "The precision of the weights. The default is float16 on a GPU, or bfloat16 for Flux. "
+        "On a CPU it is float32, or bfloat16 for a full-size model where that is native.",
+        respell=_torch_name,
     )
-    compile: bool = setting(False, "Compile the U-Net's transformer blocks, which costs a minute or two at the start.")
+    compile: bool = setting(False, "Compile the transformer blocks, which costs a minute or two at the start.")
     offload: bool = setting(False, "Move each part of the model to the GPU only while it draws, to save its memory.")
     loras: tuple[str, ...] = setting(
         (), "A LoRA to apply, as FILE or FILE:WEIGHT. Repeat for several.", flag="--lora", respell=_loras_as_text
@@ -93,7 +96,8 @@ class LoadConfig(Settings):
     )
     config: str | None = setting(
         None,
-        "For a single-file checkpoint, a diffusers folder or Hub name to take the configs and tokenizers from.",
+        "For a single-file checkpoint, a diffusers folder or Hub name to take the configs, the tokenizers and "
+        "Flux's missing parts from.",
         respell=_path_as_text,
     )
     prediction: Literal["epsilon", "v_prediction"] | None = setting(

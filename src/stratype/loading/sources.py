@@ -18,6 +18,7 @@ from huggingface_hub import errors
 from tqdm import tqdm
 
 from stratype.errors import StratypeError, option
+from stratype.loading.fp8 import QUANTISED_ADVICE
 from stratype.loading.settings import DEFAULT_MODEL, MINI, PICKLE_SUFFIXES
 from stratype.textfiles import read_text
 
@@ -128,6 +129,8 @@ def locate_file(name: str, role: str) -> Path:
         raise StratypeError(
             f"The {role} {name} is a pickle, which can run code as it is read. Use its .safetensors version."
         )
+    if path.suffix.lower() == ".gguf":
+        raise StratypeError(f"The {role} {name} is a GGUF file, which Stratype does not read. {QUANTISED_ADVICE}")
     if path.suffix.lower() != ".safetensors" or not path.is_file():
         raise StratypeError(f"The {role} {name} is not a .safetensors file.")
     return path

@@ -1,7 +1,6 @@
 """Reads safetensors weights into stock models, and refuses any that would leave a parameter unset."""
 
 import logging
-import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -16,38 +15,25 @@ from torch import Tensor, nn
 
 from stratype.errors import StratypeError, is_out_of_memory
 from stratype.headers import Header
-from stratype.loading.settings import PICKLE_SUFFIXES
+from stratype.loading.fp8 import QUANTISED_ADVICE
 from stratype.loading.sources import Config, Folder
+from stratype.loading.weight_files import weight_files
 
-_WEIGHTS = re.compile(r"(diffusion_pytorch_)?model(\.fp16)?(-\d+-of-\d+)?\.safetensors(\.index(\.fp16)?\.json)?")
 
-
-def weight_files(folder: Folder, part: str, dtype: torch.dtype) -> list[str]:
-    """The files to load a part from. Its fp16 variant is used if it is all there is, or if that saves a download.
-
-    It is used for bfloat16 too, which keeps fewer digits than float16.
-    """
-    files = folder.files_in(part)
-    weights = [file for file in files if _WEIGHTS.fullmatch(Path(file).name)]
-    if not weights:
-        lacking = f"safetensors weights for its {part}" if part else "safetensors weights"
-        if any(file.endswith(PICKLE_SUFFIXES) for file in files):
-            lacking += ", only pickles, which can run code as they are read"
-        raise folder.lacks(lacking)
-    full = [file for file in weights if ".fp16" not in file]
-    half = [file for file in weights if ".fp16" in file]
-    is_half_precision = dtype in (torch.float16, torch.bfloat16)
-    saves_download = is_half_precision and not all((folder.path / file).is_file() for file in full)
-    return half if half and (saves_download or not full) else full
+def load_parts(classes: Mapping[str, Any], folder: Folder, dtype: torch.dtype) -> dict[str, Any]:
+    """The named parts of a diffusers folder, each as its class."""
+    for part in classes:
+        weight_files(folder, part)  # Refuse before the first download, not after the third.
+    return {part: load_pretrained(model_class, folder, part, dtype) for part, model_class in classes.items()}
 
 
 def load_pretrained(model_class: Any, folder: Folder, part: str, dtype: torch.dtype) -> Any:
     """One part of a diffusers folder, or the model at the top of the folder if `part` is empty."""
     config = folder.config(Path(part, "config.json").as_posix())
-    files = weight_files(folder, part, dtype)
+    files = weight_files(folder, part, is_half_precision=dtype in (torch.float16, torch.bfloat16))
     what = f"The {part} of {folder.name}" if part else folder.name
     if config.get("quantization_config"):
-        raise StratypeError(f"{what} is quantised. Use the model's fp16 or fp32 weights.")
+        raise StratypeError(f"{what} is quantised. {QUANTISED_ADVICE}")
     folder.fetch(files)
     for file in files:
         if file.endswith(".safetensors"):
@@ -79,6 +65,18 @@ def load_complete(
     return model
 
 
+def load_tokenizer(tokenizer_class: Any, folder: Folder, part: str, **options: str) -> Any:
+    files = folder.files_in(part)
+    names = {Path(file).name for file in files}
+    if "tokenizer.json" not in names and not names >= {"vocab.json", "merges.txt"}:
+        raise folder.lacks(f"vocabulary for its {part}")  # transformers would carry on with an empty one.
+    folder.fetch(file for file in files if file.endswith((".json", ".txt", ".jinja")))
+    try:
+        return tokenizer_class.from_pretrained(folder.path / part, **options)
+    except Exception as error:  # The tokenizers library raises nothing narrower.
+        raise StratypeError(f"The {part} of {folder.name} cannot be read: {error}.") from error
+
+
 def empty_model(model_class: Any, config: Config) -> Any:
     """A model whose parameters are on the meta device, and take no memory."""
     with init_empty_weights():
@@ -89,6 +87,7 @@ def empty_model(model_class: Any, config: Config) -> Any:
 
 def assign_weights(model: nn.Module, tensors: Mapping[str, Tensor], dtype: torch.dtype, what: str) -> nn.Module:
     """Give an empty model its weights. Spare ones, such as the unused last layer of SD 2's encoder, are ignored."""
+    kept_in_float32 = set(getattr(model, "_keep_in_fp32_modules", None) or ())  # T5 would overflow in float16.
     state = {}
     for key, parameter in model.state_dict().items():
         tensor = tensors.get(key)
@@ -99,7 +98,10 @@ def assign_weights(model: nn.Module, tensors: Mapping[str, Tensor], dtype: torch
                 f"{what} does not fit the model: "
                 f"its {key} has the shape {list(tensor.shape)}, not {list(parameter.shape)}."
             )
-        state[key] = tensor.to(dtype).contiguous()
+        if parameter.is_floating_point():
+            is_kept_wide = dtype == torch.float16 and not kept_in_float32.isdisjoint(key.split("."))
+            tensor = tensor.to(torch.float32 if is_kept_wide else dtype)
+        state[key] = tensor.contiguous()
     model.load_state_dict(state, assign=True)
     return model.eval()
 
