@@ -74,3 +74,23 @@ def shell(stratype):  # noqa: F811
         return stratype(shlex.join(words[:-1])).files
 
     return run
+
+
+@pytest.fixture
+def page(browser, studio, shell):
+    """Fails the test if the page asks another host for anything, or runs a user's text, or meets an error."""
+    faults = []
+    with browser.new_context(
+        viewport={"width": 1280, "height": 1400}, permissions=["clipboard-read", "clipboard-write"]
+    ) as context:
+        page = context.new_page()
+        page.set_default_timeout(120_000)
+        page.on("request", lambda request: request.url.startswith(studio.address) or faults.append(request.url))
+        page.on("response", lambda response: response.ok or faults.append(response.url))
+        page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.on("pageerror", lambda error: faults.append(error))
+        page.goto(studio.address)
+        page.locator(".concept-list").wait_for()
+        yield page
+    assert faults == []

@@ -20,8 +20,8 @@ def test_a_name_stands_for_its_latest_concept_and_no_file_is_replaced(mini, tmp_
     reopened = store_for(mini, tmp_path)
     [supplied] = reopened.supply(Request(prompts=["a <toy>"])).concepts
     assert supplied.digest == second.digest
-    reopened.recall("toy", first.digest, 1.0)
-    assert reopened.by_name["toy"].digest == first.digest
+    assert reopened.recall("toy", first.digest, 1.0).name == "toy.1"
+    assert reopened.by_name["toy"].digest == second.digest
 
 
 @pytest.mark.parametrize(

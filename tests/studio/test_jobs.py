@@ -8,8 +8,18 @@ from stratype.errors import option
 from stratype.generation.request import Request
 from stratype.generation.run import generate_pictures
 from stratype.generation.settings import SamplingConfig
-from stratype.studio.jobs import Job, JobQueue
+from stratype.studio.jobs import Job, JobQueue, Owner
 from tests.probes import condition
+
+LAYERS = Owner("a page", "Layers")
+MIX = Owner("a page", "Mix")
+
+
+def finish(jobs):
+    """Wait for all the jobs that have been started."""
+    done = threading.Event()
+    jobs.start_long(Owner(None, "last"), Job(as_flag), lambda _: done.set())
+    assert done.wait(300)
 
 
 def test_a_job_waits_its_turn_and_finds_the_model_clean_after_a_stopped_one(mini):
@@ -27,13 +37,13 @@ def test_a_job_waits_its_turn_and_finds_the_model_clean_after_a_stopped_one(mini
     with JobQueue() as jobs:
         first = Job(as_flag)
         second = Job(as_flag)
-        jobs.start("one tab", first, draw)
-        finished = jobs.start("another", second, lambda _: seen.append(condition(mini)))
+        jobs.start(LAYERS, first, draw)
+        jobs.start(MIX, second, lambda _: seen.append(condition(mini)))
         hooked.wait(120)
         during, waiting = condition(mini), second.stage
-        jobs.stop("one tab")
+        jobs.stop(LAYERS)
         resume.set()
-        finished.result()
+        finish(jobs)
     assert (waiting, first.notes[-1]) == ("Waiting for the model", ("info", "Stopped."))
     assert during != clean
     assert seen == [clean]
@@ -46,9 +56,9 @@ def test_a_job_hears_only_its_own_messages_and_ends_in_a_sentence():
 
     with JobQueue() as jobs:
         job = Job(as_flag)
-        finished = jobs.start("tab", job, work)
+        jobs.start(LAYERS, job, work)
         logging.getLogger("stratype").warning("Someone else's.")
-        finished.result()
+        finish(jobs)
     assert (job.stage, job.notes) == (None, [("warning", "Mind <this>."), ("error", "No --clip-skip.")])
 
 

@@ -51,18 +51,23 @@ class Commands:
         return _command_line("learn", str(photos), options)
 
     def convert(self, concept: Concept, tool: str, file_name: str) -> str:
-        path = self._concepts.path_of(concept)
+        version = self._concepts.version_of(concept)
         options = ["--out", tool, *_options(self._loading)] if tool == "lora" else ["--out", f"{tool}/{file_name}"]
-        return _command_line("convert", str(path), ["--to", tool, *options])
+        if concept.name != version.name_in_file:
+            options += ["--name", concept.name]
+        return _command_line("convert", str(version.path), ["--to", tool, *options])
 
     def _subject(self, subject: Subject) -> str:
-        """Words as they are, and a concept as `FILE[:STRENGTH]`."""
+        """Words as they are, and a concept as `[NAME=]FILE[:STRENGTH]`."""
         if isinstance(subject, str):
             return subject
-        path = self._concepts.path_of(subject)
-        if subject.strength == 1:
-            return str(path)
-        return f"{path}:{np.format_float_positional(subject.strength, trim='-')}"
+        version = self._concepts.version_of(subject)
+        argument = str(version.path)
+        if subject.name != version.name_in_file:
+            argument = f"{subject.name}={argument}"
+        if subject.strength != 1:
+            argument += f":{np.format_float_positional(subject.strength, trim='-')}"
+        return argument
 
 
 def _options(settings: Settings) -> list[str]:

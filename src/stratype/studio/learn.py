@@ -67,7 +67,6 @@ class LearnTab(Tab):
 
     def connect(self) -> None:
         self.on_change(_thumbnails, ["photos"], self._thumbnails)
-        self.concept_list.change(self._concept_choices, None, self._concept, **EVENT_OPTIONS)
         self._export.click(self._run_export, [self._concept, self._tool], self._exported, **EVENT_OPTIONS)
 
     def fill_example(self, form: Form) -> Updates:
@@ -115,13 +114,12 @@ class LearnTab(Tab):
     def _keep(self, job: Job, photos: Path, plan: TrainingPlan, progress: Progress) -> None:
         """Store the concept, and show the command that learns it as far as this step."""
         state = self.state
-        path = state.concepts.add(progress.concept)
+        path = state.concepts.add(progress.concept).path
         logger.info("Kept <%s> after %d steps, as %s.", progress.concept.name, progress.step, path)
         config = dataclasses.replace(plan.config, steps=progress.step)
         dtype = str(state.backbone.dtype).removeprefix("torch.")
         command = state.commands.learn(photos, plan.name, plan.like, config, dtype)
         job.updates[self._command] = markup.command(command)
-        job.updates[self.concept_list] = markup.concept_list(state.concepts.by_name)
 
     def _concept_choices(self) -> Any:
         names = list(self.state.concepts.by_name)
@@ -145,7 +143,7 @@ class LearnTab(Tab):
         state = self.state
         file_name = f"{concept.name}.safetensors"
         if tool == _NATIVE_FORMAT:
-            path = state.concepts.add(concept)
+            path = state.concepts.add(concept).path
             return [markup.download(state.publish(path), file_name)]
         exports = state.out / "exports"
         folder = exports / f"{next_number(exports):05d}-{tool}"

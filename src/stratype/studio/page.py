@@ -24,13 +24,14 @@ from stratype.studio.lettering import LetteringTab
 from stratype.studio.mix import MixTab
 from stratype.studio.restoring import restore
 from stratype.studio.state import AppState
+from stratype.studio.sync import Sync
 from stratype.studio.tab import EVENT_OPTIONS
 
 _FONT = gr.themes.LocalFont("IBM Plex Sans", weights=(400, 700))  # From Gradio's wheel, whose 600 lacks most letters.
 _THEME = gr.themes.Base(primary_hue="indigo", neutral_hue="stone", radius_size="lg", font=[_FONT, "sans-serif"])
 APPEARANCE: dict[str, Any] = {
     "theme": _THEME.set(block_info_text_color="*neutral_500", block_title_text_color="*body_text_color"),
-    "css": markup.asset("page.css"),
+    "css": "".join(map(markup.asset, ("page.css", "sync.css"))),
     "js": markup.asset("page.js"),
     "favicon_path": str(Path(__file__).parent / "static" / "icon.svg"),
 }
@@ -39,7 +40,7 @@ _CONCEPT_SUFFIXES = (".safetensors", ".pt", ".bin", ".ckpt")
 logger = logging.getLogger(__name__)
 
 
-def build_page(state: AppState) -> gr.Blocks:
+def build_page(state: AppState) -> tuple[gr.Blocks, Sync]:
     def open_file(job: Job, path: Path) -> None:
         concept = _concept_in(path)
         if concept:
@@ -59,10 +60,7 @@ def build_page(state: AppState) -> gr.Blocks:
         for path in paths:
             job.run(partial(open_file, path=path))
         job.notes = [(kind, text.replace(folder + os.sep, "")) for kind, text in job.notes]
-        return {**job.updates, notes: markup.status(job), concept_list: list_concepts()}
-
-    def list_concepts() -> str:
-        return markup.concept_list(state.concepts.by_name)
+        return {**job.updates, notes: markup.status(job)}
 
     with gr.Blocks(title="Stratype studio", analytics_enabled=False) as page:
         with gr.Row(elem_id="masthead"):
@@ -72,17 +70,25 @@ def build_page(state: AppState) -> gr.Blocks:
             drop_box = gr.UploadButton(label, file_count="multiple", size="md", scale=0, min_width=290, elem_id="open")
         notes = gr.HTML(js_on_load=None, apply_default_css=False, elem_id="opened")
         with gr.Tabs() as tab_bar:
-            layers_tab = LayersTab(state, concept_list)
-            learn_tab = LearnTab(state, concept_list)
-            mix_tab = MixTab(state, concept_list)
-            lettering_tab = LetteringTab(state, concept_list)
+            layers_tab = LayersTab(state)
+            learn_tab = LearnTab(state)
+            mix_tab = MixTab(state)
+            lettering_tab = LetteringTab(state)
 
         restored_fields = [*layers_tab.fields.values(), *lettering_tab.fields.values()]
-        drop_box.upload(open_files, drop_box, [*restored_fields, tab_bar, notes, concept_list], **EVENT_OPTIONS)
-        page.load(list_concepts, None, concept_list, **EVENT_OPTIONS)
-        for tab in (layers_tab, learn_tab, mix_tab, lettering_tab):
-            page.unload(tab.stop)  # Nobody could stop a job whose page is gone.
-    return cast(gr.Blocks, page)
+        drop_box.upload(open_files, drop_box, [*restored_fields, tab_bar, notes], **EVENT_OPTIONS)
+        tabs = [layers_tab, learn_tab, mix_tab, lettering_tab]
+        sync = Sync(page, state, tabs, [_ConceptList(state, concept_list)])
+    return cast(gr.Blocks, page), sync
+
+
+class _ConceptList:
+    def __init__(self, state: AppState, view: gr.HTML) -> None:
+        self._concepts = state.concepts
+        self.views = [view]
+
+    def shown(self, page: str | None) -> Updates:
+        return {self.views[0]: markup.concept_list(self._concepts.by_name)}
 
 
 def _concept_in(path: Path) -> Concept | None:

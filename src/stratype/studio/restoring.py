@@ -2,10 +2,11 @@
 
 import logging
 import shutil
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from stratype.concepts.concept import Concept
 from stratype.errors import StratypeError
 from stratype.generation.pictures import read_recipe
 from stratype.generation.recipes import Recipe, digest_of
@@ -15,6 +16,7 @@ from stratype.generation.settings import SamplingConfig
 from stratype.lettering.settings import Lettering
 from stratype.studio.fields import Form, as_shown
 from stratype.studio.layer_prompts import layers_form
+from stratype.studio.mentions import rename_mentions
 from stratype.studio.state import AppState
 
 logger = logging.getLogger(__name__)
@@ -22,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 def restore(state: AppState, picture: Path) -> Form:
     """The form has `text` if the picture was lettered. Whatever it needs that the studio lacks is a warning."""
-    recipe = read_recipe(picture)
+    recipe, concepts = _with_concepts(state, read_recipe(picture))
     form: dict[str, Any] = {"prompt": recipe["prompt"], **layers_form(recipe["layers"])}
     sampling = SamplingConfig(**recipe["sampling"])
     for name, value in asdict(sampling).items():
@@ -40,11 +42,6 @@ def restore(state: AppState, picture: Path) -> Form:
         if font:
             form["font"] = str(shutil.copy(font, picture.parent))  # Gradio takes only files in its upload folder.
 
-    concepts = []
-    for record in recipe["concepts"]:
-        concept = state.concepts.recall(record["name"], record["digest"], record["strength"])
-        if concept:
-            concepts.append(concept)
     logger.info("Restored the settings of %s.", picture.name)
     if regions := recipe.get("regions"):
         places = ", ".join(place for place, _ in regions)
@@ -56,6 +53,34 @@ def restore(state: AppState, picture: Path) -> Form:
     except StratypeError as error:
         logger.warning("It will not come out the same here. %s", error)
     return form
+
+
+def _with_concepts(state: AppState, recipe: Recipe) -> tuple[Recipe, list[Concept]]:
+    """The recipe's concepts that the library has. If a name now means another, the prompts name the version."""
+    concepts = []
+    new_names = {}
+    for record in recipe["concepts"]:
+        name = record["name"]
+        concept = state.concepts.recall(name, record["digest"], record["strength"])
+        if concept is None:
+            continue
+        concepts.append(replace(concept, name=name))
+        if concept.name != name:
+            new_names[name] = concept.name
+            logger.info("It was drawn with another <%s> than today's, so its prompts now say <%s>.", name, concept.name)
+
+    def reworded(prompt: str) -> str:
+        return rename_mentions(prompt, new_names)
+
+    recipe = recipe.copy()
+    recipe["prompt"] = reworded(recipe["prompt"])
+    recipe["layers"] = [(selector, reworded(prompt)) for selector, prompt in recipe["layers"]]
+    if "regions" in recipe:
+        recipe["regions"] = [(place, reworded(prompt)) for place, prompt in recipe["regions"]]
+    negative_prompt = recipe["sampling"].get("negative_prompt")
+    if negative_prompt:
+        recipe["sampling"] = recipe["sampling"] | {"negative_prompt": reworded(negative_prompt)}
+    return recipe, concepts
 
 
 def _saved_font(state: AppState, recipe: Recipe) -> Path | None:

@@ -26,8 +26,8 @@ MAX_UPLOAD = "100mb"
 
 _LOCAL_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")  # Any port, since SSH may forward another.
 _ROUTES = re.compile(
-    r"/(|config|theme\.css|manifest\.json|favicon\.ico|(assets|static|svelte|results)/.+)"
-    r"|/gradio_api/(app_id|upload|upload_progress|queue/join|queue/data|heartbeat/\w+|file=(?!\w+://).+)"
+    r"/(|config|theme\.css|manifest\.json|favicon\.ico|(assets|static|svelte|results|revision)/.+)"
+    r"|/gradio_api/(app_id|upload|upload_progress|run/predict|file=(?!\w+://).+)"
 )
 """What the page uses. Among Gradio's other routes, `file=URL` would fetch from other hosts."""
 _POLICY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:; frame-ancestors 'none'"
@@ -73,7 +73,12 @@ def _application(state: AppState, uploads: Path) -> FastAPI:
             raise HTTPException(404)
         return FileResponse(path)
 
-    page = build_page(state)
+    page, sync = build_page(state)
+
+    @app.get("/revision/{page_key}")
+    def revision(page_key: str) -> dict[str, str]:
+        return {"server": sync.server_key, "revision": sync.revision(page_key)}
+
     gr.mount_gradio_app(app, page, "/", footer_links=[], run_history=False, max_file_size=MAX_UPLOAD, **APPEARANCE)
     return app
 

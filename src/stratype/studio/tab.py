@@ -1,8 +1,7 @@
 """What the four tabs have in common: a form, examples that fill it, and buttons that run it as a job."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import wait
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
@@ -16,14 +15,16 @@ from stratype.settings import Settings
 from stratype.studio import markup
 from stratype.studio.examples import examples_for
 from stratype.studio.fields import Form, control_for, read_settings
-from stratype.studio.jobs import Job, Updates
+from stratype.studio.jobs import Job, Owner, Updates
 from stratype.studio.state import AppState
 
 Action = Callable[[Job, Form], object]
 
-EVENT_OPTIONS: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private", "concurrency_limit": None}
-"""For every event. Jobs wait their turn in our queue rather than Gradio's, and show their progress themselves."""
-_POLL_SECONDS = 0.2
+EVENT_OPTIONS: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private", "queue": False}
+"""For every event, which is then one short request. Work on the model goes in a job, which `sync` reports on.
+
+Gradio's queue answers over a stream that it closes when idle, and it loses an event that joins at that moment.
+"""
 
 
 def with_new_seed(action: Action) -> Action:
@@ -38,13 +39,13 @@ class Tab:
     field_names: ClassVar[Mapping[str, str]] = {}
     """By a setting's Python keyword, the name of its field, where the two differ."""
 
-    def __init__(self, state: AppState, concept_list: gr.HTML) -> None:
+    def __init__(self, state: AppState) -> None:
         self.state = state
         self.spec = state.backbone.spec
-        self.concept_list = concept_list
         self.fields: dict[str, Any] = {}
-        self.views: list[Any] = [concept_list]
-        self._examples = examples_for(self.title, state.model_name)
+        """A reload keeps the value of each of these."""
+        self.views: list[Any] = []
+        self._examples = self.examples()
         self._actions: dict[gr.Button, Action] = {}
 
         with gr.Tab(self.title, id=self.title, elem_id=self.title.lower(), render_children=True):
@@ -59,6 +60,9 @@ class Tab:
         self._defaults = {name: field.value for name, field in self.fields.items()}
         self._connect_actions(buttons)
         self.connect()
+
+    def examples(self) -> Mapping[str, Form]:
+        return examples_for(self.title, self.state.model_name)
 
     def controls(self) -> None:
         raise NotImplementedError
@@ -93,6 +97,7 @@ class Tab:
                 self._actions[button] = action
             self._stop_button = gr.Button(stop_label, interactive=False, min_width=70)
         self._status = gr.HTML(js_on_load=None)
+        self.views += [self._stop_button, self._status]
 
     def add_view(self, value: str = "", js_on_load: str | None = None, **options: Any) -> gr.HTML:
         """A part of the page that jobs fill, through `job.updates`."""
@@ -144,7 +149,16 @@ class Tab:
         return picture, [self.state.publish(path) for path in paths]
 
     def stop(self, request: gr.Request) -> None:
-        self.state.jobs.stop((request.session_hash, self.title))
+        self.state.jobs.stop(Owner(request.session_hash, self.title))
+
+    def shown(self, page: str | None) -> Updates:
+        """What this tab's `views` should hold on one page. Any that it leaves out stay as they are."""
+        job = self.state.jobs.latest.get(Owner(page, self.title))
+        if job is None:
+            return {}
+        # The results are read last, so that a job that is shown as over has all of them.
+        stop_button = gr.update(interactive=job.stage is not None)
+        return {self._stop_button: stop_button, self._status: markup.status(job), **job.results()}
 
     def _connect_actions(self, example_buttons: Sequence[gr.Button]) -> None:
         self._stop_button.click(self.stop, **EVENT_OPTIONS)
@@ -158,28 +172,12 @@ class Tab:
             self._run_on(filled.success, main_action)
         if "prompt" in self.fields:
             submits = [field.submit for field in fields if isinstance(field, gr.Textbox)]
-            # By default, Gradio drops an Enter that comes before the last job's stream has closed.
-            self._run_on(partial(gr.on, submits, trigger_mode="multiple"), main_action)
+            self._run_on(partial(gr.on, submits), main_action)
 
     def _run_on(self, trigger: Callable[..., Any], action: Action) -> None:
-        def run(request: gr.Request, *values: Any) -> Iterator[Updates]:
-            owner = (request.session_hash, self.title)
+        def start(request: gr.Request, *values: Any) -> None:
             form = dict(zip(self.fields, values, strict=True))
-            job = Job(self.spell)
-            future = self.state.jobs.start(owner, job, lambda job: action(job, form))
-            sent: Updates = {}
-            while self.state.jobs.latest[owner] is job:
-                is_over = future.done() or (job.stopping and future.cancel())
-                if is_over:
-                    job.stage = None
-                current = dict(job.updates)
-                current[self._status] = markup.status(job)
-                current[self._stop_button] = gr.update(interactive=not is_over)
-                changed = {component: value for component, value in current.items() if value != sent.get(component)}
-                yield changed or gr.skip()
-                if is_over:
-                    return
-                sent = current
-                wait([future], _POLL_SECONDS)
+            owner = Owner(request.session_hash, self.title)
+            self.state.jobs.start(owner, Job(self.spell), lambda job: action(job, form))
 
-        trigger(run, list(self.fields.values()), [*self.views, self._status, self._stop_button], **EVENT_OPTIONS)
+        trigger(start, list(self.fields.values()), trigger_mode="always_last", **EVENT_OPTIONS)
