@@ -53,6 +53,9 @@ def convert(
     loading: LoadConfig,
 ) -> None:
     """Write a concept in another tool's format."""
+    if to == "lora":
+        _check_model_takes(file, name, loading)
+
     from stratype.concepts.export import plan_export, write_embedding
 
     export = plan_export(file, to, out, overwrite, name)
@@ -66,14 +69,22 @@ def convert(
         typer.echo(path)
 
 
+def _check_model_takes(file: Path, name: str | None, loading: LoadConfig) -> None:
+    """This imports no torch, so a refusal comes at once."""
+    from stratype.concepts.fitting import check_fits
+    from stratype.concepts.reading import read_concept_file
+    from stratype.loading.describing import describe_for_learning
+
+    _, concept = read_concept_file(file, name)
+    check_fits(concept, describe_for_learning(loading))
+
+
 def _convert_to_lora(export: "Export", loading: LoadConfig) -> list[Path]:
     from stratype.api.exporting import export_lora
-    from stratype.concepts.concept import check_fits
-    from stratype.loading.pipelines import describe, load_pipeline
+    from stratype.loading.pipelines import load_pipeline
     from stratype.training.memory import check_not_offloaded
 
     check_not_offloaded(loading.offload)
-    check_fits(export.concept, describe(loading))
     export.prepare_lora_files()
     return export_lora(export, load_pipeline(loading))
 

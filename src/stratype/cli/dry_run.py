@@ -93,8 +93,8 @@ def _font_error(text: str, font: Path | None) -> StratypeError | None:
 
 
 def _check_against_model(request: Request, loading: LoadConfig) -> None:
-    """This reads the model's configs, and so imports torch, which a list of plain prompts does without."""
+    """Resolving imports torch, which a list of plain prompts does without."""
     from stratype.generation.resolve import resolve
-    from stratype.loading.pipelines import describe
+    from stratype.loading.describing import describe
 
     resolve(request, describe(loading))

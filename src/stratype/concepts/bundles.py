@@ -7,16 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from torch import Tensor
 
-from stratype.concepts.concept import Concept
 from stratype.concepts.containers import BUNDLE_PREFIX, DAMAGED
 from stratype.concepts.layouts import read_layout
 from stratype.concepts.names import name_some, normalise_name, usable_name
+from stratype.concepts.stored import StoredConcept
 from stratype.errors import StratypeError, option
 
 # A name may hold dots, so it ends where a key of one of the embedding layouts begins.
-_ENTRY = re.compile(r"\.(string_to_(?:param|token)\.[^.]+|(?:clip_[lgh]|em[bp]_params|t5)(?:_out)?|emb2?)$")
+_ENTRY = re.compile(r"\.(string_to_(?:param|token)\.[^.]+|(?:clip_[lgh]|em[bp]_params|t5(?:xxl)?)(?:_out)?|emb2?)$")
 
 
 def bundled_names(keys: Iterable[str]) -> list[str]:
@@ -37,7 +36,7 @@ def choose_bundled(keys: Iterable[str], name: str | None) -> str:
     return names[0]
 
 
-def read_bundled(path: Path, name: str) -> Concept:
+def read_bundled(path: Path, name: str) -> StoredConcept:
     """One of the file's `bundled_names`. The rest of the LoRA, which may be large, is not read."""
     entries: dict[str, Any] = {}
     try:
@@ -64,7 +63,7 @@ def _split_key(key: str) -> tuple[str, str]:
     return usable_name(rest[: entry.start()]), entry[1]
 
 
-def _insert(entries: dict[str, Any], entry: str, tensor: Tensor) -> None:
+def _insert(entries: dict[str, Any], entry: str, tensor: Any) -> None:
     """Undo the flattening of A1111's nested `string_to_param`."""
     if "." in entry:
         group, entry = entry.split(".")

@@ -1,6 +1,5 @@
 """A learned subject or style: a point in P+ (equation 1), or in P for plain textual inversion."""
 
-import hashlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from torch import Tensor
 from stratype.concepts.arguments import check_type, checks_signature
 from stratype.concepts.fitting import check_fits as check_fits
 from stratype.concepts.names import check_name, normalise_name
+from stratype.concepts.stored import StoredConcept, check_outline, digest_of, is_low_rank, not_finite, not_low_rank
 from stratype.core.families import FAMILIES
 from stratype.core.lora import LowRank, TunedWeights
 from stratype.errors import StratypeError
@@ -44,13 +44,9 @@ class Concept:
 
     def __post_init__(self) -> None:
         self._convert_fields()
-        self._check_shapes()
-        if len(set(self.layers)) < len(self.layers):
-            raise StratypeError(f"<{self.name}> names a layer twice: {', '.join(self.layers)}.")
-        if self.family is not None and self.family not in FAMILIES:
-            raise StratypeError(f"<{self.name}> is for {self.family!r}, which is not one of {', '.join(FAMILIES)}.")
+        check_outline(self.name, [vectors.shape for vectors in self.vectors], self.layers, self.family)
         if not all(tensor.isfinite().all() for tensor in self.tensors):
-            raise StratypeError(f"<{self.name}> holds NaN or infinite values, left by a training run that diverged.")
+            raise not_finite(self.name)
         if not math.isfinite(self.strength):
             raise StratypeError(f"The strength of <{self.name}> must be a number, and not {self.strength}.")
 
@@ -70,16 +66,6 @@ class Concept:
         object.__setattr__(self, "vectors", _as_tensors(self.vectors))
         object.__setattr__(self, "layers", tuple(self.layers))
         object.__setattr__(self, "strength", float(self.strength))
-
-    def _check_shapes(self) -> None:
-        shapes = [list(vectors.shape) for vectors in self.vectors]
-        rows = len(self.layers) or 1
-        each_fits = all(len(shape) == 3 and shape[0] == rows and 0 not in shape for shape in shapes)
-        if not each_fits or len({shape[1] for shape in shapes}) != 1:
-            raise StratypeError(
-                f"<{self.name}> has vectors of shape {shapes}. Each text encoder needs [{rows}, count, width], "
-                "with the same count."
-            )
 
     @property
     def count(self) -> int:
@@ -110,11 +96,7 @@ class Concept:
     @property
     def digest(self) -> str:
         """A short hash of its tensors alone, so that it survives renaming and an exact conversion."""
-        digest = hashlib.sha256()
-        for tensor in self.tensors:
-            digest.update(str(list(tensor.shape)).encode())
-            digest.update(tensor.detach().float().cpu().numpy().astype("<f4").tobytes())
-        return digest.hexdigest()[:12]
+        return digest_of(tensor.detach().float().cpu().numpy() for tensor in self.tensors)
 
 
 def _as_tensors(vectors: Any) -> tuple[Tensor, ...]:
@@ -134,6 +116,14 @@ def _as_low_rank(path: object, pair: object) -> LowRank:
     match pair:
         case (Tensor() as down, Tensor() as up) if isinstance(path, str):
             are_floats = down.is_floating_point() and up.is_floating_point()
-            if are_floats and down.ndim in (2, 4) and up.ndim == 2 and up.shape[1] == len(down) > 0:
+            if are_floats and is_low_rank(down, up):
                 return LowRank(down, up)
-    raise StratypeError(f"The weights of {path!r} must be two float tensors: [rank, inputs, ...] and [outputs, rank].")
+    raise not_low_rank(path)
+
+
+def from_stored(stored: StoredConcept) -> Concept:
+    vectors = tuple(torch.from_numpy(array) for array in stored.vectors)
+    weights = {}
+    for path, (down, up) in stored.weights.items():
+        weights[path] = LowRank(torch.from_numpy(down), torch.from_numpy(up))
+    return Concept(stored.name, vectors, stored.layers, stored.family, stored.settings, weights=weights)

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
-import torch
+import safetensors.numpy
 
 from stratype.concepts.pictures import NO_EMBEDDING, read_picture
 from stratype.errors import StratypeError
@@ -30,6 +29,8 @@ BUNDLE_PREFIX = "bundle_emb."
 
 DAMAGED = "It is cut short or damaged. Copy or download it again."
 _TOO_LARGE = f"It is over the limit of {MAX_FILE_BYTES >> 20} MB for a concept. Is it a checkpoint or a LoRA?"
+
+_NUMPY_DTYPES = {"F16", "F32", "F64", "I32", "I64"}
 
 _SIGNATURES = {
     rb"\Z": "It is empty.",
@@ -94,12 +95,22 @@ def _read_safetensors(data: bytes, path: Path) -> Container:
         if len(data) > MAX_FILE_BYTES:
             raise StratypeError(_TOO_LARGE)
     try:
-        return Container(safetensors.torch.load(data), header.metadata)
+        return Container(_load_tensors(data, header), header.metadata)
     except (safetensors.SafetensorError, KeyError) as error:
         raise StratypeError(DAMAGED) from error
 
 
+def _load_tensors(data: bytes, header: Header) -> dict[str, Any]:
+    if set(header.dtypes.values()) <= _NUMPY_DTYPES:
+        return safetensors.numpy.load(data)
+    from safetensors.torch import load
+
+    return load(data)
+
+
 def _read_pytorch(data: bytes) -> dict[str, Any]:
+    import torch
+
     if len(data) > MAX_FILE_BYTES:
         raise StratypeError(_TOO_LARGE)
     try:

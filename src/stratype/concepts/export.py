@@ -14,9 +14,10 @@ from torch import Tensor
 
 from stratype.concepts.arguments import as_path, check_type
 from stratype.concepts.concept import Concept
-from stratype.concepts.files import copy_for_saving, load_concept, second_file
+from stratype.concepts.files import copy_for_saving, load_concept
 from stratype.concepts.layouts import KOHYA_LAYERS, SDXL_KEYS
 from stratype.concepts.lora_fit import LoraFit
+from stratype.concepts.reading import second_file
 from stratype.errors import StratypeError, option
 from stratype.storage import prepare_file, save_files
 

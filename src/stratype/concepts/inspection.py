@@ -3,18 +3,20 @@
 import os
 from typing import Any
 
+import numpy as np
+
 from stratype.concepts.arguments import checks_signature
-from stratype.concepts.files import load_with_layout
+from stratype.concepts.reading import read_concept_file
 from stratype.core.layers import POOLED
 
 
 @checks_signature
 def inspect_concept(path: str | os.PathLike[str], name: str | None = None) -> dict[str, Any]:
     """What `stratype inspect --json` prints. `name` is as for `load_concept`."""
-    layout, concept = load_with_layout(path, name)
+    layout, concept = read_concept_file(path, name)
     norms = []
     for vectors in concept.vectors:
-        mean_norm = vectors.double().norm(dim=-1).mean().item()
+        mean_norm = float(np.linalg.norm(vectors.astype(np.float64), axis=-1).mean())
         norms.append(round(mean_norm, 3))
     return {
         "name": concept.name,
@@ -22,7 +24,7 @@ def inspect_concept(path: str | os.PathLike[str], name: str | None = None) -> di
         "family": concept.family,
         "layers": len(set(concept.layers) - {POOLED}) or 1,
         "layer_names": list(concept.layers),
-        "vectors": concept.count,
+        "vectors": concept.vectors[0].shape[1],
         "widths": list(concept.widths),
         "norms": norms,
         "tuned_modules": len(concept.weights),

@@ -1,18 +1,18 @@
 """Recognises the layouts in which other tools save their embeddings."""
 
 import logging
+import math
 import re
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from stratype.concepts.concept import Concept
 from stratype.concepts.containers import MAX_FILE_BYTES
 from stratype.concepts.names import name_some, usable_name
-from stratype.core.families import FAMILIES, SDXL
+from stratype.concepts.stored import Array, StoredConcept, as_array, holds_floats
+from stratype.core.families import FAMILIES, FLUX1, SDXL
 from stratype.errors import StratypeError
 
 logger = logging.getLogger(__name__)
@@ -21,10 +21,12 @@ KOHYA_LAYERS = ("IN01", "IN02", "IN04", "IN05", "IN07", "IN08", "MID", *(f"OUT{i
 SDXL_KEYS = ("clip_l", "clip_g")
 
 _SDXL_PAIRS = (SDXL_KEYS, ("emb", "emb2"), ("text_encoders_0", "text_encoders_1"))
+_T5_KEYS = {"t5", "t5xxl", "t5_out"}
+_FOR_T5 = "It is an embedding for Flux or SD 3, with vectors for T5. Concepts are for SD 1, SD 2 and SDXL."
 _LAYER_TOKEN = re.compile(r"<(.+)-[0-9]+-[0-9]+>")
 
 
-def read_layout(entries: Mapping[str, Any], stem: str) -> tuple[str, Concept]:
+def read_layout(entries: Mapping[str, Any], stem: str) -> tuple[str, StoredConcept]:
     """The name of the layout and its concept, which is named after the token in the file or else after `stem`."""
     keys = entries.keys()
     if "string_to_param" in keys:
@@ -34,6 +36,8 @@ def read_layout(entries: Mapping[str, Any], stem: str) -> tuple[str, Concept]:
     for first, second in _SDXL_PAIRS:
         if first in keys and second in keys:
             return "sdxl", _sdxl(entries, first, second, stem)
+    if keys & _T5_KEYS and len(keys) > 1:
+        raise StratypeError(_FOR_T5)
     if keys == set(KOHYA_LAYERS):
         return "kohya-xti", _concept(stem, [[entries[key] for key in KOHYA_LAYERS]], KOHYA_LAYERS)
     if len(keys) == 1:
@@ -54,7 +58,7 @@ def read_layout(entries: Mapping[str, Any], stem: str) -> tuple[str, Concept]:
     raise StratypeError(f"It is in no layout that Stratype knows. It holds {name_some(sorted(keys)) or 'nothing'}.")
 
 
-def _a1111(entries: Mapping[str, Any], name: str) -> Concept:
+def _a1111(entries: Mapping[str, Any], name: str) -> StoredConcept:
     terms = entries["string_to_param"]
     if not isinstance(terms, dict) or len(terms) != 1:
         raise StratypeError("Its string_to_param does not hold exactly one term.")
@@ -67,7 +71,7 @@ def _a1111(entries: Mapping[str, Any], name: str) -> Concept:
     return _concept(name, [list(terms.values())], settings=settings)
 
 
-def _sdxl(entries: Mapping[str, Any], first: str, second: str, name: str) -> Concept:
+def _sdxl(entries: Mapping[str, Any], first: str, second: str, name: str) -> StoredConcept:
     """`first` and `second` are the keys of the two text encoders' vectors."""
     others = sorted(entries.keys() - {first, second})
     if others:
@@ -75,7 +79,7 @@ def _sdxl(entries: Mapping[str, Any], first: str, second: str, name: str) -> Con
     return _concept(name, [[entries[first]], [entries[second]]])
 
 
-def _promptplusplus(entries: Mapping[str, Any], token: str) -> Concept:
+def _promptplusplus(entries: Mapping[str, Any], token: str) -> StoredConcept:
     """`<token-L-J>` is vector J of layer L. The file does not say whether the plain `<token>` went before them."""
     keys = entries.keys() - {f"<{token}>"}
     count = len(keys) // len(KOHYA_LAYERS) or 1
@@ -90,29 +94,31 @@ def _promptplusplus(entries: Mapping[str, Any], token: str) -> Concept:
     rows = []
     for layer_keys in keys_by_layer:
         vectors = _stack([entries[key] for key in layer_keys])
-        rows.append(vectors.flatten(0, 1))
+        rows.append(vectors.reshape(len(vectors) * vectors.shape[1], vectors.shape[2]))
     return _concept(token, [rows], KOHYA_LAYERS)
 
 
 def _concept(
     name: str, encoders: Sequence[Sequence[Any]], layers: tuple[str, ...] = (), settings: Mapping[str, Any] = {}
-) -> Concept:
+) -> StoredConcept:
     """`encoders` has, for each text encoder, the vectors of each layer. The widths tell the family."""
     vectors = tuple(_stack(rows) for rows in encoders)
     widths = tuple(tensor.shape[-1] for tensor in vectors)
+    if FLUX1.widths[-1] in widths:
+        raise StratypeError(_FOR_T5)
     families = {family.widths: family.name for family in FAMILIES.values()}
     family = SDXL.name if len(widths) == 2 else families.get(widths)
-    return Concept(usable_name(name), vectors, layers, family, dict(settings))
+    return StoredConcept(usable_name(name), vectors, layers, family, dict(settings))
 
 
-def _stack(rows: Sequence[Any]) -> Tensor:
+def _stack(rows: Sequence[Any]) -> Array:
     """`[rows, count, width]` in fp32, from values that should each be `[width]` or `[count, width]`."""
     for row in rows:
-        if not (isinstance(row, Tensor) and row.is_floating_point() and row.layout is torch.strided and row.is_cpu):
+        if not holds_floats(row):
             raise StratypeError("It holds something other than floating-point vectors.")
-        if row.ndim not in (1, 2) or row.numel() * len(rows) > MAX_FILE_BYTES:
+        if row.ndim not in (1, 2) or math.prod(row.shape) * len(rows) > MAX_FILE_BYTES:
             raise StratypeError(f"It holds a tensor of shape {list(row.shape)}, which is not a list of word vectors.")
-    if len({row.shape for row in rows}) > 1:
+    if len({tuple(row.shape) for row in rows}) > 1:
         raise StratypeError("Its layers hold vectors of different shapes.")
-    stacked = torch.stack([row.detach().float() for row in rows])
+    stacked = np.stack([as_array(row) for row in rows])
     return stacked if stacked.ndim == 3 else stacked[:, None]

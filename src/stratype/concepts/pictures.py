@@ -8,10 +8,10 @@ import zlib
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL import Image
 
+from stratype.concepts.stored import as_array
 from stratype.errors import StratypeError
 
 CHUNK = "sd-ti-embedding"
@@ -31,7 +31,7 @@ def read_picture(data: bytes) -> dict[str, Any]:
     chunk = picture.info.get(CHUNK)
     try:
         text = base64.b64decode(chunk) if chunk else _read_panels(picture.convert("RGB"))
-        entries = json.loads(text, object_hook=_as_tensor)
+        entries = json.loads(text, object_hook=_with_arrays)
     except StratypeError:
         raise
     except (ValueError, TypeError, OverflowError, RuntimeError, zlib.error) as error:
@@ -53,9 +53,9 @@ def _open(data: bytes) -> Image.Image:
     return picture
 
 
-def _as_tensor(value: dict[str, Any]) -> Any:
+def _with_arrays(value: dict[str, Any]) -> Any:
     if "TORCHTENSOR" in value:
-        return torch.as_tensor(value["TORCHTENSOR"], dtype=torch.float32)
+        return as_array(np.array(value["TORCHTENSOR"], np.float64))
     return value
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from stratype.concepts.bundles import bundled_names, read_bundled
-from stratype.concepts.concept import Concept
+from stratype.concepts.concept import Concept, from_stored
 from stratype.concepts.containers import BUNDLE_PREFIX
 from stratype.concepts.names import name_some
 from stratype.core.families import FAMILIES, Family
@@ -187,7 +187,7 @@ def bundled_concepts(loading: LoadConfig) -> list[Concept]:
         lora = Lora.open(text)
         for name in bundled_names(lora.header.shapes):
             try:
-                concept = read_bundled(lora.path, name)
+                concept = from_stored(read_bundled(lora.path, name))
             except StratypeError as error:
                 logger.warning("The embedding <%s> in %s is left unused. %s", name, lora.path, error)
                 continue
