@@ -25,11 +25,11 @@ class Studio(NamedTuple):
 
 
 @contextmanager
-def running(folder):
+def running(folder, port=0):
     """`stratype studio` on `mini`, in an environment that was set up for a more open Gradio app."""
-    (folder / "tmp").mkdir()
+    (folder / "tmp").mkdir(exist_ok=True)
     open_app = {"GRADIO_ALLOWED_PATHS": str(folder), "GRADIO_ROOT_PATH": "/other", "GRADIO_VIBE_MODE": "1"}
-    options = ["--model", "mini", "--device", "cpu", "--port", "0", "--out", str(folder / "made here")]
+    options = ["--model", "mini", "--device", "cpu", "--port", str(port), "--out", str(folder / "made here")]
     with subprocess.Popen(
         [sys.executable, "-m", "stratype", "studio", *options],
         cwd=folder,
@@ -78,6 +78,12 @@ def shell(stratype):  # noqa: F811
 
 @pytest.fixture
 def page(browser, studio, shell):
+    with opened(browser, studio) as page:
+        yield page
+
+
+@contextmanager
+def opened(browser, studio):
     """Fails the test if the page asks another host for anything, or runs a user's text, or meets an error."""
     faults = []
     with browser.new_context(

@@ -65,5 +65,27 @@ def test_a_job_hears_only_its_own_messages_and_ends_in_a_sentence():
 def test_a_fault_of_ours_is_a_sentence_on_the_page_and_a_traceback_in_the_terminal(caplog):
     job = Job(as_flag)
     job.run(lambda _: 1 / 0)
-    assert "The terminal has the details" in job.notes[0][1]
+    assert job.notes == [("error", "Stratype met a fault of its own. The terminal has the details.")]
     assert "Traceback" in caplog.text
+
+
+def test_jobs_run_between_the_steps_of_a_long_one_and_a_waiting_job_stops_at_once():
+    started, resume, order = threading.Event(), threading.Event(), []
+
+    def learn(_):
+        started.set()
+        resume.wait()
+        jobs.run_waiting()
+        order.append("last step")
+
+    with JobQueue() as jobs:
+        jobs.start_long(Owner(None, "run"), Job(as_flag), learn)
+        started.wait(120)
+        unwanted = Job(as_flag)
+        jobs.start(MIX, unwanted, lambda _: order.append("unwanted"))
+        jobs.start(LAYERS, Job(as_flag), lambda _: order.append("picture"))
+        jobs.stop(MIX)
+        stage = unwanted.stage
+        resume.set()
+        finish(jobs)
+    assert (stage, order) == (None, ["picture", "last step"])

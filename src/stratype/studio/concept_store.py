@@ -51,6 +51,10 @@ class Version:
         return not self.concept.settings.get(UNFINISHED)
 
     @property
+    def is_tuned(self) -> bool:
+        return bool(self.concept.weights)
+
+    @property
     def thumbnail(self) -> Path:
         return self.path.parent / "thumbnails" / f"{self.digest}.png"
 

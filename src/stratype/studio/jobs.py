@@ -124,6 +124,11 @@ class JobQueue(logging.Handler):
         self._replace(owner, job)
         self._worker.submit(job.run, work)
 
+    def run_now(self, owner: Owner, job: Job, work: Work) -> None:
+        """Do brief work that needs no model, on the caller's thread."""
+        job.run(work)
+        self.latest[owner] = job
+
     def run_waiting(self) -> None:
         """Run the jobs that are waiting. Only the model's thread calls this, and only while no hook is on the model."""
         while True:

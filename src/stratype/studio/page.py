@@ -19,19 +19,20 @@ from stratype.generation.pictures import read_recipe
 from stratype.studio import markup
 from stratype.studio.jobs import Job, Updates
 from stratype.studio.layers import LayersTab
-from stratype.studio.learn import LearnTab
+from stratype.studio.learn import CannotLearnTab, LearnTab
 from stratype.studio.lettering import LetteringTab
+from stratype.studio.library import ConceptList
 from stratype.studio.mix import MixTab
 from stratype.studio.restoring import restore
 from stratype.studio.state import AppState
-from stratype.studio.sync import Sync
-from stratype.studio.tab import EVENT_OPTIONS
+from stratype.studio.sync import Panel, Sync
+from stratype.studio.tab import EVENT_OPTIONS, Tab
 
 _FONT = gr.themes.LocalFont("IBM Plex Sans", weights=(400, 700))  # From Gradio's wheel, whose 600 lacks most letters.
 _THEME = gr.themes.Base(primary_hue="indigo", neutral_hue="stone", radius_size="lg", font=[_FONT, "sans-serif"])
 APPEARANCE: dict[str, Any] = {
     "theme": _THEME.set(block_info_text_color="*neutral_500", block_title_text_color="*body_text_color"),
-    "css": "".join(map(markup.asset, ("page.css", "sync.css"))),
+    "css": "".join(map(markup.asset, ("page.css", "sync.css", "learn.css"))),
     "js": markup.asset("page.js"),
     "favicon_path": str(Path(__file__).parent / "static" / "icon.svg"),
 }
@@ -44,8 +45,7 @@ def build_page(state: AppState) -> tuple[gr.Blocks, Sync]:
     def open_file(job: Job, path: Path) -> None:
         concept = _concept_in(path)
         if concept:
-            state.concepts.add(concept)
-            logger.info("Write <%s> in a prompt to use it.", concept.name)
+            _add_concept(state, concept)
             return
         form = restore(state, path)
         tab = lettering_tab if "text" in form else layers_tab
@@ -65,30 +65,34 @@ def build_page(state: AppState) -> tuple[gr.Blocks, Sync]:
     with gr.Blocks(title="Stratype studio", analytics_enabled=False) as page:
         with gr.Row(elem_id="masthead"):
             gr.HTML(_heading(state), js_on_load=None, apply_default_css=False)
-            concept_list = gr.HTML(js_on_load=None, apply_default_css=False)
+            panels: list[Panel] = [ConceptList(state)]
             label = "Drop a Stratype PNG or a concept file"
             drop_box = gr.UploadButton(label, file_count="multiple", size="md", scale=0, min_width=290, elem_id="open")
         notes = gr.HTML(js_on_load=None, apply_default_css=False, elem_id="opened")
         with gr.Tabs() as tab_bar:
             layers_tab = LayersTab(state)
-            learn_tab = LearnTab(state)
+            tabs: list[Tab] = [layers_tab]
+            obstacle = state.why_it_cannot_learn()
+            if obstacle:
+                panels.append(CannotLearnTab(state, obstacle).library)
+            else:
+                tabs.append(LearnTab(state))
             mix_tab = MixTab(state)
             lettering_tab = LetteringTab(state)
+            tabs += [mix_tab, lettering_tab]
 
         restored_fields = [*layers_tab.fields.values(), *lettering_tab.fields.values()]
         drop_box.upload(open_files, drop_box, [*restored_fields, tab_bar, notes], **EVENT_OPTIONS)
-        tabs = [layers_tab, learn_tab, mix_tab, lettering_tab]
-        sync = Sync(page, state, tabs, [_ConceptList(state, concept_list)])
+        sync = Sync(page, state, tabs, panels)
     return cast(gr.Blocks, page), sync
 
 
-class _ConceptList:
-    def __init__(self, state: AppState, view: gr.HTML) -> None:
-        self._concepts = state.concepts
-        self.views = [view]
-
-    def shown(self, page: str | None) -> Updates:
-        return {self.views[0]: markup.concept_list(self._concepts.by_name)}
+def _add_concept(state: AppState, concept: Concept) -> None:
+    earlier = state.concepts.chosen.get(concept.name)
+    version = state.concepts.add(concept)
+    logger.info("Write <%s> in a prompt to use it.", concept.name)
+    if earlier and earlier.digest != version.digest:
+        logger.info("What <%s> meant until now stays in the library, as <%s>.", concept.name, earlier.full_name)
 
 
 def _concept_in(path: Path) -> Concept | None:
