@@ -4,6 +4,8 @@ They have two double-stream and two single-stream blocks unless told otherwise, 
 tokens. FLUX.1 reads `TEXT_TOKENS` of text. klein reads 512, since its pipeline does.
 """
 
+import functools
+
 import diffusers
 import torch
 import transformers
@@ -40,6 +42,12 @@ def build(name, depth=(2, 2), seed=0):
             part.eval().requires_grad_(False)
     pipe.set_progress_bar_config(disable=True)
     return pipe
+
+
+@functools.cache
+def shared(name):
+    """The same, built once, for tests that leave it as it was."""
+    return build(name)
 
 
 def _flux1(name, blocks):

@@ -33,13 +33,15 @@ def verify(
     boxes = [bounds(parse_corners(place)) for place in places]
     if boxes and len(boxes) != len(texts):
         raise StratypeError(f"Give one {option('box')} for each text: there are {len(boxes)}, for {len(texts)}.")
+    left_alone: Sequence[int] = ()
     if lettered and not boxes and texts == lettered.texts:
         boxes = list(lettered.boxes)
         places = lettered.recipe.get("lettering", {}).get("boxes", ())
+        left_alone = lettered.recipe.get("left_alone", ())
 
     image = on_white(as_picture(picture.image if isinstance(picture, Picture) else picture))
     if boxes:
-        return list(read_back(image, texts, boxes, places))
+        return list(read_back(image, texts, boxes, places, left_alone))
     return [read_anywhere(image, wanted) for wanted in texts]
 
 

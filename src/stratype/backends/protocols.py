@@ -39,6 +39,7 @@ class SamplerOptions:
     guidance: float
     width: int
     height: int
+    true_cfg: float | None = None
     scheduler: SchedulerName | None = None
     timestep_spacing: TimestepSpacing | None = None
     image: Image.Image | None = None

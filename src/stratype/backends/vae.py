@@ -12,6 +12,7 @@ from diffusers.models.autoencoders.vae import DiagonalGaussianDistribution
 from diffusers.models.modeling_outputs import AutoencoderKLOutput
 from torch import Tensor
 
+from stratype.backends.borrowing import overridden
 from stratype.errors import StratypeError, is_out_of_memory, option
 
 logger = logging.getLogger(__name__)
@@ -33,10 +34,10 @@ def with_fallbacks(vae: AutoencoderKL, *, sliced: bool = False) -> Iterator[None
         # SDXL's pipelines upcast the VAE, and do not cast it back after an error.
         stack.callback(_cast, vae, vae.dtype)
         if sliced:
-            stack.enter_context(_overridden(vae, use_slicing=True))
-        stack.enter_context(_overridden(vae, decode=partial(_decode, vae, vae.decode)))
+            stack.enter_context(overridden(vae, use_slicing=True))
+        stack.enter_context(overridden(vae, decode=partial(_decode, vae, vae.decode)))
         if hasattr(vae, "quant_conv"):  # A tiny VAE has no posterior, and does not overflow.
-            stack.enter_context(_overridden(vae, encode=partial(_encode, vae, vae.encode)))
+            stack.enter_context(overridden(vae, encode=partial(_encode, vae, vae.encode)))
         yield
 
 
@@ -106,7 +107,7 @@ def _within_memory(vae: AutoencoderKL, run: Callable[[], Any], side: int) -> Any
 
 
 def _run_with(vae: AutoencoderKL, run: Callable[[], Any], attributes: dict[str, Any]) -> Any:
-    with _overridden(vae, **attributes):
+    with overridden(vae, **attributes):
         output = run()
     if tile := attributes.get("tile_sample_min_size"):
         logger.warning("The VAE ran out of memory, so it worked in tiles of %d pixels. Faint seams may show.", tile)
@@ -132,16 +133,3 @@ def vae_scale_factor(config: Mapping[str, Any]) -> int:
 def _cast(vae: AutoencoderKL, dtype: torch.dtype) -> None:
     if any(parameter.dtype != dtype for parameter in vae.parameters()):
         torch.nn.Module.to(vae, dtype)  # diffusers' own `to` warns of every cast.
-
-
-@contextmanager
-def _overridden(vae: AutoencoderKL, **attributes: Any) -> Iterator[None]:
-    """Set attributes on this instance alone, for the length of the block."""
-    previous = {name: value for name, value in vars(vae).items() if name in attributes}
-    vars(vae).update(attributes)
-    try:
-        yield
-    finally:
-        for name in attributes:
-            del vars(vae)[name]
-        vars(vae).update(previous)

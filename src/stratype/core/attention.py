@@ -12,6 +12,8 @@ from stratype.core.layers import Grid, Layer
 AttentionKind = Literal["self", "cross"]
 """The picture's attention to itself, or to the prompt's tokens."""
 
+_SCORES_AT_ONCE = 2**26  # All of one Flux block's would take 1.7 GiB at 1,024 pixels.
+
 
 @dataclass(frozen=True)
 class Attention:
@@ -24,7 +26,7 @@ class Attention:
     other_keys: Tensor | None = None
     """In joint attention, the keys of the other stream, which share the softmax."""
     bias: Tensor | None = None
-    """`[rows, columns, keys]`: the mask that hides other regions' prompts from each cell."""
+    """`[rows, columns, keys]`: the mask that hides other regions' prompts from a cell. It covers `other_keys` too."""
 
     @property
     def grid(self) -> Grid:
@@ -39,10 +41,15 @@ class Attention:
         """`[rows, columns, keys]`: the mean over heads of `softmax(QKᵀ/√d)`."""
         _, count, width = self.keys.shape
         keys = self.keys if self.other_keys is None else torch.cat([self.keys, self.other_keys], dim=1)
-        scores = self.queries @ keys[:, None].mT / math.sqrt(width)
-        if self.bias is not None:
-            scores = scores + self.bias
-        return scores.softmax(-1).mean(0)[..., :count]
+        heads, rows, columns, _ = self.queries.shape
+        heads_at_once = max(1, _SCORES_AT_ONCE // (rows * columns * keys.shape[1]))
+        sums = []
+        for queries, some_keys in zip(self.queries.split(heads_at_once), keys.split(heads_at_once), strict=True):
+            scores = (queries.flatten(1, 2) @ some_keys.mT).unflatten(1, self.grid) / math.sqrt(width)
+            if self.bias is not None:
+                scores = scores + self.bias
+            sums.append(scores.softmax(-1)[..., :count].sum(0))
+        return sum(sums[1:], sums[0]) / heads
 
 
 AttentionByLayer = dict[Layer, list[Attention]]

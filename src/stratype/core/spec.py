@@ -40,7 +40,11 @@ class ModelSpec:
     is_inpainting: bool
     """Whether the denoiser has extra input channels for a mask."""
     has_distilled_guidance: bool
-    """Whether the guidance scale is an input of the denoiser, which then never reads a negative prompt."""
+    """Whether the denoiser was distilled to need no classifier-free guidance, and so reads no negative prompt."""
+    ignores_guidance: bool = False
+    """Whether it does not take the guidance scale as an input either."""
+    takes_true_cfg: bool = False
+    """Whether its pipeline can still add classifier-free guidance, at a scale of its own."""
     reads_clip_tokens: bool
     """Whether its layers read CLIP's tokens. Only then do weights, `BREAK` and clip skip have a meaning."""
     renormalises_emphasis: bool

@@ -66,8 +66,8 @@ def sweep_comparison(mix: Mix, spec: ModelSpec, sampling: SamplingConfig) -> Com
 
 
 def shape_ranges(spec: ModelSpec) -> list[str]:
-    """Selectors for ever more layers, from the middle outwards. The model's own `shape` is among them."""
-    selectors = {spec.layers.groups["shape"]: "shape"}
+    """Selectors for ever more layers, in the model's order of sweeping. Its own `shape`, if any, is among them."""
+    selectors = {spec.layers.groups["shape"]: "shape"} if "shape" in spec.layers.groups else {}
     for selector in spec.shape_sweep:
         selectors[spec.layers.select(selector)] = selector
     return [selectors[layers] for layers in sorted(selectors, key=len)]
@@ -76,7 +76,7 @@ def shape_ranges(spec: ModelSpec) -> list[str]:
 def _row_note(shape_layers: str | None, spec: ModelSpec) -> str:
     layers = spec.layers.select(shape_layers) if shape_layers else ()
     note = f"{len(layers)} of {len(spec.layers.names)} layers read the shape"
-    return f"{note} (the default)" if layers == spec.layers.groups["shape"] else note
+    return f"{note} (the default)" if layers == spec.layers.groups.get("shape") else note
 
 
 def _in_words(subject: Subject) -> str:

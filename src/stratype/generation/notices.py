@@ -94,8 +94,13 @@ def about_unknown_words(pictures: Sequence[PicturePrompt], spec: ModelSpec) -> I
 def about_guidance(guidance: float, steps: int, sampling: SamplingConfig, spec: ModelSpec) -> Iterator[Notice]:
     is_family_default = sampling.guidance is None and spec.profile.guidance is None
     if spec.has_distilled_guidance:
-        if sampling.negative_prompt:
-            yield warning("This model has its guidance distilled into it, so the negative prompt does nothing.")
+        if sampling.negative_prompt and (sampling.true_cfg or 1) == 1:
+            advice = f" It needs {option('true_cfg')} above 1." if spec.takes_true_cfg else ""
+            yield warning(
+                f"This model has its guidance distilled into it, so the negative prompt does nothing.{advice}"
+            )
+        if spec.ignores_guidance and guidance > 1:
+            yield warning(f"This model is distilled to run without guidance, so {option('guidance')} does nothing.")
     elif guidance <= 1:
         if sampling.negative_prompt:
             yield warning(f"At a guidance of {guidance:g} the negative prompt does nothing. It needs more than 1.")

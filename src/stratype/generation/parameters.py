@@ -8,6 +8,7 @@ from stratype.generation.recipes import Recipe, SchedulerRecord
 _SAMPLERS = {
     "PNDM": "PLMS",
     "EulerDiscrete": "Euler",
+    "FlowMatchEulerDiscrete": "Euler",
     "EulerAncestralDiscrete": "Euler a",
     "HeunDiscrete": "Heun",
     "LMSDiscrete": "LMS",
@@ -30,6 +31,7 @@ def parameters_text(recipe: Recipe, size: tuple[int, int]) -> str:
         "Sampler": sampler,
         "Schedule type": _schedule_type(recipe["scheduler"], sampler),
         "CFG scale": f"{max(sampling['guidance'], 1):g}",  # diffusers takes any lower scale as 1, and A1111 does not.
+        "True CFG scale": sampling.get("true_cfg"),
         "Seed": sampling["seed"],
         "Size": f"{size[0]}x{size[1]}",
         "Model hash": model and model["hash"],

@@ -6,9 +6,11 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
+from stratype.concepts.fitting import check_fits
 from stratype.core.prompts import LayeredPrompt, Prompt, Route, Words
 from stratype.core.regions import WHOLE_PICTURE, Region
 from stratype.core.selectors import Selector
+from stratype.core.spec import ModelSpec
 from stratype.errors import StratypeError, option
 from stratype.generation.places import parse_place
 from stratype.generation.request import AUTO, Prompts, Request, Text
@@ -65,14 +67,25 @@ class PicturePrompt(LayeredPrompt):
         return text, ""
 
 
+def read_prompts_for(spec: ModelSpec, request: Request, negatives: Prompts | None = None) -> list[PicturePrompt]:
+    """`read_prompts`, with only the syntax that means something to this model."""
+    if request.concepts and not spec.reads_concepts:
+        check_fits(request.concepts[0], spec)  # Its refusal says more than the one for a mention would.
+    prose_for = None if spec.reads_clip_tokens else spec.family.title
+    return read_prompts(request, spec.added_tokens, negatives, prose_for)
+
+
 def read_prompts(
-    request: Request, added_tokens: Collection[str] = (), negatives: Prompts | None = None
+    request: Request,
+    added_tokens: Collection[str] = (),
+    negatives: Prompts | None = None,
+    prose_for: str | None = None,
 ) -> list[PicturePrompt]:
     """One for each of the request's prompts. `negatives` takes the place of its one negative prompt."""
     count = len(request.prompts)
     if count == 0:
         raise StratypeError("Give at least one prompt.")
-    reader = PromptReader(request, added_tokens)
+    reader = PromptReader(request, added_tokens, prose_for)
     route_prompts = [_one_each(prompts, count) for prompts in request.route_prompts]
     if negatives is None:
         negatives = request.sampling.negative_prompt or None
@@ -91,9 +104,13 @@ def read_prompts(
 
 
 class PromptReader:
-    """Reads prompts under one request's selectors, concepts and texts. `added_tokens` are never taken for syntax."""
+    """Reads prompts under one request's selectors, concepts and texts. `added_tokens` are never taken for syntax.
 
-    def __init__(self, request: Request, added_tokens: Collection[str] = ()) -> None:
+    `prose_for` is the title of a model that has no weights, `BREAK` or concepts.
+    """
+
+    def __init__(self, request: Request, added_tokens: Collection[str] = (), prose_for: str | None = None) -> None:
+        self._prose_for = prose_for
         self._finds_texts = request.text == AUTO
         self._given_texts = _given_texts(request.text)
         self._selectors = [Selector.parse(selector) for selector, _ in request.layers]
@@ -150,7 +167,7 @@ class PromptReader:
         return replace(first, source=source, versions=tuple(versions.items()))
 
     def _parse_version(self, source: str) -> Prompt:
-        prompt = parse(source, self._literal_spans(source))
+        prompt = parse(source, self._literal_spans(source), self._prose_for)
         if missing := prompt.mentions.difference(self._concepts):
             loaded = ", ".join(f"<{name}>" for name in self._concepts)
             advice = f"Loaded: {loaded}." if loaded else f"Give it with {option('concepts')}."

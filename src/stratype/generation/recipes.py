@@ -83,6 +83,8 @@ class Recipe(TypedDict):
     """One for each text, if they differ. `font` is then the first."""
     lettered_as_version_1: NotRequired[bool]
     """`Request.letters_as_version_1`."""
+    left_alone: NotRequired[list[int]]
+    """The indices of the texts that were left as the model drew them. It is there if the model can spell."""
     weights: NotRequired[WeightsRecord]
     """It is there if Stratype loaded the model."""
 
@@ -105,6 +107,8 @@ def write_recipe(
         "image": digest_of(request.image),
         "mask": digest_of(inpainting.mask) if inpainting else None,
     }
+    if request.sampling.true_cfg is None:
+        del recipe["sampling"]["true_cfg"]
     if prompt.regions:
         recipe["regions"] = [route.as_written for route in prompt.regions]
     if request.crops_inpainting:
@@ -116,6 +120,8 @@ def write_recipe(
         recipe["font"] = fonts[0] if fonts else None
         if len(fonts) > 1:
             recipe["fonts"] = fonts
+        if backbone.spec.can_spell:
+            recipe["left_alone"] = []
         if request.letters_as_version_1:
             recipe["lettered_as_version_1"] = True
         recipe["controlnet"] = Path(request.controlnet).name if request.controlnet else None
@@ -123,6 +129,13 @@ def write_recipe(
         weights = {**asdict(backbone.spec.identity), "hardware": hardware(backbone.device, backbone.dtype)}
         recipe["weights"] = cast(WeightsRecord, weights)
     return as_stored(recipe)
+
+
+def asks_for_same_picture(recipe: Recipe, other: Recipe) -> bool:
+    """Whether both have the same words and settings. The files behind them were matched when one was read."""
+    keys = ("prompt", "layers", "regions", "text", "sampling", "lettering")
+    loras = [each["weights"]["loras"] for each in (recipe, other) if "weights" in each]
+    return all(recipe.get(key) == other.get(key) for key in keys) and (len(loras) < 2 or loras[0] == loras[1])
 
 
 def as_stored(recipe: Recipe) -> Recipe:
@@ -152,8 +165,9 @@ def _lettering_record(lettering: Lettering) -> dict[str, Any]:
     """The fonts are local paths, and have records of their own."""
     record = asdict(replace(lettering, trace=False)) | {"font": None}
     del record["fonts"]
-    if not lettering.text_colour:
-        del record["text_colour"]
+    for name in ("text_colour", "always"):
+        if not record[name]:
+            del record[name]
     return record
 
 

@@ -119,6 +119,7 @@ def _request(
         text=recorded_text(recipe) if given.text == AUTO else given.text,
         sampling=_overridden(SamplingConfig(**recipe["sampling"]), given.sampling, overrides),
         lettering=lettering,
+        redrawn=recipe,
         letters_as_version_1=recipe.get("lettered_as_version_1", False) and keeps_text and keeps_lettering,
     )
 

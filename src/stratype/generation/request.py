@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
     from stratype.concepts.concept import Concept
+    from stratype.generation.recipes import Recipe
 
 AUTO: Final = "auto"
 
@@ -49,6 +50,8 @@ class Request:
     """Crop and scale `image` and `mask` to the working size, and return that size, as recipes of version 1 did."""
     letters_as_version_1: bool = False
     """Place and paint the texts as recipes of version 1 did."""
+    redrawn: "Recipe | None" = None
+    """The recipe that this request came from. It says which texts its picture's draft had right."""
 
     @property
     def route_prompts(self) -> list[Prompts]:

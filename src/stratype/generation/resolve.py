@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from stratype.concepts.concept import Concept, check_fits
+from stratype.concepts.concept import Concept
+from stratype.concepts.fitting import check_fits
 from stratype.core.layers import POOLED, Grid
 from stratype.core.regions import WHOLE_PICTURE
 from stratype.core.spec import ModelSpec
@@ -13,7 +14,7 @@ from stratype.generation import notices
 from stratype.generation.canvases import Canvas, check_text_sizes, first_canvas
 from stratype.generation.init_image import InitImage, check_mask_size, prepare_init_image
 from stratype.generation.notices import Notice, info, warning
-from stratype.generation.prompts import PicturePrompt, read_prompts
+from stratype.generation.prompts import PicturePrompt, read_prompts_for
 from stratype.generation.request import Request, check_combinations
 from stratype.generation.settings import SamplingConfig
 from stratype.glyphs.boxes import overlap, sides
@@ -46,7 +47,7 @@ def resolve(request: Request, spec: ModelSpec) -> CheckedRequest:
     steps = sampling.steps or spec.steps
     guidance = spec.guidance if sampling.guidance is None else sampling.guidance
 
-    prompts = read_prompts(request, spec.added_tokens)
+    prompts = read_prompts_for(spec, request)
     check_routes_and_concepts(prompts, request.concepts, spec)
     init_image = _init_image(request, spec, steps)
     if init_image:
@@ -106,6 +107,9 @@ def check_sampling(sampling: SamplingConfig, spec: ModelSpec) -> None:
         raise StratypeError(f"{title} cannot sample with {sampling.scheduler}. It takes {', '.join(spec.schedulers)}.")
     if sampling.clip_skip != 1 and not spec.reads_clip_tokens:
         raise StratypeError(f"{option('clip_skip')} means nothing to {title}, whose layers do not read CLIP's tokens.")
+    if sampling.true_cfg is not None and not spec.takes_true_cfg:
+        advice = "This one takes no guidance" if spec.has_distilled_guidance else f"Here, use {option('guidance')}"
+        raise StratypeError(f"{option('true_cfg')} is for models like FLUX.1 dev, with two scales. {advice}.")
 
 
 def check_routes_and_concepts(prompts: Sequence[PicturePrompt], concepts: Sequence[Concept], spec: ModelSpec) -> None:

@@ -19,12 +19,14 @@ from stratype.generation.canvases import Canvas, first_canvas, lettering_of_one,
 from stratype.generation.notices import report
 from stratype.generation.pictures import Picture
 from stratype.generation.prompts import PicturePrompt
-from stratype.generation.recipes import write_recipe
+from stratype.generation.recipes import Recipe, asks_for_same_picture, write_recipe
 from stratype.generation.request import Request
 from stratype.generation.resolve import CheckedRequest, resolve
 from stratype.generation.surroundings import WithinSurroundings
+from stratype.glyphs.boxes import clipped
+from stratype.lettering.drafts import already_right, reads_drafts
 from stratype.lettering.edges import edge_control
-from stratype.lettering.guidance import GlyphGuidance, Lettered
+from stratype.lettering.guidance import GlyphGuidance, LeftAlone, Lettered
 from stratype.lettering.layout import Layout
 from stratype.lettering.reading import misread
 from stratype.lettering.settings import Lettering
@@ -106,6 +108,7 @@ class Generation:
         options = SamplerOptions(
             steps=self.checked.steps,
             guidance=self.checked.guidance,
+            true_cfg=self._request.sampling.true_cfg,
             width=canvas.layout.width,
             height=canvas.layout.height,
             scheduler=self._request.sampling.scheduler,
@@ -148,13 +151,42 @@ class Generation:
     def _sample(self, batch: PictureBatch) -> list[Picture]:
         canvas = self._first_canvas(batch.prompts[0].texts)
         pictures = []
-        for prompt, seed, drawn in zip(*batch, self._draw(canvas, batch, self._on_progress), strict=True):
+        left_alone = [self._texts_to_leave(prompt, seed, canvas) for prompt, seed in zip(*batch, strict=True)]
+        first_pass = self._draw(canvas, batch, self._on_progress, left_alone)
+        for prompt, seed, drawn, given in zip(*batch, first_pass, left_alone, strict=True):
+            if given is None and drawn.lettered.left_alone:
+                drawn = self._with_draft_confirmed(drawn, prompt, seed, canvas)
             if not self._request.letters_as_version_1:
                 drawn = self._with_small_texts_redrawn(drawn, prompt, seed, canvas)
             pictures.append(self._picture(prompt, seed, drawn, canvas))
         return pictures
 
-    def _draw(self, canvas: Canvas, batch: PictureBatch, on_progress: OnProgress) -> list[Drawn]:
+    def _texts_to_leave(self, prompt: PicturePrompt, seed: int, canvas: Canvas) -> LeftAlone:
+        """A redrawn picture goes by its recipe, so that it does not depend on whether a reader is installed."""
+        recorded = self._request.redrawn
+        if (
+            recorded
+            and "left_alone" in recorded
+            and asks_for_same_picture(recorded, self._recipe(prompt, seed, canvas))
+        ):
+            return tuple(recorded["left_alone"])
+        return None if reads_drafts(self.backbone.spec, canvas.lettering) else ()
+
+    def _with_draft_confirmed(self, drawn: Drawn, prompt: PicturePrompt, seed: int, canvas: Canvas) -> Drawn:
+        """A text can still go wrong after its draft. The picture is then drawn again, with every text lettered."""
+        bounds = [clipped(region, canvas.picture_layout.bounds) for region in prompt.text_regions]
+        left_alone = drawn.lettered.left_alone
+        if set(left_alone) <= set(already_right(drawn.image, prompt.texts, bounds)):
+            for index in left_alone:
+                logger.info("With seed %d the model spelled %r right, so it is left alone.", seed, prompt.texts[index])
+            return drawn
+        logger.info("With seed %d a text went wrong after its draft, so the picture is drawn again.", seed)
+        [redrawn] = self._draw(canvas, PictureBatch([prompt], [seed]), lambda _: self._on_progress(1))
+        return redrawn
+
+    def _draw(
+        self, canvas: Canvas, batch: PictureBatch, on_progress: OnProgress, left_alone: Sequence[LeftAlone] = ()
+    ) -> list[Drawn]:
         """One pass of the sampler."""
         prompts = [canvas.prompt(prompt) for prompt in batch.prompts]
         texts = [prompt.texts for prompt in prompts]
@@ -165,7 +197,14 @@ class Generation:
             control = edge_control(texts, batch.seeds, canvas.lettering, canvas.layout, as_version_1)
         elif texts[0]:
             lettering_hook = glyph_guidance(
-                self.backbone, prompts, self._vectors, canvas.lettering, canvas.layout, as_version_1, canvas.ink_colour
+                self.backbone,
+                prompts,
+                self._vectors,
+                canvas.lettering,
+                canvas.layout,
+                as_version_1,
+                canvas.ink_colour,
+                left_alone,
             )
 
         sampler = self._sampler_for(canvas) if canvas.close_up or canvas.is_mending else self._sampler
@@ -201,7 +240,7 @@ class Generation:
             text = prompt.texts[index]
             lettering = lettering_of_one(self._request.lettering, index, placed)
             canvas = small_text_canvas(drawn.image, text, lettering, first, self.backbone.spec, self.checked.steps)
-            if canvas is None or drawn.blanked:
+            if canvas is None or drawn.blanked or index in drawn.lettered.left_alone:
                 continue
             logger.info("Redrawing %r in a close-up, since its type is small.", text)
             last_prompt = prompt.at_end(self.checked.steps) if canvas.is_mending else prompt
@@ -211,17 +250,23 @@ class Generation:
             drawn = redrawn._replace(lettered=replace(drawn.lettered, boxes=tuple(boxes)))
         return drawn
 
-    def _picture(self, prompt: PicturePrompt, seed: int, drawn: Drawn, canvas: Canvas) -> Picture:
+    def _recipe(self, prompt: PicturePrompt, seed: int, canvas: Canvas) -> Recipe:
         recipe = write_recipe(self.backbone, self.checked, prompt, seed, self._sampler.scheduler_facts)
         if canvas.is_mending:  # Its default strength follows the steps, which a redraw may change.
             recipe["sampling"]["strength"] = self._request.sampling.strength
+        return recipe
+
+    def _picture(self, prompt: PicturePrompt, seed: int, drawn: Drawn, canvas: Canvas) -> Picture:
+        recipe = self._recipe(prompt, seed, canvas)
         if drawn.blanked:
             return Picture(drawn.image, recipe, blanked=True)
         lettered = drawn.lettered
+        if lettered.left_alone:
+            recipe["left_alone"] = list(lettered.left_alone)
         wrong = []
         if self._request.verify:
             boxes = lettered.boxes or [canvas.picture_layout.bounds] * len(prompt.texts)  # Too few steps place nothing.
-            wrong = misread(drawn.image, prompt.texts, boxes, self._request.lettering.boxes)
+            wrong = misread(drawn.image, prompt.texts, boxes, self._request.lettering.boxes, lettered.left_alone)
         return Picture(drawn.image, recipe, lettered.texts, lettered.boxes, misread=tuple(wrong), trace=lettered.trace)
 
     def _retry(self, prompt: PicturePrompt, first: Picture) -> Picture:
@@ -245,6 +290,7 @@ def glyph_guidance(
     layout: Layout,
     as_version_1: bool = False,
     default_colour: str | None = None,
+    left_alone: Sequence[LeftAlone] = (),
 ) -> GlyphGuidance:
     """The hook that letters these prompts' texts. It is told where each text lies among its prompt's tokens."""
     token_positions = []
@@ -255,7 +301,7 @@ def glyph_guidance(
         colours.append([colour or default_colour for colour in prompt.text_colours])
     texts = [prompt.texts for prompt in prompts]
     text_bounds = [prompt.text_regions for prompt in prompts]
-    return GlyphGuidance(texts, token_positions, lettering, layout, text_bounds, colours, as_version_1)
+    return GlyphGuidance(texts, token_positions, lettering, layout, text_bounds, colours, as_version_1, left_alone)
 
 
 def _reads_wrong(picture: Picture) -> bool:

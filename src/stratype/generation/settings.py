@@ -21,6 +21,13 @@ class SamplingConfig(Settings):
     guidance: float | None = setting(
         None, "Classifier-free guidance; 1 turns it off. The default is the model's own: 7.5 on SD 1.", low=0, high=100
     )
+    true_cfg: float | None = setting(
+        None,
+        "Classifier-free guidance for FLUX.1 dev, on top of its distilled guidance. Its negative prompt needs this. "
+        "It doubles the time.",
+        low=1,
+        high=100,
+    )
     width: int | None = side("The picture's width.")
     height: int | None = side("The picture's height.")
     scheduler: SchedulerName | None = setting(

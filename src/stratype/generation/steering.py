@@ -12,10 +12,11 @@ from stratype.concepts.provenance import warn_if_learned_elsewhere
 from stratype.core.step import Step, StepHook
 from stratype.errors import StratypeError
 from stratype.generation.notices import about_prompts, about_regions, report, warning
-from stratype.generation.prompts import PicturePrompt, read_prompts
+from stratype.generation.prompts import PicturePrompt, read_prompts_for
 from stratype.generation.request import Prompts, Request
 from stratype.generation.resolve import check_region_sizes, check_routes_and_concepts, check_sampling, keep_letterable
 from stratype.generation.run import glyph_guidance
+from stratype.lettering.drafts import reads_drafts
 from stratype.lettering.layout import Layout
 from stratype.lettering.settings import Lettering
 
@@ -28,7 +29,7 @@ def steered_inputs(
     if request.lettering.method == "edges":
         raise StratypeError("The edges method is a ControlNet pipeline of its own. Run it through stratype.generate.")
     check_sampling(request.sampling, backbone.spec)
-    prompts = read_prompts(request, backbone.spec.added_tokens, negatives)
+    prompts = read_prompts_for(backbone.spec, request, negatives)
     check_routes_and_concepts(prompts, request.concepts, backbone.spec)
     report([*about_prompts(request, prompts), *about_regions(prompts, backbone.spec)])
     if request.lettering.trace:
@@ -80,7 +81,10 @@ class _LetteringAtAnySize(StepHook):
         layout = Layout(columns * spec.vae_scale_factor, rows * spec.vae_scale_factor, self._lettering.font)
         prompts, notices = keep_letterable(self._prompts, self._lettering, layout, spec)
         report(notices)
-        self._guidance = glyph_guidance(self._backbone, prompts, self._vectors, self._lettering, layout)
+        left_alone = [None if reads_drafts(spec, self._lettering) else ()] * len(prompts)
+        self._guidance = glyph_guidance(
+            self._backbone, prompts, self._vectors, self._lettering, layout, left_alone=left_alone
+        )
         self._guidance.begin(step, schedule)
 
     def edit_latents(self, step: Step) -> Tensor | None:

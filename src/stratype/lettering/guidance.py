@@ -12,10 +12,11 @@ from torch import Tensor
 
 from stratype.core.selectors import Window
 from stratype.core.step import Step, StepHook
-from stratype.glyphs.boxes import WHOLE
+from stratype.glyphs.boxes import WHOLE, clipped
 from stratype.glyphs.outlines import Box
 from stratype.lettering import version_1
 from stratype.lettering.alignment import LossTarget, align, loss_targets
+from stratype.lettering.drafts import already_right
 from stratype.lettering.layout import Layout
 from stratype.lettering.methods import METHODS, VERSION_1_METHODS
 from stratype.lettering.painting import prior_image
@@ -23,14 +24,19 @@ from stratype.lettering.placement import TextRegion, WantedText, find_regions
 from stratype.lettering.previews import Preview, make_previews
 from stratype.lettering.prior import PUBLISHED_WINDOW, default_hold_end, edit_mask, hold_window, repainted
 from stratype.lettering.settings import AUTO_COLOUR, Lettering, for_each_text, parse_colour, parse_corners
+from stratype.lettering.timing import RunClock
 from stratype.lettering.trace import Trace
 from stratype.lettering.typefaces import draw_lot, find_regions_in_any_typeface
 
 logger = logging.getLogger(__name__)
 
 _MIN_ACTIVE_STEPS = 3
+_MIN_UPDATES = 12  # As many as a diffusion run of 20 steps makes.
 _MIN_SIZE_FOR_LOSSES = 5  # Latent pixels to a character. Unlike the prior, a map holds nothing finer than its cells.
 _LATENT_PIXELS_PER_PASS = 64 * 64  # Our extra passes take small pictures together, and those of 512 pixels singly.
+
+LeftAlone = tuple[int, ...] | None
+"""The indices of a picture's texts to leave to the model, or `None` for those that its draft has right."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,8 @@ class Lettered:
     texts: tuple[str, ...] = ()
     boxes: tuple[Box, ...] = ()
     trace: Image.Image | None = None
+    left_alone: tuple[int, ...] = ()
+    """The indices of the texts that the model's draft had right."""
 
 
 @dataclass
@@ -53,9 +61,12 @@ class _PictureState:
     """Picks its typeface."""
     hold: Window
     """When the prior acts, in fractions of the run."""
+    left_alone: LeftAlone
     trace: Trace | None
 
+    boxes: tuple[Box, ...] = ()
     regions: list[TextRegion] = field(default_factory=list)
+    """Those that are lettered."""
     targets: list[LossTarget] = field(default_factory=list)
     mask: Tensor = field(init=False)
     prior_x0: Tensor = field(init=False)
@@ -68,6 +79,7 @@ class GlyphGuidance(StepHook):
     `token_positions[p][k]` says where text `k` lies among the prompt's tokens. The texts must have passed `checks`.
     `text_bounds[p][k]` keeps that text to a part of the layout, unless the user gave it a box, and
     `prompt_colours[p][k]` is the colour that the prompt gives it. `as_version_1` redraws a recipe of that version.
+    `left_alone` has an item for each prompt. Without it, every text is lettered.
     """
 
     def __init__(
@@ -79,7 +91,9 @@ class GlyphGuidance(StepHook):
         text_bounds: Sequence[Sequence[Box]] = (),
         prompt_colours: Sequence[Sequence[str | None]] = (),
         as_version_1: bool = False,
+        left_alone: Sequence[LeftAlone] = (),
     ) -> None:
+        self._left_alone = left_alone or [()] * len(texts)
         self._texts = []
         for prompt, words in enumerate(texts):
             bounds = text_bounds[prompt] if text_bounds else ()
@@ -91,32 +105,39 @@ class GlyphGuidance(StepHook):
         self._layout = layout
 
         self._batch_size = 0
-        self._first_progress = 0.0
+        self._clock = RunClock()
         self._schedule: set[float] = set()
         self._pictures: list[_PictureState] = []
+        """Those that have something to letter."""
+        self._placed: list[_PictureState] = []
 
     @property
     def results(self) -> list[Lettered]:
         """For each picture of the latest run."""
         results = [Lettered()] * self._batch_size
-        for picture in self._pictures:
-            if picture.regions:
-                results[picture.row] = _result_of(picture)
+        for picture in self._placed:
+            words = tuple(text.words for text in picture.texts)
+            trace = picture.trace.draw() if picture.trace else None
+            results[picture.row] = Lettered(words, picture.boxes, trace, picture.left_alone or ())
         return results
 
     def begin(self, step: Step, schedule: Sequence[float]) -> None:
         self._batch_size = len(step.latents)
-        self._first_progress = step.progress
+        self._clock = RunClock(step.progress, is_flow=step.backbone.spec.prediction_type == "flow")
         self._schedule = set(schedule)
 
         self._pictures = []
+        self._placed = []
         pictures_per_prompt = self._batch_size // len(self._texts)
         for row in range(self._batch_size):
             prompt = row // pictures_per_prompt
             if self._texts[prompt]:
                 trace = Trace(step.grid) if self._settings.trace else None
                 lot = draw_lot(step.latents[row])
-                self._pictures.append(_PictureState(row, self._texts[prompt], lot, self._first_hold(), trace))
+                state = _PictureState(
+                    row, self._texts[prompt], lot, self._first_hold(), self._left_alone[prompt], trace
+                )
+                self._pictures.append(state)
         if self._pictures:
             self._warn_if_too_few_steps()
 
@@ -125,8 +146,10 @@ class GlyphGuidance(StepHook):
         """Puts the noised prior into the latents, and descends the losses, each in its own window."""
         if not self._is_active(step.progress):
             return None
-        if not any(picture.regions for picture in self._pictures):
+        if not self._placed:
             self._place_texts(step)
+        if not self._pictures:
+            return None
 
         latents = step.latents.clone()
         for picture in self._pictures:
@@ -136,7 +159,7 @@ class GlyphGuidance(StepHook):
         if self._losses_are_active(step.progress):
             for rows, pictures in self._micro_batches(step):
                 micro_batch = step.with_latents(latents).select(rows)
-                latents[rows] = _align_pictures(micro_batch, pictures, len(self._schedule))
+                latents[rows] = _align_pictures(micro_batch, pictures, *self._updates())
         return latents
 
     @torch.no_grad()
@@ -154,6 +177,8 @@ class GlyphGuidance(StepHook):
                 if picture.trace:
                     squared_error = (edited[row] - x0[row]).square().mean()
                     picture.trace.add_loss("prior", step.progress, float(squared_error))
+                if self._clock.is_flow and step.progress == max(self._schedule):
+                    edited[row] = self._blended_in(step.select([row]), edited[row], picture)
         return edited if self._method.uses_prior else None
 
     def _place_texts(self, step: Step) -> None:
@@ -161,8 +186,10 @@ class GlyphGuidance(StepHook):
             previews = make_previews(step.select(rows))
             for picture, preview in zip(pictures, previews, strict=True):
                 self._place(step, picture, preview)
-                if self._method.uses_prior:
+                if self._method.uses_prior and picture.regions:
                     self._make_prior(step, picture, preview)
+        self._placed = self._pictures
+        self._pictures = [picture for picture in self._placed if picture.regions]
 
     def _place(self, step: Step, picture: _PictureState, preview: Preview) -> None:
         scale = step.backbone.spec.vae_scale_factor
@@ -172,12 +199,24 @@ class GlyphGuidance(StepHook):
             picture.regions = find_regions_in_any_typeface(preview, self._layout, picture.texts, scale, picture.lot)
         else:
             picture.regions = find_regions(preview, self._layout, picture.texts, scale, _MIN_SIZE_FOR_LOSSES)
+        picture.boxes = _boxes_of(picture.regions)
+        self._leave_right_texts_alone(picture, preview)
         picture.mask = edit_mask(picture.regions, step.grid)[None].to(step.backbone.device)
         picture.targets = loss_targets(step, picture.regions, self._method)
         if picture.trace:
             all_positions = list(chain.from_iterable(text.token_positions for text in picture.texts))
             picture.trace.add_picture("preview", step.progress, preview.pixels)
             picture.trace.add_heatmap("attention to\nthe text", step.progress, preview.attention_to(all_positions))
+
+    def _leave_right_texts_alone(self, picture: _PictureState, preview: Preview) -> None:
+        """All are placed first, so that a recipe needs only their indices. Texts that share a region share its fate."""
+        right = picture.left_alone
+        if right is None:
+            bounds = [clipped(text.bounds, self._layout.bounds) for text in picture.texts]
+            right = already_right(preview.image, [text.words for text in picture.texts], bounds)
+        picture.regions = [region for region in picture.regions if not set(region.texts) <= set(right)]
+        lettered = set[int]().union(*(region.texts for region in picture.regions))
+        picture.left_alone = tuple(index for index in right if index not in lettered)
 
     def _make_prior(self, step: Step, picture: _PictureState, preview: Preview) -> None:
         if self._as_version_1:
@@ -196,6 +235,26 @@ class GlyphGuidance(StepHook):
         if picture.trace:
             picture.trace.add_picture("prior", step.progress, pixels)
 
+    def _blended_in(self, step: Step, x0: Tensor, picture: _PictureState) -> Tensor:
+        """A few-step run ends while the glyphs are held, so the model gets one more pass, from where the hold ends."""
+        progress = self._clock.progress(picture.hold.end)
+        timestep = torch.full_like(step.timestep, (1 - progress) * step.backbone.spec.num_train_timesteps)
+        later = step.with_timestep(timestep)
+        later = later.with_latents(later.noise_level.add_noise(x0, picture.prior_epsilon))
+        return x0.lerp(later.noise_level.x0(later.latents, later.predict())[0], picture.mask)
+
+    def _updates(self) -> tuple[int, int]:
+        """How often each step descends the losses, and the length of a diffusion run with as many updates in all.
+
+        A flow model's steps crowd at high noise, so few of them fall in the losses' window.
+        """
+        if not self._clock.is_flow:
+            return 1, len(self._schedule)
+        active_steps = max(1, sum(map(self._losses_are_active, self._schedule)))
+        repeats = math.ceil(_MIN_UPDATES / active_steps)
+        window = self._method.loss_window
+        return repeats, round(repeats * active_steps / (window.end - window.start))
+
     def _micro_batches(self, step: Step) -> Iterator[tuple[list[int], list[_PictureState]]]:
         """The lettered pictures and their rows, as many at a time as go through one pass."""
         size = max(1, _LATENT_PIXELS_PER_PASS // math.prod(step.grid))
@@ -210,10 +269,10 @@ class GlyphGuidance(StepHook):
 
     def _losses_are_active(self, progress: float) -> bool:
         has_losses = bool(self._method.character_losses or self._method.word_losses)
-        return has_losses and self._fraction_of_run(progress) in self._method.loss_window
+        return has_losses and self._clock.fraction(progress) in self._method.loss_window
 
     def _prior_is_active(self, progress: float, picture: _PictureState) -> bool:
-        return self._method.uses_prior and self._fraction_of_run(progress) in picture.hold
+        return self._method.uses_prior and self._clock.fraction(progress) in picture.hold
 
     def _first_hold(self) -> Window:
         """The prior's window, as far as it is known before the texts have a size."""
@@ -221,19 +280,12 @@ class GlyphGuidance(StepHook):
             return Window(PUBLISHED_WINDOW.start, self._settings.hold or PUBLISHED_WINDOW.end)
         has_losses = self._method.character_losses or self._method.word_losses
         end = self._settings.hold or (self._method.loss_window.start if has_losses else None)  # Losses follow it.
-        return hold_window(end, [self._fraction_of_run(progress) for progress in self._schedule])
-
-    def _fraction_of_run(self, progress: float) -> float:
-        """How much of this run is done. A run that starts part-way, as img2img does, thus has every window.
-
-        Rounding keeps a step that falls on a window's edge on the same side of it.
-        """
-        run_length = max(1 - self._first_progress, 1e-6)
-        return round((progress - self._first_progress) / run_length, 2)
+        return hold_window(end, [self._clock.fraction(progress) for progress in self._schedule])
 
     def _warn_if_too_few_steps(self) -> None:
         active_steps = sum(map(self._is_active, self._schedule))
-        if active_steps < _MIN_ACTIVE_STEPS and not self._method.uses_prior:  # One step is enough for the prior.
+        repeats, _ = self._updates()
+        if active_steps * repeats < _MIN_ACTIVE_STEPS and not self._method.uses_prior:  # The prior needs only one.
             logger.warning(
                 "Too few steps for lettering: it acts on %d of this run's %d, and needs %d to be reliable. "
                 "Use more steps.",
@@ -269,21 +321,22 @@ def _wanted_texts(
     return wanted
 
 
-def _align_pictures(step: Step, pictures: Sequence[_PictureState], step_count: int) -> Tensor:
+def _align_pictures(step: Step, pictures: Sequence[_PictureState], repeats: int, step_count: int) -> Tensor:
     """New latents for a step that holds just these pictures."""
     targets = [picture.targets for picture in pictures]
     masks = torch.stack([picture.mask for picture in pictures])
-    latents, results = align(step, targets, masks, step_count)
+    latents = step.latents
+    for _ in range(repeats):
+        latents, results = align(step.with_latents(latents), targets, masks, step_count)
     for picture, picture_results in zip(pictures, results, strict=True):
         if picture.trace:
             picture.trace.add_loss_results(step.progress, picture_results)
     return latents
 
 
-def _result_of(picture: _PictureState) -> Lettered:
+def _boxes_of(regions: Sequence[TextRegion]) -> tuple[Box, ...]:
+    """In the order of the picture's texts."""
     glyphs_by_index = {}
-    for region in picture.regions:
+    for region in regions:
         glyphs_by_index.update(region.texts)
-    text_boxes = tuple(glyphs_by_index[index].outline.bounds for index in range(len(picture.texts)))
-    trace = picture.trace.draw() if picture.trace else None
-    return Lettered(tuple(text.words for text in picture.texts), text_boxes, trace)
+    return tuple(glyphs_by_index[index].outline.bounds for index in sorted(glyphs_by_index))

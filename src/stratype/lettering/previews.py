@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d
 
@@ -29,6 +30,10 @@ class Preview:
     """The noise that takes that x0 to the step's latents."""
     attention: Tensor
     """`[rows, columns, tokens]`: the cross-attention."""
+
+    @property
+    def image(self) -> Image.Image:
+        return Image.fromarray(((self.pixels + 1) * 127.5).round().byte().permute(1, 2, 0).numpy())
 
     def attention_to(self, token_positions: Sequence[int]) -> Tensor:
         """`[rows, columns]`: the attention that each place pays to some tokens."""

@@ -4,7 +4,7 @@ import functools
 import importlib.util
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
@@ -37,8 +37,12 @@ _MIN_SIMILARITY = 0.5  # A detected line whose best guess is less like the text 
 _LOOKALIKES = """O0oΟοОо Il|ΙІ AΑА BΒВ CС EΕЕ HΗН KΚК MΜМ NΝ PΡР TΤТ XΧХ YΥ ZΖ '’‘ "“” -–—一 +十""".split()  # noqa: SIM905
 
 
+def has_reader() -> bool:
+    return all(map(importlib.util.find_spec, ("rapidocr", "onnxruntime")))
+
+
 def require_reader() -> None:
-    if not all(map(importlib.util.find_spec, ("rapidocr", "onnxruntime"))):
+    if not has_reader():
         raise StratypeError("Reading text back needs the ocr extra: pip install 'stratype[ocr]'.")
 
 
@@ -64,14 +68,22 @@ class ReadBack(NamedTuple):
 
 
 def read_back(
-    picture: Image.Image, texts: Sequence[str], boxes: Sequence[Box], places: Sequence[str] = ()
+    picture: Image.Image,
+    texts: Sequence[str],
+    boxes: Sequence[Box],
+    places: Sequence[str] = (),
+    left_alone: Collection[int] = (),
 ) -> Iterator[ReadBack]:
     """The verdict on each text in its box. Case and spacing do not count.
 
-    `places` are the boxes that the user gave. A text between four corners is turned upright first.
+    `places` are the boxes that the user gave. A text between four corners is turned upright first. The texts
+    that were `left_alone` stand wherever the model put them.
     """
     picture = picture.convert("RGB")
     for index, (text, (left, top, right, bottom)) in enumerate(zip(texts, boxes, strict=True)):
+        if index in left_alone:
+            yield read_anywhere(picture, text)
+            continue
         box = left * picture.width, top * picture.height, right * picture.width, bottom * picture.height
         line = Line(picture, box)
         if places and not is_upright(corners := parse_corners(places[index])):
@@ -108,10 +120,14 @@ def read_anywhere(picture: Image.Image, text: str) -> ReadBack:
 
 
 def misread(
-    picture: Image.Image, texts: Sequence[str], boxes: Sequence[Box], places: Sequence[str] = ()
+    picture: Image.Image,
+    texts: Sequence[str],
+    boxes: Sequence[Box],
+    places: Sequence[str] = (),
+    left_alone: Collection[int] = (),
 ) -> list[ReadBack]:
     """Each text that did not pass: those that are wrong, and those that could not be checked."""
-    return [verdict for verdict in read_back(picture, texts, boxes, places) if not verdict.right]
+    return [verdict for verdict in read_back(picture, texts, boxes, places, left_alone) if not verdict.right]
 
 
 def read_line(picture: Image.Image) -> str:

@@ -134,6 +134,12 @@ class Lettering(Settings):
         high=0.9,
         flag="--text-hold",
     )
+    always: bool = setting(
+        False,
+        "Letter a text even where the model has spelled it right. Without this, Flux's drafts are read first if the "
+        "ocr extra is installed.",
+        flag="--text-always",
+    )
     trace: bool = setting(
         False, "Also save a picture of the maps, the fitted curves and the losses by step.", flag="--text-trace"
     )

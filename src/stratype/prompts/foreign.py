@@ -1,7 +1,7 @@
 """Recognises other tools' prompt syntax, and mistyped weights, so that neither is drawn as words in silence."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from stratype.errors import StratypeError, option
 
@@ -71,6 +71,14 @@ def refuse_foreign_syntax(source: str, masked: str) -> None:
 def notes_on_foreign_syntax(source: str, masked: str) -> Iterator[str]:
     yield from _complaints(_noted_forms(), source, masked)
     yield from _compositions(source, masked)
+
+
+def without_advice(notes: Iterable[str]) -> Iterator[str]:
+    """For a model with no weights or `BREAK` to offer instead: only that some syntax is not read."""
+    for note in notes:
+        finding, is_not_read, _ = note.rpartition("which is not read")
+        if is_not_read:
+            yield f"{finding}{is_not_read}."
 
 
 def _complaints(forms: _Forms, source: str, masked: str) -> Iterator[str]:

@@ -9,7 +9,7 @@ from itertools import groupby
 from stratype.concepts.names import NAME, normalise_name
 from stratype.core.prompts import Mention, Piece, Prompt, Words
 from stratype.errors import StratypeError, option
-from stratype.prompts.foreign import excerpt, notes_on_foreign_syntax, refuse_foreign_syntax
+from stratype.prompts.foreign import excerpt, notes_on_foreign_syntax, refuse_foreign_syntax, without_advice
 
 MAX_CHARACTERS = 10_000
 MAX_NESTING = 32
@@ -37,8 +37,12 @@ _DECIMAL_WEIGHT = re.compile(r"[+-]?([0-9]?\.[0-9]+|[0-9],[0-9]{1,2}|0,[0-9]+)")
 Span = tuple[int, int]
 
 
-def parse(source: str, literal: Iterable[Span] = ()) -> Prompt:
-    """Read `source`, apart from its `literal` spans. As in A1111, a bracket left open runs to the end."""
+def parse(source: str, literal: Iterable[Span] = (), prose_for: str | None = None) -> Prompt:
+    """Read `source`, apart from its `literal` spans. As in A1111, a bracket left open runs to the end.
+
+    `prose_for` is the title of a model that reads plain sentences. To it a bracket is punctuation, and whatever can
+    only be a weight, a `BREAK` or a concept is refused.
+    """
     check_text(source)
     masked = with_spans_masked(source.translate(_ASCII), literal)
     groups = [_Group("", 0)]
@@ -47,8 +51,10 @@ def parse(source: str, literal: Iterable[Span] = ()) -> Prompt:
     for match in _SYNTAX.finditer(masked):
         groups[-1].items.append(Words(source[position : match.start()]))
         position = match.end()
+        if prose_for:
+            _refuse_in_prose(groups[-1], match, source, prose_for)
         if match["open"]:
-            groups.append(_Group(match["open"], match.start()))
+            groups.append(_Group(match["open"], match.start(), in_prose=bool(prose_for)))
             if len(groups) > MAX_NESTING + 1:
                 raise StratypeError(f"The prompt nests brackets more than {MAX_NESTING} deep.")
         elif match["close"]:
@@ -64,10 +70,11 @@ def parse(source: str, literal: Iterable[Span] = ()) -> Prompt:
     groups[-1].items.append(Words(source[position:]))
     while len(groups) > 1:
         group = groups.pop()
-        groups[-1].items += group.as_text("") if group.full_width else group.weighted()
+        groups[-1].items += group.as_text("") if group.is_punctuation else group.weighted()
     unread = with_spans_masked(masked, understood)
     refuse_foreign_syntax(source, unread)
-    return Prompt(source, _sections(groups[0].items), tuple(notes_on_foreign_syntax(source, unread)))
+    notes = notes_on_foreign_syntax(source, unread)
+    return Prompt(source, _sections(groups[0].items), tuple(without_advice(notes) if prose_for else notes))
 
 
 def parse_plain(source: str, names: Collection[str]) -> Prompt:
@@ -95,12 +102,13 @@ def check_text(source: str) -> None:
 class _Group:
     """The contents of one pair of brackets. `None` is a `BREAK`."""
 
-    def __init__(self, bracket: str, start: int) -> None:
+    def __init__(self, bracket: str, start: int, in_prose: bool = False) -> None:
         self.bracket = bracket
         self.start = start
         self.round = bracket in ("(", "（")
         self.square = bracket in ("[", "［")
-        self.full_width = bracket in ("（", "［")
+        self.is_punctuation = in_prose or bracket in ("（", "［")
+        """Whether it is ordinary text, unless it ends in a weight."""
         self.has_bar = False
         self.items: list[Piece | None] = []
 
@@ -122,6 +130,24 @@ def with_spans_masked(text: str, spans: Iterable[Span]) -> str:
     for start, end in spans:
         characters[start:end] = '"' * (end - start)
     return "".join(characters)
+
+
+def _refuse_in_prose(group: _Group, match: re.Match[str], source: str, model: str) -> None:
+    """`group` is the innermost that is open at `match`."""
+    closes_round = group.round and match["close"] in (")", "）")
+    is_doubled = closes_round and group.start > 0 and source[group.start - 1] + source[match.end() :][:1] == "()"
+    if is_doubled:
+        written = excerpt(source, group.start - 1, match.end() + 1)
+    elif closes_round and _read_weight(group, match, source) is not None:
+        written = excerpt(source, group.start, match.end())
+    elif match["break"] or match["name"] or match["embedding"]:
+        written = excerpt(source, *match.span())
+    else:
+        return
+    raise StratypeError(
+        f"{written} means nothing to {model}, whose text encoder reads plain sentences with no weights, BREAK or "
+        f"concepts: say it in words, or give {option('plain')} to pass it on as it is."
+    )
 
 
 def _read_token(match: re.Match[str], source: str) -> Piece | None:
@@ -149,7 +175,7 @@ def _close_bracket(groups: list[_Group], match: re.Match[str], source: str) -> b
     weight = None if closes_square else _read_weight(group, match, source)
     if weight is not None:
         groups[-1].items += group.weighted(weight)
-    elif group.full_width:
+    elif group.is_punctuation:
         groups[-1].items += group.as_text(ending)
     else:
         group.items.append(Words(ending[:-1]))

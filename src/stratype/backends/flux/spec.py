@@ -18,6 +18,7 @@ _SPLITFLUX_GROUPS = {"shape": "D00-S09"}
 
 _QWEN_LAYERS = 3
 """klein reads this many of its text encoder's layers, side by side."""
+_RELEASED_SIZE = 1024
 _SWEEP_POINTS = 8
 
 
@@ -55,11 +56,12 @@ def flux_spec(
     published_groups = _SPLITFLUX_GROUPS if family == FLUX1 and depth == _FLUX1_DEPTH else {}
     layers = LayerMap(_blocks(*depth), {**published_groups, **profile.groups}, pooled=family == FLUX1)
     vae_scale_factor = 2 ** (len(vae["block_out_channels"]) - 1)
+    is_full_width = widths[-1] >= family.widths[-1]
     return ModelSpec(
         family=family,
         layers=layers,
         widths=widths,
-        size=vae["sample_size"],
+        size=_RELEASED_SIZE if is_full_width else vae["sample_size"],
         vae_scale_factor=vae_scale_factor,
         side_multiple=2 * vae_scale_factor,
         prediction_type="flow",
@@ -72,6 +74,8 @@ def flux_spec(
         profile=profile,
         is_inpainting=False,
         has_distilled_guidance=has_distilled_guidance,
+        ignores_guidance=has_distilled_guidance and family != FLUX1,
+        takes_true_cfg=has_distilled_guidance and family == FLUX1,
         reads_clip_tokens=False,
         renormalises_emphasis=False,
         reads_regions=True,
@@ -88,8 +92,8 @@ def _blocks(double_count: int, single_count: int) -> list[Layer]:
     paths |= {f"S{index:02d}": f"single_transformer_blocks.{index}" for index in range(single_count)}
     blocks = []
     for index, (name, path) in enumerate(paths.items()):
-        in_middle_third = len(paths) // 3 <= index <= 2 * len(paths) // 3
-        blocks.append(Layer(name, f"block.{index + 1}", path, level=1, shows_layout=in_middle_third))
+        shows_layout = len(paths) // 6 <= index < max(len(paths) // 3, 3)  # In FLUX.1, those of ConceptAttention.
+        blocks.append(Layer(name, f"block.{index + 1}", path, level=1, shows_layout=shows_layout))
     return blocks
 
 

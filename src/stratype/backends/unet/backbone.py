@@ -8,6 +8,7 @@ from os import PathLike
 import torch
 from torch import Tensor
 
+from stratype.backends.borrowing import exclusive
 from stratype.backends.clip.encoding import ClipEncoders
 from stratype.backends.origins import origin_of
 from stratype.backends.protocols import Pipeline, PromptBatch, Sampler, SamplerOptions
@@ -15,7 +16,7 @@ from stratype.backends.unet import memory, tuning, weight_samples
 from stratype.backends.unet.attention import capture_attention
 from stratype.backends.unet.families import architecture_of
 from stratype.backends.unet.kohya_lora import kohya_lora
-from stratype.backends.unet.routing import exclusive, routing, with_contexts
+from stratype.backends.unet.routing import routing, with_contexts
 from stratype.backends.unet.sampler import UNetSampler
 from stratype.backends.unet.schedulers import noise_level
 from stratype.backends.unet.spec import unet_spec
@@ -226,7 +227,9 @@ def _check_supported(pipe: Pipeline) -> None:
     if isinstance(pipe, str | PathLike):
         raise StratypeError(f"Give a pipeline, such as stratype.load_pipeline({str(pipe)!r}), and not its name.")
     if any(getattr(pipe, part, None) is None for part in ("unet", "vae", "text_encoder", "tokenizer")):
-        raise StratypeError(f"Stratype steers SD 1, SD 2 and SDXL base models, and not {type(pipe).__name__}.")
+        raise StratypeError(
+            f"Stratype steers SD 1, SD 2 and SDXL base models, FLUX.1 and FLUX.2 klein, and not {type(pipe).__name__}."
+        )
     if hasattr(pipe.unet, "_orig_mod") or pipe.unet._compiled_call_impl:
         raise StratypeError(
             "A U-Net compiled as a whole ignores the hooks that route prompts. "

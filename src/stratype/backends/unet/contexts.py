@@ -1,6 +1,5 @@
 """The context of each layer at each point of sampling, laid out as a stock pipeline batches its pictures."""
 
-import logging
 from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
@@ -10,16 +9,13 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from stratype.backends.protocols import PromptBatch
+from stratype.backends.timeline import Timeline, is_isolated
 from stratype.backends.unet.tuning import Gates, layer_gate
 from stratype.core.backbone import Backbone
 from stratype.core.conditioning import Conditioning
 from stratype.core.layers import POOLED, Grid
-from stratype.core.prompts import EMPTY_PROMPT, LayeredPrompt, Switch
+from stratype.core.prompts import EMPTY_PROMPT, LayeredPrompt
 from stratype.core.regions import Region
-from stratype.core.selectors import ALWAYS
-from stratype.errors import StratypeError
-
-logger = logging.getLogger(__name__)
 
 _PIPELINE_INPUTS = {"MID": "prompt_embeds", POOLED: "pooled_prompt_embeds"}
 _MASK_ALIGNMENT = 8  # xFormers takes a mask only if its rows are a multiple of this long.
@@ -42,12 +38,9 @@ class LayerContexts:
         self._layers = backbone.spec.layers
         self._prompts = batch.prompts
         self._tuned_concepts = list(batch.weights)
-        self._windows = [route.selector.window for route in batch.prompts[0].all_routes]
-        self._switches = set[Switch]().union(*(prompt.switches for prompt in batch.prompts))
+        self.timeline = Timeline(batch.prompts)
         self._base_prompts = [prompt.base for prompt in batch.prompts]
         self._negative_is_zero = zero_empty_negative and batch.prompts[0].negative is None
-        self._schedule: list[float] = []
-        self._steps = 0
 
         all_prompts = []
         for prompt in batch.prompts:
@@ -66,21 +59,10 @@ class LayerContexts:
                 inputs[f"negative_{name}"] = self._negative(layer, self._prompts)
         return inputs
 
-    def begin(self, schedule: Sequence[float], steps: int) -> None:
-        """A run begins. `schedule` is the progress of its calls, and `steps` counts those that img2img skips too."""
-        self._check_windows(schedule)
-        self._schedule = sorted(set(schedule))  # Some schedulers call the U-Net twice at a timestep.
-        self._steps = steps
-        for switch in sorted(self._switches):
-            if switch.first_step(steps) >= len(self._schedule):
-                message = "The prompt's edit at %g is never made: this run ends first, after %d steps."
-                logger.warning(message, switch.when, len(self._schedule))
-
     def at(self, progress: float, copies: int, guided: bool, grid: Grid) -> StepContexts:
         """The contexts of a batch of `copies` pictures for each prompt, after their negatives if `guided`."""
-        step = sum(earlier < progress for earlier in self._schedule)
-        prompts = [prompt.at_step(step, self._steps) for prompt in self._prompts]
-        key = (copies, guided, grid, *prompts, *(progress in window for window in self._windows))
+        prompts = self.timeline.prompts_at(progress)
+        key = (copies, guided, grid, *prompts, *(progress in window for window in self.timeline.windows))
         if key not in self._cache:
             contexts = self._build(prompts, progress, copies, guided)
             gates = self._gates(prompts, progress, copies, guided, grid, contexts)
@@ -105,12 +87,9 @@ class LayerContexts:
         return contexts
 
     def _isolated(self, progress: float, grid: Grid) -> list[Region]:
-        side = self._spec.size // self._spec.vae_scale_factor
         isolated = []
         for route in self._prompts[0].regions:
-            holds_a_picture = all(cells.stop - cells.start >= side for cells in route.region.cells(grid))
-            is_isolated = route.isolated or (self._spec.profile.isolate_regions and holds_a_picture)
-            if is_isolated and progress in route.selector.window:
+            if is_isolated(route, grid, self._spec) and progress in route.selector.window:
                 isolated.append(route.region)
         return isolated
 
@@ -147,14 +126,6 @@ class LayerContexts:
                 gate = layer_gate(mentions, layer_regions, layer.grid(grid), prompt_length, context.shape[1])
                 gates[concept, layer.name] = gate
         return gates
-
-    def _check_windows(self, schedule: Sequence[float]) -> None:
-        for window in self._windows:
-            if window != ALWAYS and not any(progress in window for progress in schedule):
-                raise StratypeError(
-                    f"The window {window} holds none of this run's {len(schedule)} steps, which lie from "
-                    f"{schedule[0]:.2f} to {schedule[-1]:.2f}. Widen it, or take more steps."
-                )
 
     def _negative(self, layer: str, prompts: Sequence[LayeredPrompt]) -> Tensor:
         if self._negative_is_zero:

@@ -7,8 +7,6 @@ checkpointing and regional compilation, and leave the attention processors, with
 In a layer with regions, the context is several prompts end to end, and an attention mask shows each cell just one.
 """
 
-import threading
-import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -23,8 +21,6 @@ from stratype.errors import StratypeError
 _CONTEXTS = "stratype_contexts"
 _REGIONS = "stratype_regions"
 _HIDDEN = -10_000.0  # As in diffusers' own masks.
-_locks: weakref.WeakKeyDictionary[nn.Module, threading.RLock] = weakref.WeakKeyDictionary()
-_in_use: weakref.WeakSet[nn.Module] = weakref.WeakSet()
 
 Kwargs = dict[str, Any]
 
@@ -56,19 +52,6 @@ def routing(unet: nn.Module, layers: LayerMap) -> Iterator[None]:
             block = unet.get_submodule(layer.path)
             hooks.enter_context(block.register_forward_pre_hook(partial(_take_context, layer.name), with_kwargs=True))
         yield
-
-
-@contextmanager
-def exclusive(unet: nn.Module) -> Iterator[None]:
-    """Have the model to ourselves: other threads wait for their turn."""
-    with _locks.setdefault(unet, threading.RLock()):
-        if unet in _in_use:
-            raise StratypeError("This model is already being steered. Leave that `with` block before opening another.")
-        _in_use.add(unet)
-        try:
-            yield
-        finally:
-            _in_use.remove(unet)
 
 
 def _take_context(layer: str, _block: nn.Module, args: tuple[Any, ...], kwargs: Kwargs) -> tuple[Any, Kwargs] | None:

@@ -1,14 +1,13 @@
 """Samples with the stock pipeline that a job needs, built around the weights of the one that was loaded."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 import diffusers
-import torch
 from torch import nn
 
+from stratype.backends.pipelines import rebuilt, run_arguments
 from stratype.backends.protocols import Pipeline, PromptBatch, Sample, SamplerOptions, SchedulerFacts
 from stratype.backends.unet.diff_text import contrastive_prompts, localised_attention
 from stratype.backends.unet.families import architecture_of
@@ -51,10 +50,6 @@ class UNetSampler:
         control: EdgeControl | None,
         on_progress: Callable[[float], object],
     ) -> list[Sample]:
-        def after_step(pipe: Pipeline, step: int, _timestep: object, _tensors: object) -> dict[str, Any]:
-            on_progress((step + 1) / pipe.num_timesteps)
-            return {}
-
         pipe = self._controlled_pipe if control else self._plain_pipe
         with steering(self._backbone, pipe, batch, hooks, sliced=True) as run, ExitStack() as stack:
             if control:
@@ -63,10 +58,8 @@ class UNetSampler:
             output = pipe(
                 **run.inputs,
                 **self._image_arguments(len(seeds), control),
-                num_inference_steps=self._options.steps,
+                **run_arguments(self._options.steps, seeds, on_progress),
                 guidance_scale=self._options.guidance,
-                generator=[torch.Generator().manual_seed(seed) for seed in seeds],
-                callback_on_step_end=after_step,
             )
             self._loaded.maybe_free_model_hooks()  # With offloading, the VAE would stay on the GPU.
         blanked = output.get("nsfw_content_detected") or [False] * len(seeds)
@@ -92,18 +85,14 @@ def make_pipeline(pipe: Pipeline, task: str, scheduler: object, controlnet: nn.M
     prefix = architecture_of(pipe.unet.config).pipeline
     control = "" if controlnet is None else "ControlNet"
     pipeline_class = getattr(diffusers, f"{prefix}{control}{task}Pipeline")
-    available = {
-        **pipe.config,
-        **pipe.components,
-        "scheduler": scheduler,
-        "controlnet": controlnet,
-        "requires_safety_checker": False,  # This only warns where there is none. One that is there still runs.
-        "add_watermarker": getattr(pipe, "watermark", None) is not None,
-    }
-    wanted = inspect.signature(pipeline_class).parameters
-    new_pipe = pipeline_class(**{name: value for name, value in available.items() if name in wanted})
-    new_pipe.set_progress_bar_config(**{"leave": False, **getattr(pipe, "_progress_bar_config", {})})
-    return new_pipe
+    return rebuilt(
+        pipe,
+        pipeline_class,
+        scheduler=scheduler,
+        controlnet=controlnet,
+        requires_safety_checker=False,  # This only warns where there is none. One that is there still runs.
+        add_watermarker=getattr(pipe, "watermark", None) is not None,
+    )
 
 
 def _task(options: SamplerOptions) -> str:

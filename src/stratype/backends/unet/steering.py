@@ -9,11 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from stratype.backends.borrowing import exclusive
+from stratype.backends.pipelines import check_lora_scale
 from stratype.backends.protocols import Pipeline, PromptBatch
 from stratype.backends.step_hooks import HookRunner
 from stratype.backends.unet.contexts import LayerContexts
 from stratype.backends.unet.isolation import isolate, isolation
-from stratype.backends.unet.routing import Kwargs, exclusive, has_contexts, routing, with_contexts, with_regions
+from stratype.backends.unet.routing import Kwargs, has_contexts, routing, with_contexts, with_regions
 from stratype.backends.unet.step import UNetStep, with_latent_channels
 from stratype.backends.unet.tuning import Gatekeeper, gated
 from stratype.backends.vae import with_fallbacks
@@ -103,7 +105,7 @@ class Steering:
         if is_new_run:
             full_schedule = [progress_at(self._backbone, each) for each in self._pipe.scheduler.timesteps.tolist()]
             schedule = [each for each in full_schedule if each >= progress] or [progress]  # img2img starts part-way.
-            self._contexts.begin(schedule, steps=len(set(full_schedule)))
+            self._contexts.timeline.begin(schedule, steps=len(set(full_schedule)))
         contexts = self._contexts.at(progress, copies, guided, (sample.shape[2], sample.shape[3]))
         routed = with_regions(with_contexts(kwargs, contexts.by_layer), contexts.regions)
 
@@ -155,12 +157,7 @@ class Steering:
         """The prompts were encoded before the call, so some of its arguments come too late to act."""
         if getattr(self._pipe, "_clip_skip", None):
             raise StratypeError("A pipeline ignores clip_skip for encoded prompts. Pass it to steer, as A1111 counts.")
-        lora_scale = (kwargs.get("cross_attention_kwargs") or {}).get("scale", 1)
-        if lora_scale != 1 and _has_text_encoder_lora(self._pipe):
-            raise StratypeError(
-                "The scale in cross_attention_kwargs comes too late for the text encoder's LoRA. Leave it out, and "
-                "call pipe.set_adapters(names, adapter_weights=scale) before steer, which gives the same picture."
-            )
+        check_lora_scale(self._pipe, kwargs, "cross_attention_kwargs")
         if self.warn_if_unguided and not guided:
             logger.warning("This call has no guidance, so the negative prompt does nothing.")
             self.warn_if_unguided = False
@@ -189,12 +186,3 @@ def _shared_timestep(timesteps: Tensor | float) -> Tensor:
     if (timesteps != timesteps[0]).any():
         raise StratypeError("A steered U-Net call takes one timestep for its whole batch.")
     return timesteps[0]
-
-
-def _has_text_encoder_lora(pipe: Pipeline) -> bool:
-    for name, encoder in pipe.components.items():
-        if name.startswith("text_encoder") and encoder is not None:
-            layers = [module for module in encoder.modules() if hasattr(module, "lora_A")]
-            if any(not layer.merged and not layer.disable_adapters for layer in layers):
-                return True
-    return False
