@@ -102,19 +102,30 @@ def start(options, **popen):
     return subprocess.Popen(command, shell=True, text=True, **pipes | popen)
 
 
+def wait_for_checkpoint(process, later_than):
+    path = Path("toy.checkpoint")
+    while process.poll() is None:
+        steps = TrainingCheckpoint.read(path).steps if path.exists() else 0
+        if steps > later_than:
+            return steps
+        time.sleep(0.05)
+    pytest.fail(f"The run ended early: {process.communicate()[1]}")
+
+
 @posix
 def test_a_run_broken_by_each_signal_in_turn_ends_with_the_vectors_of_an_unbroken_one(stratype):
-    """Each run is stopped once it has printed a preview, which it does every 25 steps."""
-    options = "--steps 100 --size 32 --checkpoint-every 10"
+    """Each run is stopped once it has written a checkpoint of a later step."""
+    options = "--steps 100 --size 32 --checkpoint-every 10 --no-previews"
+    reached = 0
     for number, code in ((signal.SIGINT, 130), (signal.SIGKILL, -9), (signal.SIGTERM, 143)):
         process = start(f"{options} --resume", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
-        reached = int(Path(process.stdout.readline().strip()).stem.rpartition("-")[2])
+        reached = wait_for_checkpoint(process, later_than=reached + 10)
         process.send_signal(number)
         messages = process.communicate()[1]
         assert (process.returncode, "Traceback" in messages) == (code, False)
-    resumed = stratype(f"{LEARN} {options} --resume --no-previews")
+    resumed = stratype(f"{LEARN} {options} --resume")
     assert int(resumed.err.partition("Resuming after step ")[2].partition(".")[0]) >= reached
-    [unbroken] = stratype(f"{LEARN} {options} --no-previews --out unbroken.safetensors").files
+    [unbroken] = stratype(f"{LEARN} {options} --out unbroken.safetensors").files
     assert load_concept(*resumed.files).digest == load_concept(unbroken).digest
 
 

@@ -32,7 +32,7 @@ def test_a_learned_subject_appears_in_a_new_setting_and_the_regulariser_does_not
     [density], likelihoods = vocabulary_densities(UNetBackbone(mini)), []
     for for_mixing in (False, True):
         seen = []
-        options = {"for_mixing": for_mixing, "on_progress": seen.append}
+        options = {"for_mixing": for_mixing, "steps": 25, "on_progress": seen.append}
         concept = learn(mini, MINI_FOLDER / "subjects" / "teapot", name="pot", like="thing", **options)
         assert seen[-1].probe_loss < seen[0].probe_loss
         [picture] = generate(mini, "a <pot> on the beach", concepts=[concept], seed=0)
@@ -70,9 +70,9 @@ def test_the_paper_preset_overrides_a_models_own_settings(photos, spec, method, 
     assert (plan.steps, plan.learning_rate, plan.batch_size, plan.density_weight) == (steps, rate, 8, 0)
 
 
-def test_the_default_takes_the_papers_steps_and_rate_with_a_quarter_of_its_samples(photos, spec):
+def test_the_default_takes_at_most_the_papers_steps_at_its_rate_with_half_its_batch(photos, spec):
     plan = TrainingPlan([photos], "toy", "cat", TrainingConfig(), spec)
-    assert (plan.steps, plan.learning_rate, plan.record["batch_size"]) == (500, 0.005, 2)
+    assert (plan.steps, plan.learning_rate, plan.record["batch_size"]) == (500, 0.005, 4)
 
 
 def test_for_mixing_turns_on_the_papers_lambda(photos, spec):

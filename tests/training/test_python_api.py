@@ -111,7 +111,7 @@ def test_progress_has_each_steps_loss_by_term(sd15, photos):
     learn(sd15, photos, steps=1, pass_size=1, for_mixing=True, losses=losses, on_progress=seen.append, **QUICK)
     assert seen[0].losses == {}
     assert list(seen[1].losses) == ["reconstruction", "note_error", "lambda", "lambda_2", "density"]
-    assert list(seen[1].losses.values())[:4] == pytest.approx([sum(errors) / 2, 0, 2, 3])
+    assert list(seen[1].losses.values())[:4] == pytest.approx([sum(errors) / len(errors), 0, 2, 3])
 
 
 def stop_after_first_step(progress):

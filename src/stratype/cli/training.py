@@ -56,17 +56,20 @@ def run_training(
 
 
 class _Display:
+    """A run that stops itself has no known length, so it shows a count of steps, and no time left."""
+
     def __init__(self, plan: TrainingPlan) -> None:
-        self.bar = tqdm(desc=f"Learning <{plan.name}>", total=plan.steps, unit="step")
+        self.bar = tqdm(desc=f"Learning <{plan.name}>", total=None if plan.stops_itself else plan.steps, unit=" steps")
+        self._limit = f", {plan.steps} steps at most" if plan.stops_itself else ""
         self.first_loss: float | None = None
         self.last_loss: float | None = None
 
     def show(self, progress: Progress) -> None:
-        self.bar.set_postfix_str(f"probe loss {progress.probe_loss:.4f}", refresh=False)
+        self.bar.set_postfix_str(f"probe loss {progress.probe_loss:.4f}{self._limit}", refresh=False)
         self.last_loss = progress.probe_loss
         if self.first_loss is None:  # Setting up, and the steps of an earlier run, do not count towards the speed.
             self.first_loss = progress.probe_loss
-            self.bar.reset(max(progress.step, progress.steps))
+            self.bar.reset(None if progress.stops_itself else max(progress.step, progress.steps))
             self.bar.n = self.bar.last_print_n = self.bar.initial = progress.step
         else:
             self.bar.update()

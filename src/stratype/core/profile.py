@@ -31,7 +31,7 @@ class TuningProfile:
     vector_learning_rate: Annotated[float, Field(ge=1e-8, le=1)] = 1e-3
     batch_size: Annotated[int, Field(ge=1, le=1024)] = 4
     steps: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
-    """By default, they go by the number of photos."""
+    """The most that a run takes unasked. By default, they go by the number of photos."""
     noise_range: tuple[Share, Share] | None = None
     """The timesteps to train on, as shares of all."""
     align_photos: bool = False
@@ -57,6 +57,7 @@ class Profile:
     """Whether a region that is as large as the model's own pictures is isolated without being asked."""
     learning_rate: Annotated[float, Field(ge=1e-8, le=1)] | None = None
     learning_steps: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
+    """The most steps of XTI that a run takes unasked."""
     tuning: TuningProfile = TuningProfile()
     captions: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """Caption templates for `subject` and `style`, with `{}` for the concept."""

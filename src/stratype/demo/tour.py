@@ -73,10 +73,9 @@ def _layers(pipe: Pipeline) -> Row:
 
 def _learning(pipe: Pipeline, name: str) -> tuple[Concept, Row]:
     photos = sorted((MINI_SUBJECTS / name).iterdir())
-    with tqdm(desc=f"Learning <{name}>", unit="step") as bar:
+    with tqdm(desc=f"Learning <{name}>", unit=" steps") as bar:
 
         def show(progress: Progress) -> None:
-            bar.total = progress.steps
             bar.update(progress.step - bar.n)
 
         concept = learn(pipe, photos, name=name, like="thing", tune=True, on_progress=show)

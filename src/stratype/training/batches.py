@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from stratype.core.backbone import TrainingBackbone
+from stratype.core.devices import send
 from stratype.core.prompts import Prompt
 from stratype.training.alignment import aligned
 from stratype.training.photos import Photo, PhotoFile, load_photo
@@ -128,13 +129,14 @@ class Dataset:
 
         random = self._random(_STEP_STREAM, step)
         batch = self._batch(random, photos, timesteps.tolist(), caption_draws=[random.random()] * size)
-        importance = batch.weights.new_tensor(self.timestep_importance[timesteps]).view(-1, 1, 1, 1)
-        return replace(batch, weights=batch.weights / importance)
+        importance = torch.from_numpy(self.timestep_importance[timesteps]).float().view(-1, 1, 1, 1)
+        return replace(batch, weights=batch.weights / send(importance, batch.weights.device))
 
     def probe(self, size: int) -> Batch:
-        """A fixed batch, spread evenly over photos and noise levels, whose loss can be compared from step to step."""
+        """A fixed batch, spread evenly over the photos and the timesteps that are trained on."""
         photos = [index % len(self) for index in range(size)]
-        timesteps = [int((index + 0.5) * self.num_train_timesteps / size) for index in range(size)]
+        trained = np.flatnonzero(self.timestep_importance)
+        timesteps = [int(trained[int((index + 0.5) * len(trained) / size)]) for index in range(size)]
         return self._batch(self._random(_PROBE_STREAM), photos, timesteps, caption_draws=[0.0] * size)
 
     def _random(self, *stream: int) -> np.random.Generator:
@@ -155,15 +157,16 @@ class Dataset:
             captions.append(choices[int(draw * len(choices))])
 
         normal = random.standard_normal((2, len(photos), *self.means.shape[1:]), dtype=np.float32)
-        vae_noise, noise = torch.from_numpy(normal).to(self.means.device)
+        vae_noise, noise = send(torch.from_numpy(normal), self.means.device)
+        rows = send(torch.tensor(photos), noise.device)
         return Batch(
             captions=captions,
-            latents=self.means[photos] + self.deviations[photos] * vae_noise,
+            latents=self.means[rows] + self.deviations[rows] * vae_noise,
             noise=noise,
-            timesteps=torch.tensor(timesteps, device=noise.device),
-            weights=self.weights[photos],
-            masks=self.masks[photos],
-            crops=self.crops[photos],
+            timesteps=send(torch.tensor(timesteps), noise.device),
+            weights=self.weights[rows],
+            masks=self.masks[rows],
+            crops=self.crops[rows],
         )
 
 

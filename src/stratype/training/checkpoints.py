@@ -1,7 +1,7 @@
 """The file that lets an interrupted run go on to the very vectors that it would have reached."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from stratype.errors import StratypeError, option
 from stratype.signals import uninterrupted
 from stratype.storage import write_file
 from stratype.training.identity import RunIdentity
+from stratype.training.stopping import ProbeLosses
 
 _FORMAT = "stratype.checkpoint"
 _VERSION = "2"
@@ -26,6 +27,8 @@ class TrainingCheckpoint:
     """The most steps that the run has been asked for. Short of these, it is unfinished."""
     snapshots: tuple[str, ...] = ()
     """The digests of the concepts that were saved from this run, which it may replace as it goes on."""
+    probe_losses: ProbeLosses = field(default_factory=dict)
+    """What decides when the run stops by itself. The files of earlier releases have none."""
 
     @property
     def steps(self) -> int:
@@ -57,8 +60,9 @@ class TrainingCheckpoint:
             if metadata[_FORMAT] == "1":
                 record = _upgrade_version_1(record, steps)
             identity = RunIdentity(dict(record["facts"]), dict(record["labels"]), weights, record["precision"])
-            return cls(identity, state, int(record["goal"]), tuple(record["snapshots"]))
-        except (KeyError, TypeError, ValueError) as error:
+            probe_losses = {int(step): float(loss) for step, loss in record.get("probe_losses", ())}
+            return cls(identity, state, int(record["goal"]), tuple(record["snapshots"]), probe_losses)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise StratypeError(f"The checkpoint {path} is damaged: its record of the run cannot be read.") from error
 
     def write(self, path: Path) -> None:
@@ -69,6 +73,7 @@ class TrainingCheckpoint:
                 "precision": self.identity.precision,
                 "goal": self.goal,
                 "snapshots": self.snapshots,
+                "probe_losses": list(self.probe_losses.items()),
             }
             weights = {_WEIGHTS + part: samples for part, samples in self.identity.weights.items()}
             metadata = {_FORMAT: _VERSION, "run": json.dumps(record)}
@@ -101,8 +106,8 @@ class CheckpointKeeper:
         if self._latest.steps > self._written_steps and not self._holds_other_run:
             self.write()
 
-    def remember(self, state: State) -> None:
-        self._latest = replace(self._latest, state=state)
+    def remember(self, state: State, probe_losses: ProbeLosses) -> None:
+        self._latest = replace(self._latest, state=state, probe_losses=dict(probe_losses))
 
     def write(self) -> None:
         self._holds_other_run = False

@@ -18,7 +18,7 @@ from stratype.core.profile import TuningProfile
 from stratype.core.trainable import State
 from stratype.training.muon import Muon
 from stratype.training.plan import TrainingPlan
-from stratype.training.trainer import adam
+from stratype.training.trainer import adam, copied
 from stratype.training.vectors import TrainableVectors
 
 
@@ -51,7 +51,7 @@ class TrainableLora:
             yield vectors
 
     def state(self) -> State:
-        factors = {f"lora.{index}": factor.detach().clone() for index, factor in enumerate(self._factors)}
+        factors = copied({f"lora.{index}": factor for index, factor in enumerate(self._factors)})
         return {**self._vectors.state(), **factors}
 
     def restore(self, state: State) -> None:

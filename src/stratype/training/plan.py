@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import json
+import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
@@ -25,6 +26,11 @@ _TI_STEP_FACTOR = 10
 _TUNING_STEPS_PER_PHOTO = 125
 _MOST_TUNING_STEPS = 2500
 
+# A run does not stop by itself before these.
+_FEWEST_STEPS = {"xti": 64, "ti": 320}
+_FEWEST_SAMPLES = 256
+_LEAST_SHARE_OF_TUNING = 0.75  # A LoRA goes on adding detail after the vectors have made most of the loss's fall.
+
 _NOT_A_WORD = re.compile(
     r"[<>/\\]"  # A concept as prompts write it, or a path.
     r"|embedding\s*:"  # A concept as ComfyUI writes it.
@@ -37,6 +43,7 @@ class TrainingPlan:
     """What `config` leaves open comes from the model's profile, else from sections 4.2.1, 4.3 and 7.1 of P+.
 
     The vectors begin at the concept `start` if there is one, and otherwise at the word `like`.
+    If the run `stops_itself`, then `steps` is only the most that it may take.
     """
 
     def __init__(
@@ -79,11 +86,19 @@ class TrainingPlan:
             default_batch_size = max(self.tuning.batch_size, num_processes())
             default_learning_rate = self.tuning.vector_learning_rate
 
+        self.stops_itself = config.steps is None and not self.as_in_paper
         self.steps = config.steps or default_steps
         self.batch_size = config.batch_size or default_batch_size
         self.learning_rate = config.learning_rate or default_learning_rate
         self.size = config.size or spec.size
         self.density_weight = default_density_weight if config.density_weight is None else config.density_weight
+
+    @property
+    def fewest_steps(self) -> int:
+        """How long a run that stops itself goes on in any case, since to stop too soon is the worse error."""
+        if self.tuning:
+            return math.ceil(_LEAST_SHARE_OF_TUNING * self.steps)
+        return max(_FEWEST_STEPS[self.config.method], math.ceil(_FEWEST_SAMPLES / self.batch_size))
 
     def resuming(self, record: Mapping[str, object]) -> Self:
         """The default batch depends on the number of processes, so a resumed run keeps the one that it recorded."""

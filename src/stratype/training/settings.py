@@ -9,7 +9,7 @@ from stratype.settings import MAX_SEED, Settings, check_sides, setting, side
 PAPER_DENSITY_WEIGHT = 0.002
 PAPER_STEPS = 500
 PAPER_BATCH_SIZE = 8
-BATCH_SIZE = 2
+BATCH_SIZE = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,14 +32,11 @@ class TrainingConfig(Settings):
         None, f"Weight of that regulariser. The default is {PAPER_DENSITY_WEIGHT} for mixing, else 0.", low=0, high=1000
     )
     steps: int | None = setting(
-        None,
-        "The default is the model's own, else 500; ten times that for ti; 125 a photo to tune.",
-        low=1,
-        high=1_000_000,
+        None, "Take exactly this many. By default a run ends once it has stopped improving.", low=1, high=1_000_000
     )
     batch_size: int | None = setting(
         None,
-        "Samples a step. The default is 2, or one for each process if that is more; 8 for paper; 4 to tune.",
+        "Samples a step. The default is 4, or one for each process if that is more; 8 for paper.",
         low=1,
         high=1024,
     )

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -123,7 +124,7 @@ class Trainer(Generic[Result]):
             yield micro_batch, by_name([reconstruction])
 
     def _sum_over_processes(self, losses: Tensor) -> tuple[dict[str, float], bool]:
-        """Sum the gradients in place. Return the summed losses by term, and whether everything is finite."""
+        """Sum the parameters' gradients. Return the summed losses by term, and whether everything is finite."""
         gradients = []
         for parameter in self.parameters:
             if parameter.grad is None:  # This process had no samples.
@@ -132,8 +133,8 @@ class Trainer(Generic[Result]):
 
         total = all_reduce(torch.cat([losses, *(gradient.flatten() for gradient in gradients)]))
         losses, *summed_gradients = total.split([len(losses), *(gradient.numel() for gradient in gradients)])
-        for gradient, summed in zip(gradients, summed_gradients, strict=True):
-            gradient.copy_(summed.view_as(gradient))
+        for parameter, summed in zip(self.parameters, summed_gradients, strict=True):
+            parameter.grad = summed.view_as(parameter)
 
         is_finite = total.isfinite().all().reshape(1)
         *loss_values, all_finite = torch.cat([losses, is_finite]).tolist()  # The host's one wait for the device.
@@ -153,13 +154,18 @@ class Trainer(Generic[Result]):
 
     def _update_average(self) -> None:
         newest_share = (_AVERAGING_POWER + 1) / (_AVERAGING_POWER + self.steps) if self.averaged else 1
-        for learned, parameter in zip(self.learned, self.parameters, strict=True):
-            learned.lerp_(parameter.detach(), newest_share)
+        with torch.no_grad():
+            torch._foreach_lerp_(self.learned, self.parameters, newest_share)
 
     # What has been learned
 
     def result(self) -> Result:
         return self.trainable.result(self.learned, self.steps)
+
+    def result_at(self, state: State) -> Result:
+        """What had been learned when `state` was taken."""
+        learned = [state[f"learned.{index}"] for index in range(len(self.learned))]
+        return self.trainable.result(learned, int(state["steps"]))
 
     def validation_loss(self, batch: Batch) -> float:
         """The reconstruction loss of a batch, with what has been learned."""
@@ -178,15 +184,15 @@ class Trainer(Generic[Result]):
 
     def state(self) -> State:
         """A copy of all that the next step depends on."""
-        state = {"steps": torch.tensor(self.steps), **self.trainable.state()}
+        state = {"steps": torch.tensor(self.steps)}
         for key, value in self.scaler.state_dict().items():
             state[f"scaler.{key}"] = torch.tensor(value)
         for index, parameter in enumerate(self.parameters):
-            state[f"learned.{index}"] = self.learned[index].clone()
+            state[f"learned.{index}"] = self.learned[index]
             for optimiser in self.optimisers:
                 for key, value in optimiser.state.get(parameter, {}).items():
-                    state[f"adam.{index}.{key}"] = value.clone()
-        return state
+                    state[f"adam.{index}.{key}"] = value
+        return {**copied(state), **self.trainable.state()}
 
     def fits(self, state: State) -> bool:
         """Whether `state` has tensors of the shapes that this trainer learns."""
@@ -264,6 +270,18 @@ def _backward_through_encoders(caption: Prompt, with_graph: EncodedPrompts, deta
             outputs.append(output)
             gradients.append(batch_tensor.grad[rows, tokens])
     torch.autograd.backward(outputs, gradients)
+
+
+def copied(state: State) -> State:
+    """A LoRA's state has a thousand tensors. Copied together, they take a GPU a few kernel launches."""
+    keys_by_kind = defaultdict(list)
+    for key, tensor in state.items():
+        keys_by_kind[tensor.device, tensor.dtype].append(key)
+    copies = {}
+    for keys in keys_by_kind.values():
+        originals = [state[key].detach() for key in keys]
+        copies.update(zip(keys, torch._foreach_mul(originals, 1), strict=True))
+    return copies
 
 
 def _section(state: State, prefix: str) -> dict[str, Tensor]:

@@ -170,13 +170,15 @@ def _substituting(
     """Put concepts' vectors in their slots as they leave the embedding table."""
     places = []
     replacements = []
+    # One `unbind` has one kernel in the backward pass, where indexing would have several for each layer.
+    unbound = {name: tensor.flatten(0, 1).unbind() for name, tensor in vectors.items()}
     for number, (row_tokens, row) in enumerate(zip(tokens, rows, strict=True)):
         for position, token in enumerate(row_tokens):
             if token.slot:
                 name, vector_index = token.slot
                 layer = row.layer % len(vectors[name])  # A plain TI concept has one set of vectors for all layers.
                 places.append(number * len(row_tokens) + position)
-                replacements.append(vectors[name][layer, vector_index])
+                replacements.append(unbound[name][layer * vectors[name].shape[1] + vector_index])
     thread = threading.get_ident()
 
     def substitute(_table: object, _ids: object, embedded: Tensor) -> Tensor | None:
