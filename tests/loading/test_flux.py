@@ -5,10 +5,12 @@ from pathlib import Path
 
 import pytest
 import torch
+from diffusers.loaders.single_file_utils import convert_flux_transformer_checkpoint_to_diffusers
 
 from stratype.errors import StratypeError
 from stratype.loading.describing import describe
 from stratype.loading.identity import identify
+from stratype.loading.original_keys import _convert_flux1
 from stratype.loading.pipelines import for_learning, load_pipeline
 from stratype.loading.settings import LoadConfig
 from tests.loading.flux_originals import all_in_one_tensors, autoencoder_tensors, transformer_tensors
@@ -201,3 +203,10 @@ def test_a_folder_has_its_profile_and_is_identified_by_its_transformer_too(flux,
     before = identify(LoadConfig(model=folder))
     flux("dev", seed=1).transformer.save_pretrained(folder / "transformer")
     assert identify(LoadConfig(model=folder)).model.hash != before.model.hash
+
+
+def test_at_the_released_width_a_fused_layer_is_split_as_diffusers_splits_it(flux):
+    tensors = transformer_tensors(flux("dev").transformer)
+    tensors |= {key: torch.arange(7 * 3072.0) for key in tensors if ".linear1." in key}
+    expected = convert_flux_transformer_checkpoint_to_diffusers(dict(tensors))
+    torch.testing.assert_close(_convert_flux1(tensors, 3072), expected)

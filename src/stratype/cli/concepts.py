@@ -72,11 +72,10 @@ def convert(
 def _check_model_takes(file: Path, name: str | None, loading: LoadConfig) -> None:
     """This imports no torch, so a refusal comes at once."""
     from stratype.concepts.fitting import check_fits
-    from stratype.concepts.reading import read_concept_file
+    from stratype.concepts.reading import peek
     from stratype.loading.describing import describe_for_learning
 
-    _, concept = read_concept_file(file, name)
-    check_fits(concept, describe_for_learning(loading))
+    check_fits(peek(file, name), describe_for_learning(loading))
 
 
 def _convert_to_lora(export: "Export", loading: LoadConfig) -> list[Path]:

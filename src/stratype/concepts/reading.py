@@ -42,6 +42,18 @@ def read_concept_file(path: str | os.PathLike[str], name: str | None = None) -> 
     return layout, concept
 
 
+def peek(path: str | os.PathLike[str], name: str | None = None) -> StoredConcept:
+    """For a check before the file is loaded in earnest. It logs nothing, so that no message comes twice."""
+    package_logger = logging.getLogger(__package__)
+    level = package_logger.level
+    package_logger.setLevel(logging.ERROR)
+    try:
+        _, concept = read_concept_file(path, name)
+    finally:
+        package_logger.setLevel(level)
+    return concept
+
+
 def second_file(path: Path) -> Path:
     """Where diffusers keeps the vectors of SDXL's second encoder: `learned_embeds_2`, before any step count."""
     return path.with_stem(re.sub(r"(-steps-\d+)?$", r"_2\1", path.stem, count=1))
