@@ -1,6 +1,7 @@
 """Whatever needs no weights is answered without importing torch, which alone takes over a second."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -51,7 +52,9 @@ def answers(tmp_path_factory):
     layers = ["img_in", "txt_in", "vector_in.in_layer", "double_blocks.0.img_attn.qkv", "final_layer.linear"]
     layers += ["single_blocks.0.linear1"]
     save_file({f"{layer}.weight": np.ones((4, 4), np.float16) for layer in layers}, folder / "flux.safetensors")
-    run = subprocess.run([sys.executable, "-c", SCRIPT, *ANSWERS], cwd=folder, capture_output=True, check=True)
+    offline = os.environ | {"HF_HUB_OFFLINE": "1"}
+    command = [sys.executable, "-c", SCRIPT, *ANSWERS]
+    run = subprocess.run(command, cwd=folder, env=offline, capture_output=True, check=True)
     return dict(zip(ANSWERS, map(json.loads, run.stdout.splitlines()), strict=True))
 
 
