@@ -23,10 +23,16 @@ class Commands:
         self._loading = loading
         self._concepts = concepts
 
-    def generate(self, request: Request) -> str:
+    def generate(self, request: Request, image: Path | None = None, mask: Path | None = None) -> str:
+        """`image` and `mask` are the files of the request's own."""
         options = []
         for selector, prompt in request.layers:
             options += ["--layer", f"{selector}={prompt}"]
+        for place, prompt in request.regions:
+            options += ["--region", f"{place}={prompt}"]
+        for flag, value in (("--image", image), ("--mask", mask), ("--mask-redraws", request.mask_redraws)):
+            if value:
+                options += [flag, str(value)]
         for concept in request.concepts:
             options += ["--concept", self._subject(concept)]
         if request.text is None:

@@ -1,13 +1,11 @@
-"""The examples of each tab: a label, and the values of the controls that it sets. `mini` knows few words."""
+"""The examples of the tabs that draw: a label, and the values of the controls that it sets. `mini` knows few words."""
 
 from collections.abc import Mapping
 
+from stratype.core.spec import ModelSpec
 from stratype.loading.settings import MINI
-from stratype.loading.sources import MINI_SUBJECTS
 from stratype.studio.fields import Form
-
-_DUCK = {"photos": MINI_SUBJECTS / "duck", "name": "duck"}
-_TEAPOT = {"photos": MINI_SUBJECTS / "teapot", "name": "teapot"}
+from stratype.studio.offered import default_range
 
 _FOR_MINI: Mapping[str, Mapping[str, Form]] = {
     "Layers": {
@@ -16,25 +14,36 @@ _FOR_MINI: Mapping[str, Mapping[str, Form]] = {
             "prompt1": "a green heart on the beach",
             "layers1": "shape",
         },
-        "Repaint a car": {"prompt": "a car in the desert", "prompt1": "a teal bell in the desert", "layers1": "look"},
+        "One layer": {"prompt": "a green pear in a meadow", "prompt1": "a purple pear in a meadow", "layers1": "OUT10"},
+        "A region": {
+            "prompt": "a red heart in a meadow",
+            "prompt1": "a blue star in a meadow",
+            "region1": "0.5,0,1,1",
+            "width": "192",
+        },
     },
-    "Learn": {"Duck": _DUCK | {"like": "thing"}, "Teapot": _TEAPOT | {"like": "thing"}},
     "Mix": {
-        "Boat and star": {"shape": "blue boat", "look": "orange star", "prompt": "a {} on the beach"},
-        "Pear and heart": {"shape": "green dotted pear", "look": "pink heart", "prompt": "a {} in a meadow"},
+        "Bell and apple": {"shape": "yellow bell", "look": "red apple", "prompt": "a {} on a table"},
+        "Rabbit and heart": {"shape": "white rabbit", "look": "pink heart", "prompt": "a {} in a meadow"},
     },
     "Lettering": {
         "A digit": {"prompt": 'a red sign that says "7" on the beach'},
         "A word": {"prompt": 'a white sign that says "OPEN" in the city'},
         "In a box": {"prompt": 'a blue sign that says "SKI" in the snow', "boxes": "0.2,0.33,0.8,0.62"},
+        "A colour": {"prompt": 'a blue sign that says "SUN" on the beach', "text_colour": "gold"},
+        "Mend a sign": {"prompt": 'a red sign that says "TEA" in a meadow', "misspelt": "TAE"},
     },
 }
 _FOR_OTHERS: Mapping[str, Mapping[str, Form]] = {
     "Layers": {
         "Cube to lizard": {"prompt": "a red cube", "prompt1": "a green lizard", "layers1": "shape"},
         "Repaint a cat": {"prompt": "a photo of a cat", "prompt1": "a watercolour of a parrot", "layers1": "look"},
+        "A region": {
+            "prompt": "a photo of a cat on a lawn",
+            "prompt1": "a photo of a dog on a lawn",
+            "region1": "0.5,0,1,1",
+        },
     },
-    "Learn": {"Duck": _DUCK | {"like": "duck"}, "Teapot": _TEAPOT | {"like": "teapot"}},
     "Mix": {
         "Teapot and melon": {"shape": "teapot", "look": "watermelon", "prompt": "a photo of a {} on a table"},
         "Rabbit and gold": {"shape": "rabbit", "look": "golden statue", "prompt": "a photo of a {}"},
@@ -43,10 +52,24 @@ _FOR_OTHERS: Mapping[str, Mapping[str, Form]] = {
         "A letter": {"prompt": 'the letter "R" made of flowers', "method": "prior+attention"},
         "A word": {"prompt": 'a shop sign that says "OPEN"'},
         "In a box": {"prompt": 'a poster of the sea with the title "SAIL"', "boxes": "0.1,0.08,0.9,0.35"},
+        "A colour": {"prompt": 'a blue shop sign that says "SUN"', "text_colour": "gold"},
+        "Mend a sign": {"prompt": 'a red sign that says "SALE" in a meadow', "misspelt": "SLAE"},
     },
 }
 
 
 def examples_for(tab: str, model_name: str) -> Mapping[str, Form]:
-    examples = (_FOR_MINI if model_name == MINI else _FOR_OTHERS)[tab]
+    examples = (_FOR_MINI if model_name.partition("/")[0] == MINI else _FOR_OTHERS)[tab]
     return {label: {"seed": "0", **form} for label, form in examples.items()}
+
+
+def suited_to(spec: ModelSpec, examples: Mapping[str, Form]) -> Mapping[str, Form]:
+    """The Layers examples that a model can draw. If it has no `shape` group, a likely range stands in for that."""
+    suited = {}
+    for label, form in examples.items():
+        layers = form.get("layers1")
+        if layers == "shape" and layers not in spec.layers.groups:
+            suited["Two prompts"] = {**form, "layers1": default_range(spec)}
+        elif layers in (*spec.layers.groups, *spec.layers.names) or ("region1" in form and spec.reads_regions):
+            suited[label] = form
+    return suited

@@ -5,13 +5,12 @@ It reaches the page as the value of a `gr.HTML`. Gradio's toasts and Markdown wo
 """
 
 import base64
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 from markupsafe import Markup
 from PIL import Image
 
-from stratype.concepts.concept import Concept
 from stratype.generation.pictures import png_bytes
 from stratype.generation.sheets import thumbnail
 from stratype.studio.jobs import Job
@@ -19,6 +18,11 @@ from stratype.studio.jobs import Job
 
 def asset(name: str) -> str:
     return (Path(__file__).parent / "static" / name).read_text("utf-8")
+
+
+def dragging(name: str) -> str:
+    """A view's script, after the function with which it follows a drag."""
+    return asset("drag.js") + asset(name)
 
 
 def box(css_class: str, *parts: str | Iterable[str]) -> Markup:
@@ -38,15 +42,27 @@ def chip(text: str, colour: int | None = None) -> Markup:
 
 def figure(url: str | None, title: str, *caption: str) -> Markup:
     """A picture that fills its column however small it is, and downloads when clicked, or else the place for one."""
-    link = Markup('<a href="{0}" download><img src="{0}" alt="{1}"></a>').format(url, title)
+    link = Markup('<a href="{0}" download draggable="false"><img src="{0}" alt="{1}" draggable="false"></a>').format(
+        url, title
+    )
     frame = box("frame", link if url else box("blank"), box("over"))
     return box("figure", frame, box("title", title), box("caption", caption))
 
 
 def inline_image(picture: Image.Image) -> Markup:
     """A thumbnail that is only for looking at, and has no file."""
-    data = base64.b64encode(png_bytes(thumbnail(picture))).decode()
-    return Markup('<img src="data:image/png;base64,{}" alt="">').format(data)
+    return Markup('<img src="{}" alt="">').format(data_url(thumbnail(picture)))
+
+
+def data_url(picture: Image.Image) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png_bytes(picture)).decode()}"
+
+
+def outline(edges: tuple[float, float, float, float], colour: int) -> Markup:
+    """A dashed box to lay over a picture."""
+    left, top, right, bottom = edges
+    template = Markup('<div class="placed ink{}" style="inset:{:.1%} {:.1%} {:.1%} {:.1%}"></div>')
+    return template.format(colour, top, 1 - right, 1 - bottom, left)
 
 
 def download(url: str, name: str) -> Markup:
@@ -60,17 +76,11 @@ def command(line: str) -> Markup:
 
 
 def status(job: Job) -> Markup:
-    notes = [box(f"note {kind}", text) for kind, text in job.notes]
+    """It names its job, so that `status.js` can tell a new job's message from the same one of the last."""
+    parts = [box(f"note {kind}", text) for kind, text in job.notes]
     stage = job.stage  # Another thread may change it.
-    if stage is None:
-        return box("status done", notes)
-    bar = Markup('<span>{}</span><progress value="{:.3f}"></progress>').format(stage, job.progress)
-    return box("status busy", box("stage", bar), notes)
-
-
-def concept_list(concepts: Mapping[str, Concept]) -> Markup:
-    chips = []
-    for name, concept in concepts.items():
-        strength = "" if concept.strength == 1 else f" × {concept.strength:g}"
-        chips.append(chip(f"<{name}>{strength}"))
-    return box("caption concept-list", "Concepts:" if chips else "No concepts yet.", chips)
+    if stage is not None:
+        bar = Markup('<span>{}</span><progress value="{:.3f}"></progress>').format(stage, job.progress)
+        parts.insert(0, box("stage", bar))
+    state = "done" if stage is None else "busy"
+    return Markup('<div class="status {}" data-job="{}">{}</div>').format(state, id(job), Markup().join(parts))

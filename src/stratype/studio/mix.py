@@ -6,55 +6,65 @@ from typing import ClassVar
 import gradio as gr
 
 from stratype.core.prompts import Mention
+from stratype.core.selectors import Selector
 from stratype.errors import StratypeError
 from stratype.generation.mixing import Mix, Subject, shape_ranges
 from stratype.generation.request import Request
 from stratype.generation.settings import SamplingConfig
 from stratype.prompts.syntax import parse
 from stratype.studio import markup
-from stratype.studio.fields import Form
+from stratype.studio.diagram import Claim, draw_layers
+from stratype.studio.drawing_tab import DrawingTab, with_new_seed
+from stratype.studio.fields import Form, slider
 from stratype.studio.jobs import Job
-from stratype.studio.tab import Tab, with_new_seed
-from stratype.studio.unet import draw_unet
+from stratype.studio.offered import default_range
 
 _SHAPE_ALONE = "The shape alone"
 _MIXED = "The mix"
 _LOOK_ALONE = "The look alone"
 
 
-class MixTab(Tab):
+class MixTab(DrawingTab):
     title = "Mix"
-    tagline = "Draw one subject's shape with another's look. Each can be a concept or a few words."
+    tagline = "Draw one subject's shape with another's look."
     field_names: ClassVar[Mapping[str, str]] = {"shape_layers": "range"}
 
     def controls(self) -> None:
+        placeholder = "Words, or a <concept>" if self.spec.reads_concepts else "A few words"
         for side, colour in (("shape", 1), ("look", 2)):
             with gr.Row(elem_classes=["inked", f"ink{colour}"]):
-                subject = gr.Textbox("", label=f"The {side} of", placeholder="Words, or a <concept>", max_lines=1)
+                subject = gr.Textbox("", label=f"The {side} of", placeholder=placeholder, max_lines=1)
                 self.add_field(side, subject)
         hint = "Optional. `{}` is where the subject goes."
         self.add_field("prompt", gr.Textbox("", label="Scene", info=hint, placeholder=self.placeholder("prompt")))
 
         self._ranges = shape_ranges(self.spec)
-        layers_of_ranges = [self.spec.layers.select(selector) for selector in self._ranges]
-        default = 1 + layers_of_ranges.index(self.spec.layers.groups["shape"])
-        hint = "How far the shape spreads from the middle layers outwards."
-        self.add_field("range", gr.Slider(1, len(self._ranges), default, step=1, precision=0, label="Range", info=hint))
+        default = 1 + self._ranges.index(default_range(self.spec))
+        hint = "How many layers read the shape. The rest read the look."
+        if "shape" not in self.spec.layers.groups:
+            hint += " The best split is not known for this model, so start with Sweep."
+        self.add_field("range", slider(len(self._ranges), default, label="Range", info=hint))
         self.add_actions({"Mix": self._mix, "Sweep": self._sweep, "New seed": with_new_seed(self._mix)})
         self.add_sampling_settings()
 
     def results(self) -> None:
-        self._unet = self.add_view(self._diagram({"range": self.fields["range"].value}))
+        self._diagram = self.add_view(self._draw_diagram({"range": self.fields["range"].value}))
+        self.add_outdated_notice()
         blanks = [markup.figure(None, title) for title in (_SHAPE_ALONE, _MIXED, _LOOK_ALONE)]
         self._pictures = self.add_view(markup.box("grid", blanks))
 
     def connect(self) -> None:
-        self.on_change(self._diagram, ["range"], self._unet)
+        super().connect()
+        self.on_change(self._draw_diagram, ["range"], self._diagram)
 
-    def _diagram(self, form: Form) -> str:
-        selector = self._selector(form)
-        legend = [markup.chip("shape", 1), markup.chip("look", 2), self._describe(selector)]
-        return draw_unet(self.spec, {2: "all", 1: selector}, *legend)
+    def _draw_diagram(self, form: Form) -> str:
+        try:
+            selector = self._selector(form)
+        except StratypeError as error:
+            return draw_layers(self.spec, [], [markup.box("caption", str(error))])
+        claims = [Claim(2, Selector.parse("all")), Claim(1, Selector.parse(selector))]
+        legend = markup.box("caption", markup.chip("shape", 1), markup.chip("look", 2), self._describe(selector))
+        return draw_layers(self.spec, claims, [legend])
 
     def _mix(self, job: Job, form: Form) -> None:
         sampling = self.read_sampling(job, form)
@@ -73,7 +83,7 @@ class MixTab(Tab):
             figure(_LOOK_ALONE, None, look_chip),
         ]
         command = markup.command(self.state.commands.mix(mix, selector, sampling))
-        job.updates[self._pictures] = markup.box("grid", figures) + command
+        self.show(job, form, {self._pictures: markup.box("grid", figures) + command})
 
     def _sweep(self, job: Job, form: Form) -> None:
         sampling = self.read_sampling(job, form)
@@ -87,7 +97,7 @@ class MixTab(Tab):
                 figures.append(markup.figure(url, _LOOK_ALONE))
             else:
                 figures.append(markup.figure(url, f"Range {index}", self._describe(selector)))
-            job.updates[self._pictures] = markup.box("grid sweep", figures) + command
+            self.show(job, form, {self._pictures: markup.box("grid sweep", figures) + command}, unused=["range"])
 
     def _read_mix(self, form: Form, sampling: SamplingConfig) -> Mix:
         shape = self._read_subject(form, "shape", sampling)
@@ -97,7 +107,7 @@ class MixTab(Tab):
     def _read_subject(self, form: Form, side: str, sampling: SamplingConfig) -> Subject:
         words: str = form[side].strip()
         if not words:
-            raise StratypeError(f"Say what gives the {side}: a few words, or a concept.")
+            raise StratypeError(f"Say what gives the {side}: {self.fields[side].placeholder.lower()}.")
         request = Request(prompts=[words], text=None, sampling=SamplingConfig(plain=sampling.plain))
         concepts = self.state.concepts.supply(request).concepts
         if not concepts:
@@ -108,6 +118,8 @@ class MixTab(Tab):
         return concept
 
     def _selector(self, form: Form) -> str:
+        if form["range"] not in range(1, len(self._ranges) + 1):
+            raise StratypeError(f"“Range” must be a whole number from 1 to {len(self._ranges)}.")
         return self._ranges[int(form["range"]) - 1]
 
     def _describe(self, selector: str) -> str:

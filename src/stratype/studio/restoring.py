@@ -2,20 +2,22 @@
 
 import logging
 import shutil
-from dataclasses import asdict, replace
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import cast
 
-from stratype.concepts.concept import Concept
-from stratype.errors import StratypeError
+from stratype.core.devices import hardware
 from stratype.generation.pictures import read_recipe
-from stratype.generation.recipes import Recipe, digest_of
-from stratype.generation.reproduce import Overrides, recorded_text, redraw
-from stratype.generation.request import AUTO, Request
+from stratype.generation.recipes import Recipe, WeightsRecord, digest_of
+from stratype.generation.reproduce import recorded_text
+from stratype.generation.request import AUTO
 from stratype.generation.settings import SamplingConfig
 from stratype.lettering.settings import Lettering
 from stratype.studio.fields import Form, as_shown
-from stratype.studio.layer_prompts import layers_form
+from stratype.studio.layer_prompts import routed_form
+from stratype.studio.mending import find_mended
 from stratype.studio.mentions import rename_mentions
 from stratype.studio.state import AppState
 
@@ -24,48 +26,95 @@ logger = logging.getLogger(__name__)
 
 def restore(state: AppState, picture: Path) -> Form:
     """The form has `text` if the picture was lettered. Whatever it needs that the studio lacks is a warning."""
-    recipe, concepts = _with_concepts(state, read_recipe(picture))
-    form: dict[str, Any] = {"prompt": recipe["prompt"], **layers_form(recipe["layers"])}
-    sampling = SamplingConfig(**recipe["sampling"])
-    for name, value in asdict(sampling).items():
+    recipe, lacking = _with_concepts(state, read_recipe(picture))
+    form = dict(routed_form(recipe["prompt"], recipe["layers"], recipe.get("regions", ())))
+    for name, value in asdict(SamplingConfig(**recipe["sampling"])).items():
         form[name] = as_shown(value)
 
-    font = _saved_font(state, recipe)
-    text = recorded_text(recipe)
-    if text:
-        lettering = Lettering(**recipe.get("lettering", {}))
-        form["method"] = lettering.method
-        form["hold"] = as_shown(lettering.hold)
-        form["boxes"] = "\n".join(lettering.boxes)
-        form["text_colour"] = "\n".join(lettering.text_colour)
-        form["text"] = "" if text == AUTO else "\n".join(words.replace("\n", r"\n") for words in text)
-        if font:
-            form["font"] = str(shutil.copy(font, picture.parent))  # Gradio takes only files in its upload folder.
+    def as_upload(path: Path) -> str:
+        """Gradio takes only files in its upload folder."""
+        return str(shutil.copy(path, tempfile.mkdtemp(dir=picture.parent)))
+
+    if text := recorded_text(recipe):
+        form |= _lettering_form(recipe, text)
+        if font := _saved_font(state, recipe):
+            form["font"] = as_upload(font)
+        elif font_record := recipe.get("font"):
+            lacking.append(f"It needs the font {font_record['name']}, under “Font”.")
+
+    if text and recipe["mask"] and (mended := find_mended(state, recipe)):
+        form["image"] = as_upload(mended[0])
+        form["mask"] = mended[1]
+    elif recipe["image"]:
+        form["strength"] = ""
+        lacking.append("It started from a picture that this studio does not have.")
 
     logger.info("Restored the settings of %s.", picture.name)
-    if regions := recipe.get("regions"):
-        places = ", ".join(place for place, _ in regions)
-        logger.warning("The studio cannot draw its regions (%s). `stratype generate --from` keeps them.", places)
-
-    available = Request(prompts=[], concepts=concepts, lettering=Lettering(font=font))
-    try:
-        redraw(picture, available, Overrides(), state.loading, model_given=True)
-    except StratypeError as error:
-        logger.warning("It will not come out the same here. %s", error)
+    if reasons := [*_other_weights(state, recipe), *lacking, *_command_line_only(recipe)]:
+        logger.warning("It will not come out the same here. %s", " ".join(reasons))
     return form
 
 
-def _with_concepts(state: AppState, recipe: Recipe) -> tuple[Recipe, list[Concept]]:
-    """The recipe's concepts that the library has. If a name now means another, the prompts name the version."""
-    concepts = []
+def _lettering_form(recipe: Recipe, text: Sequence[str]) -> Form:
+    lettering = Lettering(**recipe.get("lettering", {}))
+    return {
+        "method": lettering.method,
+        "hold": as_shown(lettering.hold),
+        "boxes": "\n".join(lettering.boxes),
+        "text_colour": "\n".join(lettering.text_colour),
+        "text": "" if text == AUTO else "\n".join(words.replace("\n", r"\n") for words in text),
+    }
+
+
+def _other_weights(state: AppState, recipe: Recipe) -> Iterator[str]:
+    recorded = recipe.get("weights")
+    backbone = state.backbone
+    if recorded is None or backbone.spec.identity is None:
+        logger.warning("The picture does not say which model drew it.")
+        return
+    running = cast(WeightsRecord, asdict(backbone.spec.identity))
+    if _parts(recorded).keys() != _parts(running).keys():
+        names = [" with ".join(_parts(weights).values()) for weights in (recorded, running)]
+        yield "It was drawn by {}, and the studio is running {}.".format(*names)
+    runs_on = hardware(backbone.device, backbone.dtype)
+    if recorded["hardware"] != runs_on:
+        logger.warning("The picture was drawn in %s, and this is %s: it may differ.", recorded["hardware"], runs_on)
+
+
+def _parts(weights: WeightsRecord) -> dict[object, str]:
+    """The words for each part of a model, by what tells it from others."""
+    model = weights["model"]
+    parts: dict[object, str] = {model["hash"]: f"{model['name']} (hash {model['hash']})"}
+    if vae := weights["vae"]:
+        parts[vae["hash"]] = f"the VAE {vae['name']}"
+    for lora, weight in weights["loras"]:
+        parts[lora["hash"], weight] = f"the LoRA {lora['name']} at {weight:g}"
+    if prediction := weights["prediction"]:
+        parts[prediction] = f"its prediction set to {prediction}"
+    return parts
+
+
+def _command_line_only(recipe: Recipe) -> Iterator[str]:
+    features = {
+        "fonts": "a font for each text",
+        "controlnet": "a ControlNet of your own",
+        "lettered_as_version_1": "an earlier version's lettering",
+    }
+    for key, words in features.items():
+        if recipe.get(key):
+            yield f"It has {words}, which only the command line can redraw."
+
+
+def _with_concepts(state: AppState, recipe: Recipe) -> tuple[Recipe, list[str]]:
+    """The recipe, naming a concept's version where its name now means another, and a line for each that is lacking."""
+    lacking = []
     new_names = {}
     for record in recipe["concepts"]:
         name = record["name"]
         concept = state.concepts.recall(name, record["digest"], record["strength"])
         if concept is None:
-            continue
-        concepts.append(replace(concept, name=name))
-        if concept.name != name:
+            lacking.append(f"It needs the concept <{name}> (digest {record['digest']}). Drop its file on the page.")
+        elif concept.name != name:
             new_names[name] = concept.name
             logger.info("It was drawn with another <%s> than today's, so its prompts now say <%s>.", name, concept.name)
 
@@ -80,7 +129,7 @@ def _with_concepts(state: AppState, recipe: Recipe) -> tuple[Recipe, list[Concep
     negative_prompt = recipe["sampling"].get("negative_prompt")
     if negative_prompt:
         recipe["sampling"] = recipe["sampling"] | {"negative_prompt": reworded(negative_prompt)}
-    return recipe, concepts
+    return recipe, lacking
 
 
 def _saved_font(state: AppState, recipe: Recipe) -> Path | None:

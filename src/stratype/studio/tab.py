@@ -7,16 +7,13 @@ from typing import Any, ClassVar
 
 import gradio as gr
 
-from stratype.generation.pictures import Picture
-from stratype.generation.request import Request
-from stratype.generation.run import generate_pictures
-from stratype.generation.settings import SamplingConfig
 from stratype.settings import Settings
 from stratype.studio import markup
 from stratype.studio.examples import examples_for
-from stratype.studio.fields import Form, control_for, read_settings
+from stratype.studio.fields import Form, control_for
 from stratype.studio.jobs import Job, Owner, Updates
 from stratype.studio.state import AppState
+from stratype.studio.wording import without_field
 
 Action = Callable[[Job, Form], object]
 
@@ -25,10 +22,6 @@ EVENT_OPTIONS: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "p
 
 Gradio's queue answers over a stream that it closes when idle, and it loses an event that joins at that moment.
 """
-
-
-def with_new_seed(action: Action) -> Action:
-    return lambda job, form: action(job, {**form, "seed": ""})
 
 
 class Tab:
@@ -45,6 +38,7 @@ class Tab:
         self.fields: dict[str, Any] = {}
         """A reload keeps the value of each of these."""
         self.views: list[Any] = []
+        self.memos: dict[str, gr.HTML] = {}
         self._examples = self.examples()
         self._actions: dict[gr.Button, Action] = {}
 
@@ -76,18 +70,14 @@ class Tab:
     def add_field(self, name: str, field: Any) -> None:
         self.fields[name] = field
 
-    def add_settings(self, config: type[Settings], *names: str, **placeholders: object) -> None:
-        """A control for each named setting, and for each in `placeholders`, which say what an empty box stands for."""
+    def add_setting(self, config: type[Settings], name: str, **options: Any) -> None:
+        """`options` are those of `control_for`."""
         declared = {field.name: field for field in dataclasses.fields(config)}
-        for name in (*names, *placeholders):
-            self.add_field(name, control_for(declared[name], placeholders.get(name, "")))
+        self.add_field(name, control_for(declared[name], **options))
 
-    def add_sampling_settings(self) -> None:
-        with gr.Accordion("Seed and sampling", open=False):
-            self.add_settings(SamplingConfig, seed="random", steps=self.spec.steps, guidance=self.spec.guidance)
-            self.add_settings(SamplingConfig, width=self.spec.size, height=self.spec.size)
-            self.add_settings(SamplingConfig, "negative_prompt", "scheduler", "timestep_spacing", "clip_skip", "plain")
-        self.views.append(self.fields["seed"])
+    def add_settings(self, config: type[Settings], *names: str) -> None:
+        for name in names:
+            self.add_setting(config, name)
 
     def add_actions(self, actions: Mapping[str, Action], stop_label: str = "Stop") -> None:
         """A button for each, and below them the job's progress and messages. Examples and Enter run the first."""
@@ -96,7 +86,7 @@ class Tab:
                 button = gr.Button(label, variant="secondary" if self._actions else "primary", min_width=70)
                 self._actions[button] = action
             self._stop_button = gr.Button(stop_label, interactive=False, min_width=70)
-        self._status = gr.HTML(js_on_load=None)
+        self._status = gr.HTML(js_on_load=markup.asset("status.js"))
         self.views += [self._stop_button, self._status]
 
     def add_view(self, value: str = "", js_on_load: str | None = None, **options: Any) -> gr.HTML:
@@ -105,21 +95,25 @@ class Tab:
         self.views.append(view)
         return view
 
+    def add_memo(self, name: str) -> None:
+        """A view that is never shown. A job leaves text in it, which `on_change` reads as it does a field."""
+        self.memos[name] = self.add_view(html_template="")
+
     def placeholder(self, name: str) -> str:
         """A field's value in the first example, which is in words that this model knows."""
         first_example = next(iter(self._examples.values()))
         return f"such as {first_example[name]}"
 
     def spell(self, keyword: str, value: str | None) -> str:
-        """The tab's `Spelling`: a setting goes by its field's label, or by its flag if it has no field here."""
+        """The tab's `Spelling`: a setting goes by its field's label, and never by its flag."""
         field = self.fields.get(self.field_names.get(keyword, keyword))
         if field is None:
-            return self.state.as_flag(keyword, value)
+            return without_field(keyword, value)
         return f"“{field.label}”" if value is None else f"“{field.label}” set to {value}"
 
     def on_change(self, render: Callable[[Form], Any], names: Sequence[str], outputs: Any) -> None:
-        """Keep `outputs` up to date with the named controls."""
-        fields = [self.fields[name] for name in names]
+        """Keep `outputs` up to date with the named fields and memos."""
+        fields = [(self.fields | self.memos)[name] for name in names]
 
         def update(*values: Any) -> Any:
             return render(dict(zip(names, values, strict=True)))
@@ -132,21 +126,6 @@ class Tab:
 
     def fill_example(self, form: Form) -> Updates:
         return self.fill(form)
-
-    def read_sampling(self, job: Job, form: Form) -> SamplingConfig:
-        """A random seed is written into the form, so that the next picture differs only by what the user changes."""
-        sampling = read_settings(SamplingConfig, form)
-        seed = sampling.seed_or_random()
-        if sampling.seed is None:
-            job.updates[self.fields["seed"]] = str(seed)
-        return dataclasses.replace(sampling, seed=seed)
-
-    def generate(self, job: Job, stage: str, request: Request) -> tuple[Picture, list[str]]:
-        """The picture, with the URLs of its file and of any trace."""
-        job.begin(stage)
-        [picture] = generate_pictures(self.state.backbone, request, job.advance)
-        paths = self.state.output_folder.add(picture)
-        return picture, [self.state.publish(path) for path in paths]
 
     def stop(self, request: gr.Request) -> None:
         self.state.jobs.stop(Owner(request.session_hash, self.title))

@@ -1,26 +1,31 @@
-// A drag on the first picture draws a box. Gradio gives this script `element`, `trigger`, `props` and `watch`.
-const frame = () => element.querySelector(".frame");
-watch(["value", "boxes"], () => (frame().querySelector(".over").innerHTML = props.boxes));
+// A drag on the first picture draws a box. Gradio gives this script `trigger`, `props` and `watch`.
+const SNAP = 0.03; // An edge this near the picture's is meant to be on it.
+const MIN_SIDE = 0.02; // Anything smaller is a click, which downloads the picture.
 
-element.addEventListener("pointerdown", (down) => {
-  if (down.button || !frame().contains(down.target)) return;
-  const { left, top, width, height } = frame().getBoundingClientRect();
-  const within = (share) => Math.min(1, Math.max(0, share)).toFixed(2);
-  const at = ({ clientX, clientY }) => [within((clientX - left) / width), within((clientY - top) / height)];
-  const outline = Object.assign(document.createElement("div"), { className: "placed" });
-  let box;
-  const move = (event) => {
-    const [xs, ys] = [0, 1].map((axis) => [at(down)[axis], at(event)[axis]].sort());
-    box = [xs[0], ys[0], xs[1], ys[1]];
-    outline.style.inset = [box[1], 1 - box[2], 1 - box[3], box[0]].map((share) => `${100 * share}%`).join(" ");
+watch(["value", "boxes"], () => (element.querySelector(".over").innerHTML = props.boxes ?? ""));
+
+let hasDragged = false;
+element.addEventListener("click", (event) => hasDragged && event.preventDefault());
+element.addEventListener("pointerdown", () => (hasDragged = false));
+
+onDrag(".figure:first-child .frame", (down, frame) => {
+  const snapped = (share) => (share < SNAP ? 0 : share > 1 - SNAP ? 1 : share);
+  const [startX, startY] = pointIn(frame, down).map(snapped);
+  const outline = Object.assign(document.createElement("div"), { className: "placed ink0" });
+  let left, top, right, bottom;
+  return {
+    move(event) {
+      const [x, y] = pointIn(frame, event).map(snapped);
+      [left, right] = [Math.min(startX, x), Math.max(startX, x)];
+      [top, bottom] = [Math.min(startY, y), Math.max(startY, y)];
+      outline.style.inset = [top, 1 - right, 1 - bottom, left].map((share) => `${100 * share}%`).join(" ");
+      hasDragged ||= Math.max(right - left, bottom - top) >= MIN_SIDE;
+      if (hasDragged) frame.append(outline);
+    },
+    finish() {
+      if (Math.min(right - left, bottom - top) < MIN_SIDE) return;
+      trigger("select", { text: [left, top, right, bottom].map((share) => Number(share.toFixed(2))).join(",") });
+    },
+    end: () => outline.remove(),
   };
-  const finish = () => {
-    removeEventListener("pointermove", move);
-    outline.remove();
-    if (box[0] < box[2] && box[1] < box[3]) trigger("select", { box: box.join(",") });
-  };
-  move(down);
-  frame().append(outline);
-  addEventListener("pointermove", move);
-  addEventListener("pointerup", finish, { once: true });
 });
