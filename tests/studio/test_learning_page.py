@@ -110,6 +110,7 @@ def test_forms_and_results_outlast_a_cut_connection_and_a_reload(page):
 
 def test_the_library(page, shell, mini):
     old, new = [random_concept(mini, "snail", seed=seed) for seed in (21, 22)]
+    Tab(page, "Learn")
     for index, concept in enumerate((old, new)):
         save_concept(concept, path := Path(f"{index}.safetensors"))
         drop(page, path)

@@ -9,10 +9,12 @@ from stratype.cli.options import as_flag
 from stratype.loading.settings import LoadConfig
 from stratype.studio.exports import formats_for
 from stratype.studio.loss_chart import loss_chart
+from stratype.studio.page import build_page
 from stratype.studio.run_record import Losses, RunRequest
 from stratype.studio.runs import Runs, displaces
 from stratype.studio.state import AppState
 from stratype.training.settings import TrainingConfig
+from tests import flux_models
 from tests.probes import random_concept, write_photos
 from tests.studio.test_concept_store import store_for
 from tests.studio.test_jobs import finish
@@ -82,3 +84,12 @@ def test_only_formats_that_can_hold_a_concept_are_offered(mini, sdxl):
 
 def test_the_chart_of_a_very_long_run_stays_small():
     assert len(loss_chart({step: Losses(step % 7, 1.0) for step in range(50_000)})) < 50_000
+
+
+def test_a_model_that_cannot_learn_says_so_and_has_no_form(tmp_path):
+    flux_models.build("schnell").save_pretrained(tmp_path / "flux")
+    state = AppState(LoadConfig(model=str(tmp_path / "flux"), device="cpu"), tmp_path / "studio", as_flag)
+    page, _ = build_page(state)
+    values = [str(getattr(block, "value", "")) for block in page.blocks.values()]
+    assert any("learns no concepts on FLUX.1" in value for value in values)
+    assert not {"Learn", "Try: Duck"} & set(values)

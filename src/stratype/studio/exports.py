@@ -14,7 +14,8 @@ from stratype.storage import next_number
 from stratype.studio import markup
 from stratype.studio.concept_store import Version
 from stratype.studio.jobs import Job, Owner
-from stratype.studio.state import AppState, as_starting_option
+from stratype.studio.state import AppState
+from stratype.studio.wording import without_field
 
 NATIVE = "stratype"
 FORMATS: Mapping[Any, str] = {
@@ -90,4 +91,4 @@ def _spell(keyword: str, value: str | None) -> str:
         return f"the “{FORMATS[value]}” export"
     if keyword == "method":
         return f"“Method” set to {value}"
-    return as_starting_option(keyword, value)
+    return without_field(keyword, value)

@@ -21,7 +21,7 @@ from stratype.studio.library import Library
 from stratype.studio.loss_chart import loss_chart
 from stratype.studio.run_record import RunRecord, RunRequest
 from stratype.studio.runs import Runs
-from stratype.studio.state import AppState, as_starting_option
+from stratype.studio.state import AppState
 from stratype.studio.tab import Tab
 from stratype.training.settings import TrainingConfig
 
@@ -70,11 +70,9 @@ class LearnTab(Tab):
         return self.fill({**form, "photos": sorted(map(str, folder.iterdir()))})
 
     def spell(self, keyword: str, value: str | None) -> str:
-        if keyword in self.fields:
-            return super().spell(keyword, value)
         if keyword == "from_":
             return "the “from” option of the learn command"
-        return as_starting_option(keyword, value)
+        return super().spell(keyword, value)
 
     def stop(self, request: gr.Request) -> None:
         super().stop(request)
@@ -139,14 +137,11 @@ class LearnTab(Tab):
         return markup.box("previews", figures)
 
 
-class CannotLearnTab:
-    """Takes the Learn tab's place, with no form, on a model that cannot learn."""
-
-    def __init__(self, state: AppState, reason: str) -> None:
-        with gr.Tab(LearnTab.title, id=LearnTab.title, elem_id="learn", render_children=True):
-            note = markup.box("note warning", f"This model cannot learn here. {reason}")
-            gr.HTML(note, js_on_load=None, apply_default_css=False)
-            self.library = Library(state)
+def add_tab_that_cannot_learn(state: AppState, reason: str) -> list[Library]:
+    """The Learn tab without its form. It has the library only if the model reads concepts."""
+    with gr.Tab(LearnTab.title, id=LearnTab.title, elem_id="learn", render_children=True):
+        gr.HTML(markup.box("note", f"This model cannot learn. {reason}"), js_on_load=None, apply_default_css=False)
+        return [Library(state)] if state.backbone.spec.reads_concepts else []
 
 
 def _offer(record: RunRecord, *, can_continue: bool) -> str:

@@ -19,7 +19,8 @@ from stratype.studio.buttons import button, button_view
 from stratype.studio.concept_store import Version
 from stratype.studio.exports import FORMATS, export_markup, formats_for, start_export
 from stratype.studio.jobs import Job, Owner, Updates
-from stratype.studio.state import AppState, as_starting_option
+from stratype.studio.state import AppState
+from stratype.studio.wording import without_field
 
 _NAME_FORM = Markup(
     '<form data-action="rename" data-subject="{0}"><label>&lt;<input name="text" value="{0}" aria-label="Name of {0}" '
@@ -55,11 +56,11 @@ class Library:
     def _act(self, page: str | None, action: str, subject: str, text: str) -> None:
         jobs = self._state.jobs
         if action == "show":
-            jobs.start(Owner(None, "thumbnails"), Job(as_starting_option), self._draw_thumbnails)
+            jobs.start(Owner(None, "thumbnails"), Job(without_field), self._draw_thumbnails)
         elif action in FORMATS:
             start_export(self._state, page, self._concepts.version_in(subject), action)
         else:
-            job = Job(as_starting_option)
+            job = Job(without_field)
             job.updates[_SUBJECT] = subject if action == "rename" else None
             jobs.run_now(Owner(page, "library"), job, lambda _: self._edit(action, subject, text))
 
@@ -127,6 +128,7 @@ class ConceptList:
 
     def __init__(self, state: AppState) -> None:
         self._concepts = state.concepts
+        self._when_empty = "No concepts yet." if state.backbone.spec.reads_concepts else "This model reads no concepts."
         self._view = gr.HTML(js_on_load=None, apply_default_css=False)
         self.views: list[Any] = [self._view]
 
@@ -137,7 +139,7 @@ class ConceptList:
             strength = "" if concept.strength == 1 else f" × {concept.strength:g}"
             unfinished = " (unfinished)" if name in chosen and not chosen[name].is_finished else ""
             chips.append(markup.chip(f"<{name}>{strength}{unfinished}"))
-        return {self._view: markup.box("caption concept-list", "Concepts:" if chips else "No concepts yet.", chips)}
+        return {self._view: markup.box("caption concept-list", "Concepts:" if chips else self._when_empty, chips)}
 
 
 def _facts(version: Version) -> list[str]:

@@ -19,7 +19,7 @@ from stratype.generation.pictures import read_recipe
 from stratype.studio import markup
 from stratype.studio.jobs import Job, Updates
 from stratype.studio.layers import LayersTab
-from stratype.studio.learn import CannotLearnTab, LearnTab
+from stratype.studio.learn import LearnTab, add_tab_that_cannot_learn
 from stratype.studio.lettering import LetteringTab
 from stratype.studio.library import ConceptList
 from stratype.studio.mix import MixTab
@@ -66,7 +66,7 @@ def build_page(state: AppState) -> tuple[gr.Blocks, Sync]:
         with gr.Row(elem_id="masthead"):
             gr.HTML(_heading(state), js_on_load=None, apply_default_css=False)
             panels: list[Panel] = [ConceptList(state)]
-            label = "Drop a Stratype PNG or a concept file"
+            label = "Drop a Stratype PNG" + (" or a concept file" if state.backbone.spec.reads_concepts else "")
             drop_box = gr.UploadButton(label, file_count="multiple", size="md", scale=0, min_width=290, elem_id="open")
         notes = gr.HTML(js_on_load=None, apply_default_css=False, elem_id="opened")
         with gr.Tabs() as tab_bar:
@@ -74,7 +74,7 @@ def build_page(state: AppState) -> tuple[gr.Blocks, Sync]:
             tabs: list[Tab] = [layers_tab]
             obstacle = state.why_it_cannot_learn()
             if obstacle:
-                panels.append(CannotLearnTab(state, obstacle).library)
+                panels += add_tab_that_cannot_learn(state, obstacle)
             else:
                 tabs.append(LearnTab(state))
             mix_tab = MixTab(state)

@@ -18,6 +18,7 @@ from stratype.storage import prepare_folder, write_file
 from stratype.studio.commands import Commands
 from stratype.studio.concept_store import ConceptStore
 from stratype.studio.jobs import JobQueue
+from stratype.studio.wording import without_field
 
 _SUBFOLDER_MARK = ".dir."
 """An upload has only a name, so `static/page.js` writes this for each slash of a file in a dropped folder."""
@@ -47,7 +48,7 @@ class AppState:
         self.commands = Commands(loading, self.concepts)
 
     def why_it_cannot_learn(self) -> str | None:
-        with options_spelled(as_starting_option):
+        with options_spelled(without_field):
             try:
                 training_backbone_of(self.backbone.pipe).check_trainable()
             except StratypeError as error:
@@ -75,12 +76,6 @@ class AppState:
                 prepare_folder(copy.parent)
                 write_file(copy, path.read_bytes())
         return folder
-
-
-def as_starting_option(keyword: str, value: str | None) -> str:
-    """The `Spelling` of the settings that only the studio's own command takes."""
-    name = f"the studio's starting option “{keyword.replace('_', ' ')}”"
-    return name if value is None else f"{name} set to {value}"
 
 
 def _path_in_folder(upload_name: str) -> Path:

@@ -9,8 +9,14 @@ document.addEventListener("click", async ({ target }) => {
 });
 
 // Dropped files take the place of those in a tab's file box. Anywhere else, they go to the header's button.
-document.addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
+document.addEventListener("dragover", allowDrop, { capture: true });
 document.addEventListener("drop", takeDrop, { capture: true });
+
+function allowDrop(event) {
+  if (!event.dataTransfer.types.includes("Files")) return;
+  event.preventDefault();
+  event.stopPropagation(); // A full box would take the drag for a reordering of its rows, and refuse it.
+}
 
 async function takeDrop(event) {
   if (!event.dataTransfer.files.length) return;
@@ -29,11 +35,11 @@ async function takeDrop(event) {
   input.dispatchEvent(new Event("change", { bubbles: true }));
 }
 
-// A full box ignores drops, and its own input only adds to it.
+// The input of a full box only adds to it.
 async function emptied(box) {
-  const clearButton = () => box.querySelector("button[aria-label=Clear]");
-  clearButton()?.click();
-  while (clearButton() || !box.querySelector("input[type=file]")) await new Promise(requestAnimationFrame);
+  const isFull = () => box.querySelector(".file-preview");
+  if (isFull()) [...box.querySelectorAll(".top-panel .icon-button")].at(-1).click(); // Clear, in any language.
+  while (isFull() || !box.querySelector("input[type=file]")) await new Promise(requestAnimationFrame);
   return box.querySelector("input[type=file]");
 }
 
