@@ -1,73 +1,117 @@
-"""How likeness grows with the U-Net samples seen on mini, for the default trainer and for the `paper` preset.
+"""A whole default run on mini against the paper's 4,000 samples: the U-Net's work, the likeness and the obedience.
 
-    python -m benchmarks.convergence FOLDER [--samples 32 64 128 256 512] [--seeds 0 1 2] [--tuning]
+    python -m benchmarks.convergence FOLDER [--seeds 0 1] [--only NAME...] [--tuning] [--paper-learning-rate 0.04]
 
-Both take the same learning rate, as both take the paper's on real models. Each curve is kept in FOLDER, and a later run
-with the same options reuses it.
+The default run is as the command makes it, with its probes and previews. FOLDER keeps every concept and score for later
+runs, and gets sheet.png. A run of the paper's takes about four minutes on one core, and is made with one seed.
 """
 
 import argparse
 import json
-from dataclasses import asdict, replace
-from itertools import product
+from collections import Counter
 from pathlib import Path
 
-import numpy as np
+import torch
+from PIL import Image
 
 import stratype
 from benchmarks.likeness import Mini, photograph
-from mini.held_out import NEW_PLACES, SUBJECTS, TUNING_SUBJECTS
-from mini.trials import Trial, draw
-from stratype.training.settings import BATCH_SIZE, PAPER_BATCH_SIZE, TrainingConfig
+from benchmarks.subjects import mean_figures
+from mini.held_out import SUBJECTS, TUNING_SUBJECTS
+from mini.world.canvas import SIZE
+from stratype.generation.sheets import Cell, Row, draw_sheet
+from stratype.pixels import open_picture
+from stratype.training.settings import PAPER_BATCH_SIZE, PAPER_STEPS
 
-TRAINERS = {
-    "paper": TrainingConfig(preset="paper", batch_size=PAPER_BATCH_SIZE),
-    "default": TrainingConfig(batch_size=BATCH_SIZE),
-}
+FORWARD_COST = 0.48
+"""A forward pass, as a share of a training sample's FLOPs, on the SD 1.5 architecture."""
+MEASURES = ("outline", "dino", "place", "colour")
+_HEADINGS = ("Run", "Samples", "Forward passes", "Times less work", "Outline", "DINOv2", "Place", "New colour")
 
 
-def curve(world, photos, config, marks):
-    """The outline overlap and DINOv2's similarity at each count of samples in `marks`, through one run."""
-    trials = [Trial(world.prompt("<subject>", place)) for place in NEW_PLACES]
-    scores = []
+def learn_by_default(world, photos, path, seed):
+    """The concept, and how many rows went through the U-Net with gradients and without."""
+    passes = Counter()
 
-    def watch(progress):
-        if progress.step * config.batch_size in marks:
-            pictures = draw(world.pipe, trials, config.seed, concepts=[progress.concept])
-            scores.append(world.likeness(pictures, photos))
+    def count(_unet, arguments):
+        passes["samples" if torch.is_grad_enabled() else "forward"] += len(arguments[0])
 
-    config = replace(config, steps=marks[-1] // config.batch_size)
-    stratype.learn(world.pipe, photos, name="subject", like=world.like, on_progress=watch, **asdict(config))
-    return scores
+    files = {"out": path, "previews": True, "overwrite": True}
+    with world.pipe.unet.register_forward_pre_hook(count):
+        concept = stratype.learn(world.pipe, photos, name="subject", like=world.like, seed=seed, **files)
+    return concept, passes
+
+
+def learn_as_in_paper(world, photos, path, learning_rate):
+    """The paper has no probes or previews, so none are counted."""
+    if not path.exists():
+        settings = {"preset": "paper", "learning_rate": learning_rate}
+        stratype.learn(world.pipe, photos, name="subject", like=world.like, out=path, resume=True, **settings)
+    return stratype.load_concept(path), {"samples": PAPER_STEPS * PAPER_BATCH_SIZE, "forward": 0}
+
+
+def measure(world, photos, path, learn, setting):
+    """One run's figures. Every run is drawn from the same seeds, and its pictures are saved in a strip."""
+    cache = path.with_suffix(".json")
+    if not cache.exists():
+        concept, passes = learn(world, photos, path, setting)
+        score = world.score(photos, "<subject>", [concept], count=2)
+        strip = Image.new("RGB", (SIZE * len(score.pictures), SIZE))
+        for index, picture in enumerate(score.pictures):
+            strip.paste(picture, (SIZE * index, 0))
+        strip.save(path.with_suffix(".png"))
+        cache.write_text(json.dumps({**passes, **{name: getattr(score, name) for name in MEASURES}}))
+    return json.loads(cache.read_text())
+
+
+def print_row(label, figures):
+    work = figures["samples"] + FORWARD_COST * figures["forward"]
+    cells = [
+        label,
+        f"{figures['samples']:.0f}",
+        f"{figures['forward']:.0f}",
+        f"{PAPER_STEPS * PAPER_BATCH_SIZE / work:.1f}",
+        f"{figures['outline']:.3f}",
+        f"{figures['dino']:.3f}",
+        f"{figures['place']:.0%}",
+        f"{figures['colour']:.0%}",
+    ]
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def sheet_row(label, path):
+    """The first picture in each new place, and in each new colour."""
+    strip = open_picture(path.with_suffix(".png"))
+    cells = [Cell(strip.crop((SIZE * column, 0, SIZE * (column + 1), SIZE))) for column in (0, 1, 2, 3, 8, 9, 10, 11)]
+    return Row(label, "", cells)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--samples", type=int, nargs="+", default=[32, 64, 128, 256, 512])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
-    parser.add_argument("--learning-rate", type=float, default=0.04)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="Those of the default runs.")
+    parser.add_argument("--paper-learning-rate", type=float, default=0.005, help="mini's own is 0.04.")
     parser.add_argument("--tuning", action="store_true", help="Use the tuning subjects.")
+    parser.add_argument("--only", nargs="+", choices=[*SUBJECTS, *TUNING_SUBJECTS], help="Use these subjects.")
     options = parser.parse_args()
-    marks = sorted(set(options.samples))
-    if any(mark % PAPER_BATCH_SIZE for mark in marks):
-        parser.error(f"Each of --samples must be a multiple of {PAPER_BATCH_SIZE}.")
-    subjects = photograph(TUNING_SUBJECTS if options.tuning else SUBJECTS, options.folder / "photos")
+    subjects = photograph(options.only or (TUNING_SUBJECTS if options.tuning else SUBJECTS), options.folder / "photos")
+    runs = [("default", learn_by_default, seed) for seed in options.seeds]
+    runs.append(("paper", learn_as_in_paper, options.paper_learning_rate))
     world = Mini()
 
-    print("| Samples seen: outline overlap, DINOv2 |", " | ".join(map(str, marks)), "|")
-    print("|---" * (len(marks) + 1) + "|")
-    for trainer, defaults in TRAINERS.items():
-        curves = []
-        for photos, seed in product(subjects, options.seeds):
-            key = "-".join(map(str, [photos.name, trainer, options.learning_rate, seed, *marks]))
-            cache = options.folder / f"{key}.json"
-            if not cache.exists():
-                config = replace(defaults, learning_rate=options.learning_rate, seed=seed)
-                cache.write_text(json.dumps(curve(world, photos, config, marks)))
-            curves.append(json.loads(cache.read_text()))
-        cells = [f"{outline:.2f}, {dino:.2f}" for outline, dino in np.mean(curves, axis=0)]
-        print(f"| {trainer} |", " | ".join(cells), "|", flush=True)
+    print("|", " | ".join(_HEADINGS), "|")
+    print("|---" * len(_HEADINGS) + "|")
+    results = {"default": [], "paper": []}
+    rows = []
+    for photos in subjects:
+        for trainer, learn, setting in runs:
+            path = options.folder / f"{photos.name}-{trainer}-{setting}.safetensors"
+            results[trainer].append(measure(world, photos, path, learn, setting))
+            print_row(path.stem, results[trainer][-1])
+            rows.append(sheet_row(path.stem, path))
+    for trainer, figures in results.items():
+        print_row(f"Mean: {trainer}", mean_figures(figures))
+    draw_sheet("New places, then new colours", rows).save(options.folder / "sheet.png")
 
 
 if __name__ == "__main__":
