@@ -3,6 +3,7 @@
 import copy
 import threading
 
+import accelerate
 import diffusers
 import pytest
 import torch
@@ -49,6 +50,7 @@ def compile_in_a_wrapper(pipe):
 
 SET_UPS = {
     "model offload": lambda pipe: pipe.enable_model_cpu_offload(device="cpu"),
+    "sequential offload": lambda pipe: accelerate.cpu_offload(pipe.transformer, CPU),
     "group offload": offload_in_groups,
     "fused projections": lambda pipe: pipe.transformer.fuse_qkv_projections(),
     "gradient checkpointing": lambda pipe: pipe.transformer.enable_gradient_checkpointing(),
@@ -206,6 +208,12 @@ def test_both_calls_of_a_step_and_the_scheduler_take_the_edited_latents():
     latents = recorder.steps[0].kwargs["hidden_states"] + 1
     stock = draw_stock(pipe, "a cat", 1, negative_prompt="a", true_cfg_scale=3, latents=latents)
     assert max(abs(ours - theirs) for ours, theirs in zip(picture.tobytes(), stock.tobytes(), strict=True)) <= 1
+
+
+def test_a_prompt_that_equals_its_negative_is_still_told_from_it():
+    pipe = shared("schnell")
+    picture = draw(pipe, "a cat", layers=[("all", "a dog")], sampling={"negative_prompt": "a cat", "guidance": 3})
+    assert picture == draw_stock(pipe, "a dog", negative_prompt="a cat", true_cfg_scale=3)
 
 
 def test_a_negative_prompt_that_no_call_reads_is_named(caplog):

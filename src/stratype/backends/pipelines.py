@@ -5,9 +5,25 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from stratype.backends.protocols import Pipeline
 from stratype.errors import StratypeError
+
+CHANGED_INPUTS = "These inputs were changed, or are another block's. Pass them as steer yields them."
+
+
+class SteeredEmbeddings(Tensor):
+    """Marks the prompts that `steer` hands out. The class survives a pipeline's `repeat` and `cat`.
+
+    Values could not do this: the same prompt, given to the pipeline as text, is encoded to the same numbers.
+    """
+
+
+def is_copies_of(context: Tensor, prompts: Tensor) -> bool:
+    """Whether `context` is each of `prompts` in turn, repeated for some number of pictures."""
+    copies, remainder = divmod(len(context), len(prompts))
+    return remainder == 0 and torch.equal(context, prompts.repeat_interleave(copies, dim=0))
 
 
 def rebuilt(pipe: Pipeline, pipeline_class: Any, **replacements: object) -> Pipeline:

@@ -23,6 +23,7 @@ from stratype.generation.recipes import ConceptRecord, FileRecord, FontRecord, R
 from stratype.generation.request import AUTO, Request, Text
 from stratype.generation.settings import MaskRedraws, SamplingConfig
 from stratype.lettering.settings import Lettering
+from stratype.loading.describing import describe
 from stratype.loading.identity import identify
 from stratype.loading.settings import DEFAULT_MODEL, LoadConfig, split_weight
 from stratype.prompts.finding.texts import reworded
@@ -62,7 +63,7 @@ def redraw(
         return request, loading
 
     device = choose_device(loading.device)
-    _compare_hardware(weights, hardware(device, choose_dtype(loading.dtype, device)))
+    _compare_hardware(weights, hardware(device, choose_dtype(loading.dtype, device, describe(loading))))
     loras = _recorded_loras(weights, loading)
     return request, replace(loading, loras=loras, prediction=loading.prediction or weights["prediction"])
 

@@ -16,7 +16,7 @@ class SamplingConfig(Settings):
     seed: int | None = setting(None, "Picture i of the run uses seed + i. The default is random.", low=0, high=MAX_SEED)
     count: int = setting(1, "Pictures for each prompt.", low=1, high=100_000)
     steps: int | None = setting(
-        None, "Sampling steps. The default is the model's own: 50 on SD.", low=1, high=MAX_STEPS
+        None, "Sampling steps. The default is the model's own: 50 on SD, 28 on FLUX.1 dev.", low=1, high=MAX_STEPS
     )
     guidance: float | None = setting(
         None, "Classifier-free guidance; 1 turns it off. The default is the model's own: 7.5 on SD 1.", low=0, high=100

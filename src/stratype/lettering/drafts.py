@@ -28,6 +28,7 @@ def already_right(picture: Image.Image, texts: Sequence[str], bounds: Sequence[B
         if sum(folded(text) in folded(other) for other in neighbours) > 1:
             continue
         rows, columns = boxes.slices(box, picture.height, picture.width)
-        if read_anywhere(picture.crop((columns.start, rows.start, columns.stop, rows.stop)), text).right:
+        within_bounds = picture.crop((columns.start, rows.start, columns.stop, rows.stop))
+        if read_anywhere(within_bounds, text, at_a_glance=True).right:
             right.append(index)
     return tuple(right)

@@ -31,6 +31,7 @@ from stratype.lettering.typefaces import draw_lot, find_regions_in_any_typeface
 logger = logging.getLogger(__name__)
 
 _MIN_ACTIVE_STEPS = 3
+_SHORT_STEP = 0.08  # In sigma.
 _MIN_UPDATES = 12  # As many as a diffusion run of 20 steps makes.
 _MIN_SIZE_FOR_LOSSES = 5  # Latent pixels to a character. Unlike the prior, a map holds nothing finer than its cells.
 _LATENT_PIXELS_PER_PASS = 64 * 64  # Our extra passes take small pictures together, and those of 512 pixels singly.
@@ -110,6 +111,7 @@ class GlyphGuidance(StepHook):
         self._pictures: list[_PictureState] = []
         """Those that have something to letter."""
         self._placed: list[_PictureState] = []
+        self._latest_estimate: tuple[float, Tensor] | None = None
 
     @property
     def results(self) -> list[Lettered]:
@@ -128,6 +130,7 @@ class GlyphGuidance(StepHook):
 
         self._pictures = []
         self._placed = []
+        self._latest_estimate = None
         pictures_per_prompt = self._batch_size // len(self._texts)
         for row in range(self._batch_size):
             prompt = row // pictures_per_prompt
@@ -165,6 +168,7 @@ class GlyphGuidance(StepHook):
     @torch.no_grad()
     def edit_x0(self, step: Step, x0: Tensor) -> Tensor | None:
         """Puts the prior into the model's estimate of the finished latents."""
+        self._latest_estimate = step.progress, x0
         if not self._is_active(step.progress):
             return None
         edited = x0.clone()
@@ -182,14 +186,22 @@ class GlyphGuidance(StepHook):
         return edited if self._method.uses_prior else None
 
     def _place_texts(self, step: Step) -> None:
+        x0 = self._recent_x0(step)
         for rows, pictures in self._micro_batches(step):
-            previews = make_previews(step.select(rows))
+            previews = make_previews(step.select(rows), None if x0 is None else x0[rows])
             for picture, preview in zip(pictures, previews, strict=True):
                 self._place(step, picture, preview)
                 if self._method.uses_prior and picture.regions:
                     self._make_prior(step, picture, preview)
         self._placed = self._pictures
         self._pictures = [picture for picture in self._placed if picture.regions]
+
+    def _recent_x0(self, step: Step) -> Tensor | None:
+        """A flow model's paths are nearly straight, so after a short step its last estimate still holds."""
+        if not self._clock.is_flow or self._latest_estimate is None:
+            return None
+        progress, x0 = self._latest_estimate
+        return x0 if step.progress - progress < _SHORT_STEP else None
 
     def _place(self, step: Step, picture: _PictureState, preview: Preview) -> None:
         scale = step.backbone.spec.vae_scale_factor

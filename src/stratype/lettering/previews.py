@@ -14,6 +14,7 @@ from stratype.glyphs.outlines import Box
 from stratype.lettering.masks import border, bounding_box, connected_components, dilate
 
 _PREVIEW_STEPS = 4
+_STEPS_FROM_AN_ESTIMATE = 3
 _ATTENTION_RESOLUTION = 16  # Cross-attention locates a word best at this resolution (Attend-and-Excite).
 _SEARCH_MARGIN = 2  # How far past the attended box its lettering may run, in pixels of the attention map.
 _EDGE_DENSITY_FLOOR = 0.005  # Where the preview has no edges, attention alone decides.
@@ -51,20 +52,24 @@ class Preview:
         return distances.quantile(0.25, dim=1).square().view_as(attention)
 
 
-def make_previews(step: Step) -> list[Preview]:
-    """Finishes the step's pictures in a few unguided DDIM steps, and reads the cross-attention half-way there."""
+def make_previews(step: Step, recent_x0: Tensor | None = None) -> list[Preview]:
+    """Finishes the step's pictures in a few unguided DDIM steps, and reads the cross-attention half-way there.
+
+    `recent_x0` is the estimate from a step just before. It takes the place of the first pass, and the rest are fewer.
+    """
+    step_count = _PREVIEW_STEPS if recent_x0 is None else _STEPS_FROM_AN_ESTIMATE
     trajectory = [step]
-    x0 = step.noise_level.x0(step.latents, step.predict())
-    for index in range(1, _PREVIEW_STEPS):
+    x0 = step.noise_level.x0(step.latents, step.predict()) if recent_x0 is None else recent_x0
+    for index in range(1, step_count):
         previous = trajectory[-1]
         epsilon = previous.noise_level.epsilon(previous.latents, x0)
-        current = step.with_timestep(step.timestep * (1 - index / _PREVIEW_STEPS))
+        current = step.with_timestep(step.timestep * (1 - index / step_count))
         current = current.with_latents(current.noise_level.add_noise(x0, epsilon))
         x0 = current.noise_level.x0(current.latents, current.predict())
         trajectory.append(current)
 
     # The texts are in the base prompt, so for this one pass every layer reads that.
-    halfway = trajectory[_PREVIEW_STEPS // 2].with_base_prompt()
+    halfway = trajectory[step_count // 2].with_base_prompt()
     layers = step.backbone.spec.layers.layout_layers(step.grid, _ATTENTION_RESOLUTION)
     attention_by_layer = halfway.read_attention(layers, "cross")
     epsilon = step.noise_level.epsilon(step.latents, x0)
@@ -86,7 +91,7 @@ def search_margins(preview: Preview) -> tuple[float, float]:
 def edge_weights(preview: Preview) -> Tensor:
     """The squared density of edges, at the attention's size. Attention may cover a whole sign, but edges mark text."""
     rows, columns, _ = preview.attention.shape
-    edges = torch.stack(torch.gradient(preview.pixels, dim=(1, 2))).norm(dim=(0, 1))
+    edges = torch.cat(torch.gradient(preview.pixels, dim=(1, 2))).square().sum(dim=0).sqrt()
     density = _box_blur(adaptive_avg_pool2d(edges[None], (rows, columns))[0])
     return (_EDGE_DENSITY_FLOOR + density).square()
 

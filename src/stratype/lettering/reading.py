@@ -28,6 +28,7 @@ from stratype.lettering.legibility import (
 )
 from stratype.lettering.settings import parse_corners
 
+_GLANCE_SIDE = 512
 _MAX_ASPECT = 30
 _SHORT_TEXT = 3  # Characters. So few fill their box even when they are tilted.
 _DETECTOR_INSETS = (0.15, 0)  # In heights of the line.
@@ -82,7 +83,7 @@ def read_back(
     picture = picture.convert("RGB")
     for index, (text, (left, top, right, bottom)) in enumerate(zip(texts, boxes, strict=True)):
         if index in left_alone:
-            yield read_anywhere(picture, text)
+            yield read_anywhere(picture, text, at_a_glance=True)
             continue
         box = left * picture.width, top * picture.height, right * picture.width, bottom * picture.height
         line = Line(picture, box)
@@ -100,19 +101,23 @@ def _upright(picture: Image.Image, corners: NDArray[np.floating], size: Sequence
     return Line(flat, (0, 0, width, height))
 
 
-def read_anywhere(picture: Image.Image, text: str) -> ReadBack:
-    """The verdict on a text whose place is not known. It must be one whole line, or several that follow each other."""
+def read_anywhere(picture: Image.Image, text: str, *, at_a_glance: bool = False) -> ReadBack:
+    """The verdict on a text whose place is not known. It must be one whole line, or several that follow each other.
+
+    `at_a_glance` is quicker and stricter: lines are looked for in a small copy, and near misses are not read closely.
+    """
     if _unknown_characters(text):
         return ReadBack(text, None)
     picture = picture.convert("RGB")
-    found = _detected_boxes(picture)
+    found = _detected_boxes(picture, max(1, round(max(picture.size) / _GLANCE_SIDE)) if at_a_glance else 1)
+    min_similarity = 1 if at_a_glance else _MIN_SIMILARITY
     guesses = [""]
     for count in range(1, min(len(found), len(segments(text))) + 1):
         for first in range(len(found) - count + 1):
             run = found[first : first + count]
             guess = " ".join(line_guess for line_guess, _ in run)
             guesses.append(guess)
-            is_alike = _similarity(guess, text) >= _MIN_SIMILARITY or len(guess) == len(text) <= _SHORT_TEXT
+            is_alike = _similarity(guess, text) >= min_similarity or len(guess) == len(text) <= _SHORT_TEXT
             if is_alike and _reads_in_lines(picture, text, [box for _, box in run]):
                 return ReadBack(text, text)
     nearest = max(guesses, key=lambda guess: (_similarity(guess, text), len(guess)))
@@ -147,15 +152,15 @@ def folded(text: str) -> str:
     return _unspaced(text).casefold()
 
 
-def _detected_boxes(picture: Image.Image) -> list[tuple[str, Box]]:
+def _detected_boxes(picture: Image.Image, reduction: int) -> list[tuple[str, Box]]:
     """The detector's lines in reading order: the best guess at each, and the upright box round it, in pixels."""
-    output = _detect(picture)
+    output = _detect(picture.reduce(reduction))
     if not getattr(output, "txts", None):
         return []
     lines = []
     for index in _reading_order(output):
-        left, top = output.boxes[index].min(axis=0).tolist()
-        right, bottom = output.boxes[index].max(axis=0).tolist()
+        left, top = (reduction * output.boxes[index].min(axis=0)).tolist()
+        right, bottom = (reduction * output.boxes[index].max(axis=0)).tolist()
         lines.append((output.txts[index], (left, top, right, bottom)))
     return lines
 

@@ -45,6 +45,11 @@ class AttentionStudy(Study[Recordings]):
     title = "Attention on the object against the appearance (P+ figure 5)"
 
     def __init__(self, harness: EvalHarness) -> None:
+        if not {"coarse", "shape"} <= harness.spec.layers.groups.keys():
+            raise StratypeError(
+                f"This study compares coarse layers with fine ones, which {harness.spec.family.title} does not have. "
+                "`stratype analyze attributes` shows what its layers carry."
+            )
         self.harness = harness
         protocol = harness.protocol
         self.inputs = {

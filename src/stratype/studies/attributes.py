@@ -1,7 +1,8 @@
 """P+ section 4.1 and figures 6 and 7: as a second prompt takes over more layers, which attributes follow it?"""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import combinations
 from random import Random
 from statistics import fmean
 from typing import Any
@@ -11,9 +12,12 @@ from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
+from stratype.core.layers import POOLED
+from stratype.core.profile import PROFILE_FILE
 from stratype.core.spec import ModelSpec
 from stratype.distributed import on_main
 from stratype.errors import option
+from stratype.generation.mixing import shape_ranges
 from stratype.generation.sheets import Cell, Row, draw_sheet, thumbnail
 from stratype.pixels import open_picture
 from stratype.studies.estimates import Estimate, group_means, mean_of, share_of
@@ -87,6 +91,10 @@ class AttributesStudy(Study[Drawn]):
         advice = "No subset takes the object and leaves the look."
         if best:
             advice = f"Mix with {option('shape_layers', best)}"
+        if best and "shape" not in self.harness.spec.layers.groups:
+            advice += (
+                f', or make it the default: put {{"groups": {{"shape": "{best}"}}}} in the model\'s {PROFILE_FILE}.'
+            )
         return StudyResults({"subsets": subsets, "shape_layers": best}, summary, self._sheet(samples), advice)
 
     def plot(self, figure: Figure, results: Mapping[str, Any]) -> None:
@@ -159,7 +167,24 @@ def recommend(shares: Mapping[str, Mapping[str, float]]) -> str | None:
 
 
 def _subsets(spec: ModelSpec) -> tuple[str, ...]:
-    """The paper's subsets if the model has the paper's sixteen layers, and otherwise those of `mix`'s sweep."""
-    if set(_PAPER_LAYERS) <= set(spec.layers.names):
+    """The paper's subsets if the model has the paper's sixteen layers, and otherwise those of `mix`'s sweep.
+
+    Where all layers have one resolution, the shape may lie in any stretch of them, so the later stretches are added.
+    """
+    layers = spec.layers
+    if set(_PAPER_LAYERS) <= set(layers.names):
         return (NONE, *PAPER_SUBSETS, *WIDER_SUBSETS, "all")
-    return (NONE, *spec.shape_sweep)
+    subsets = [subset for subset in shape_ranges(spec) if subset != "all"]
+    if len({layer.level for layer in layers.blocks}) == 1:
+        subsets += _later_stretches([layer.name for layer in layers.blocks])
+        subsets += [POOLED] if POOLED in layers.names else []
+    return (NONE, *subsets, "all")
+
+
+def _later_stretches(names: Sequence[str]) -> list[str]:
+    """Each run of whole quarters of the layers that leaves out the first."""
+    edges = sorted({round(len(names) * quarter / 4) for quarter in range(1, 5)} - {0})
+    stretches = []
+    for start, end in combinations(edges, 2):
+        stretches.append(names[start] if end == start + 1 else f"{names[start]}-{names[end - 1]}")
+    return stretches

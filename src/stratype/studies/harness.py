@@ -31,7 +31,7 @@ from stratype.core.profile import Profile
 from stratype.distributed import is_main_process, on_main
 from stratype.generation.notices import report
 from stratype.generation.request import Request
-from stratype.generation.resolve import CheckedRequest, resolve
+from stratype.generation.resolve import CheckedRequest, check_sampling, resolve
 from stratype.generation.run import Generation
 from stratype.generation.settings import SamplingConfig
 from stratype.lettering.settings import Lettering
@@ -115,7 +115,7 @@ class EvalHarness:
         return self._loaded[loading]
 
     def hardware(self, loading: LoadConfig) -> str:
-        return hardware(self.device, choose_dtype(loading.dtype, self.device))
+        return hardware(self.device, choose_dtype(loading.dtype, self.device, self.spec))
 
     @property
     def sampling(self) -> SamplingConfig:
@@ -147,6 +147,7 @@ class EvalHarness:
         """
         loading = loading or self.loading
         sampling = self.sampling
+        check_sampling(sampling, self.spec)
         first_seed = self.settings.seed
         seeds = range(first_seed, first_seed + len(prompts) * count)
 

@@ -182,7 +182,7 @@ class FluxBackbone:
     @contextmanager
     def steering(self, batch: PromptBatch, hooks: Sequence[StepHook]) -> Iterator[dict[str, Tensor]]:
         with steering(self, self.pipe, batch, hooks) as run:
-            yield dict(run.inputs)
+            yield run.marked_inputs()
             run.warn_if_negative_is_unread()
 
     def sampler(self, options: SamplerOptions) -> Sampler:

@@ -4,16 +4,15 @@ import inspect
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, Literal
 
-import torch
 from diffusers.models.modeling_outputs import Transformer2DModelOutput
 from torch import Tensor
 
 from stratype.backends.borrowing import exclusive, overridden
 from stratype.backends.flux.passes import PATCHES, Denoiser, Kwargs, without_compiled_wrapper
 from stratype.backends.flux.step import FluxStep
-from stratype.backends.pipelines import check_lora_scale
+from stratype.backends.pipelines import CHANGED_INPUTS, SteeredEmbeddings, check_lora_scale, is_copies_of
 from stratype.backends.protocols import Pipeline, PromptBatch
 from stratype.backends.step_hooks import HookRunner
 from stratype.backends.timeline import Timeline
@@ -27,14 +26,6 @@ from stratype.errors import StratypeError
 logger = logging.getLogger(__name__)
 
 _TIMESTEP_TOLERANCE = 10  # Of 1,000. The pipelines round the timestep to the model's precision, twice.
-
-
-class _Positive(Tensor):
-    """Marks the prompts that we hand out, so that a plain call with the same words stays plain."""
-
-
-class _Negative(Tensor):
-    """Marks their negatives, which take a second call at each step."""
 
 
 @contextmanager
@@ -76,6 +67,8 @@ class Steering:
         self._scheduler: object = None
         self._timesteps: Tensor | None = None
         self._edited_latents: Tensor | None = None
+        self._is_marked = False
+        self._latest_index = -1
         self._has_read_negative = False
         self._has_negative = any(prompt.negative and prompt.negative.source for prompt in batch.prompts)
 
@@ -89,22 +82,26 @@ class Steering:
         self._encoded = backbone.encode_prompts(all_prompts, batch.vectors)
 
         self.inputs: dict[str, Tensor] = {}
-        self._embeddings: dict[type, Tensor] = {}
-        for (prefix, of_pictures), mark in zip(prompts.items(), (_Positive, _Negative), strict=False):
-            self._embeddings[mark] = self._encoded.at(backbone.spec.layers.names[0], of_pictures)
-            self.inputs[f"{prefix}prompt_embeds"] = self._embeddings[mark].clone().as_subclass(mark)
+        for prefix, of_pictures in prompts.items():
+            self.inputs[f"{prefix}prompt_embeds"] = self._encoded.at(backbone.spec.layers.names[0], of_pictures)
             if self._encoded.pooled is not None:
                 self.inputs[f"{prefix}pooled_prompt_embeds"] = self._encoded.at(POOLED, of_pictures)
 
+    def marked_inputs(self) -> dict[str, Tensor]:
+        """The inputs for a caller who may make calls of their own with the same prompts."""
+        self._is_marked = True
+        texts = self.inputs.keys() & {"prompt_embeds", "negative_prompt_embeds"}
+        return self.inputs | {name: self.inputs[name].clone().as_subclass(SteeredEmbeddings) for name in texts}
+
     def call(self, *args: Any, **kwargs: Any) -> Any:
-        text = kwargs.get("encoder_hidden_states")
         if self._hooks and self._is_new_run:
             self._hooks.drop_step()
-        if not isinstance(text, _Positive | _Negative):
+        side = self._side_of(kwargs.get("encoder_hidden_states"))
+        if side is None:
             return self._denoiser.call(*args, **kwargs)
-        self._check_call(text, kwargs)
+        check_lora_scale(self._pipe, kwargs, "joint_attention_kwargs")
 
-        if isinstance(text, _Negative):
+        if side == "negative":
             self._has_read_negative = True
             step = self._step(kwargs, negative=True)
         else:
@@ -126,18 +123,31 @@ class Steering:
     def _is_new_run(self) -> bool:
         return self._pipe.scheduler.timesteps is not self._timesteps  # Each call of a pipeline sets them anew.
 
-    def _check_call(self, text: Tensor, kwargs: Kwargs) -> None:
-        ours = self._embeddings.get(type(text))
-        given = text.as_subclass(Tensor)
-        if ours is None or not torch.equal(given, ours.to(given).repeat_interleave(len(given) // len(ours), dim=0)):
-            raise StratypeError("These inputs were changed, or are another block's. Pass them as steer yields them.")
-        check_lora_scale(self._pipe, kwargs, "joint_attention_kwargs")
+    @property
+    def _step_index(self) -> int:
+        scheduler = self._pipe.scheduler
+        return int((scheduler.begin_index or 0) if scheduler.step_index is None else scheduler.step_index)
+
+    def _side_of(self, text: Tensor | None) -> Literal["positive", "negative"] | None:
+        """Which of our texts a call has, if any. A negative takes the second call of a step."""
+        if text is None or (self._is_marked and not isinstance(text, SteeredEmbeddings)):
+            return None
+        text = text.as_subclass(Tensor) if self._is_marked else text
+        negative = self.inputs.get("negative_prompt_embeds")
+        is_second_call = not self._is_new_run and self._step_index == self._latest_index
+        if is_second_call and negative is not None and is_copies_of(text, negative.to(text)):
+            return "negative"
+        if is_copies_of(text, self.inputs["prompt_embeds"].to(text)):
+            return "positive"
+        if self._is_marked:
+            raise StratypeError(CHANGED_INPUTS)
+        return None
 
     def _step(self, kwargs: Kwargs, *, negative: bool) -> FluxStep:
         """The step that this call is part of. The first of a run begins it."""
         scheduler = self._pipe.scheduler
-        index = (scheduler.begin_index or 0) if scheduler.step_index is None else scheduler.step_index
-        timesteps = scheduler.timesteps[index:]
+        self._latest_index = self._step_index
+        timesteps = scheduler.timesteps[self._step_index :]
         if not len(timesteps) or abs(float(timesteps[0]) - 1000 * float(kwargs["timestep"][0])) > _TIMESTEP_TOLERANCE:
             raise StratypeError("These inputs work only with the scheduler of the pipeline that was given to steer.")
         progress = _off_the_edge(progress_at(self._backbone, timesteps[0]))

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from stratype.backends.borrowing import exclusive
-from stratype.backends.pipelines import check_lora_scale
+from stratype.backends.pipelines import CHANGED_INPUTS, SteeredEmbeddings, check_lora_scale, is_copies_of
 from stratype.backends.protocols import Pipeline, PromptBatch
 from stratype.backends.step_hooks import HookRunner
 from stratype.backends.unet.contexts import LayerContexts
@@ -46,13 +46,6 @@ def steering(
         run = Steering(backbone, pipe, contexts, keeper, hooks, stack)
         stack.enter_context(pipe.unet.register_forward_pre_hook(run.before_unet, with_kwargs=True))
         yield run
-
-
-class SteeredEmbeddings(Tensor):
-    """Marks the prompts that `steer` hands out. The class survives a pipeline's `repeat` and `cat`.
-
-    Values could not do this: the same prompt, given to the pipeline as text, is encoded to the same numbers.
-    """
 
 
 class Steering:
@@ -131,7 +124,7 @@ class Steering:
         first_prompt = self.inputs["prompt_embeds"][0].to(context.device, context.dtype)
         has_our_prompt = any(torch.equal(row, first_prompt) for row in context)
         if self._is_marked and not has_our_prompt:
-            raise StratypeError("These inputs were changed, or are another block's. Pass them as steer yields them.")
+            raise StratypeError(CHANGED_INPUTS)
         return has_our_prompt
 
     def _is_guided(self, context: Tensor) -> bool:
@@ -141,8 +134,8 @@ class Steering:
         can, and where they cannot, the pipeline is asked.
         """
         positive = self.inputs["prompt_embeds"].to(context)
-        fits_unguided = _is_copies_of(context, positive)
-        fits_guided = len(context) % 2 == 0 and _is_copies_of(context[len(context) // 2 :], positive)
+        fits_unguided = is_copies_of(context, positive)
+        fits_guided = len(context) % 2 == 0 and is_copies_of(context[len(context) // 2 :], positive)
         if not (fits_unguided or fits_guided) or getattr(self._pipe, "do_perturbed_attention_guidance", False):
             raise StratypeError(
                 f"{type(self._pipe).__name__} batches its prompts in a way of its own. Stratype steers plain and "
@@ -170,12 +163,6 @@ class Steering:
                 self._stack.enter_context(self._hooks.attached(scheduler))
         self._scheduler = scheduler
         self._timesteps = scheduler.timesteps
-
-
-def _is_copies_of(context: Tensor, prompts: Tensor) -> bool:
-    """Whether `context` is each of `prompts` in turn, repeated for some number of pictures."""
-    copies, remainder = divmod(len(context), len(prompts))
-    return remainder == 0 and torch.equal(context, prompts.repeat_interleave(copies, dim=0))
 
 
 def _shared_timestep(timesteps: Tensor | float) -> Tensor:
