@@ -88,7 +88,7 @@ def digest_of(arrays: Iterable[Array]) -> str:
 def holds_floats(value: Any) -> bool:
     """Whether it is a dense array or tensor of floats. Only a file that took torch to read holds tensors."""
     if isinstance(value, np.ndarray):
-        return value.dtype.kind == "f"
+        return bool(value.dtype.kind == "f")
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(value, torch.Tensor):
         return False

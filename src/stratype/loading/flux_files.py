@@ -40,7 +40,7 @@ _KLEIN_SIZES = {7680: "4B", 12288: "9B"}
 _RELEASED_KLEIN_NAME = re.compile(r"flux[-_. ]?2[-_. ]?klein[-_. ]?(base)?[-_. ]?[49]b(?![-_. ]?kv)", re.IGNORECASE)
 
 _WHOLE_CHECKPOINT = "model.diffusion_model."
-_OTHER_PREFIXES = {
+_OTHER_PREFIXES: dict[Family, dict[str, tuple[str, ...]]] = {
     FLUX1: {
         "vae": ("vae.",),
         "text_encoder": ("text_encoders.clip_l.transformer.",),
