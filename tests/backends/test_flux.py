@@ -2,6 +2,7 @@
 
 import math
 
+import diffusers
 import pytest
 import torch
 from PIL import Image
@@ -16,8 +17,9 @@ from stratype.backends.selection import backbone_of, training_backbone_of
 from stratype.core.attention import attention_maps
 from stratype.core.backbone import Backbone
 from stratype.core.conditioning import Conditioning
+from stratype.core.layers import POOLED
 from stratype.core.profile import Profile
-from stratype.core.prompts import Prompt, Words
+from stratype.core.prompts import LayeredPrompt, Prompt, Words
 from stratype.errors import StratypeError
 from tests.backends.flux_runs import SIZE, TOKEN_GRID, Recorder, draw, draw_stock, first_step, latents_of
 from tests.flux_models import NAMES, shared
@@ -113,13 +115,19 @@ def test_regions_equal_a_whole_pass_for_each_prompt_pasted_together(name):
     assert_close(step.predict(), naive_prediction(pipe, step, ["a red cat", "a blue car", "a tree"], choices))
 
 
-def test_an_isolated_region_does_not_depend_on_the_rest_of_the_picture():
-    def left_half(place, other):
-        step = first_step(shared("dev"), "a", regions=[(place, "a blue car"), ("right", other)])
-        return step.predict().tensor_split(2, dim=-1)[0]
+@BOTH
+def test_an_isolated_region_is_predicted_as_a_picture_of_its_own(name):
+    def right_half(place):
+        step = first_step(shared(name), "a", regions=[(place, "a blue car")])
+        conditioning = Conditioning.routed(step.encoded, [LayeredPrompt(step.prompts[0].regions[0].prompt)], layers, 0)
+        if POOLED in layers.names:
+            conditioning.prompts[POOLED] = [step.prompts[0].base]
+        alone = step.backbone.predict(step.latents.chunk(2, dim=-1)[1], step.timestep, conditioning)
+        return step.predict().chunk(2, dim=-1)[1], alone
 
-    assert_close(left_half("left+isolated", "a cat"), left_half("left+isolated", "a tree"))
-    assert not torch.allclose(left_half("left", "a cat"), left_half("left", "a tree"), atol=1e-6, rtol=0)
+    layers = backbone_of(shared(name)).spec.layers
+    assert_close(*right_half("right+isolated"))
+    assert not torch.allclose(*right_half("right"), atol=1e-4)
 
 
 def test_the_pooled_vector_takes_a_prompt_as_stock_takes_its_first():
@@ -227,8 +235,6 @@ def test_pictures_are_encoded_and_decoded_as_the_stock_pipelines_do(name):
     ],
 )
 def test_redrawing_equals_the_stock_pipeline(name, pipeline, masked):
-    import diffusers
-
     pipe = shared(name)
     image = Image.radial_gradient("L").resize((SIZE["width"], SIZE["height"])).convert("RGB")
     box = (0, 0, SIZE["width"] // 2, SIZE["height"]) if masked else (0, 0, *image.size)

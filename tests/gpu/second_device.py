@@ -84,6 +84,7 @@ class DeviceTensor(torch.Tensor):
 
 def install():
     """Make `NAME` a device that `torch.device` and `--device` accept."""
+    from diffusers.utils.torch_utils import _DTYPE_UNSUPPORTED_DEVICES
     from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
     global _kernels  # Kernels stay registered only as long as their library lives.
@@ -95,6 +96,9 @@ def install():
     _kernels.impl("_local_scalar_dense", lambda tensor: tensor.host.item(), "PrivateUse1")
     _kernels.impl("_copy_from", _copy_from, "PrivateUse1")
     _kernels.impl("scaled_dot_product_attention", _attention, "AutogradPrivateUse1")
+
+    # diffusers works out rotary embeddings in float64, except on the devices that it lists as having none.
+    _DTYPE_UNSUPPORTED_DEVICES[torch.float64] |= {NAME}
 
     backend = getattr(torch, NAME)
     backend.get_amp_supported_dtype = lambda: [torch.float16, torch.bfloat16]

@@ -14,9 +14,9 @@ import pytest
 import torch
 from PIL import Image
 
-from stratype import load_concept, load_pipeline
+from stratype import generate, load_concept, load_pipeline
 from stratype.loading.sources import MINI_FOLDER
-from tests import architectures
+from tests import architectures, flux_models
 from tests.gpu.worker import DEVICE, run_command
 from tests.loading import originals
 from tests.studies.conftest import hasty as hasty
@@ -138,6 +138,39 @@ def test_samplers_that_keep_state_or_add_noise(draw, scheduler):
 @pytest.mark.parametrize("mask", ["", "--mask mask.png"], ids=["img2img", "inpainting"])
 def test_redrawing_a_picture(draw, model, mask):
     assert_draws_as_the_cpu(draw, f"generate 'a blue heart' --image duck.png {mask} --model {model} --steps 3")
+
+
+FLUX_OFFLOADS = {
+    "none": lambda pipe, device: pipe.to(device),
+    "model": lambda pipe, device: pipe.enable_model_cpu_offload(device=device),
+    "sequential": lambda pipe, device: pipe.enable_sequential_cpu_offload(device=device),
+    "group": lambda pipe, device: pipe.enable_group_offload(torch.device(device), offload_type="leaf_level"),
+}
+FLUX_CASES = [
+    ("dev", "bfloat16", "none", {"negative_prompt": "red", "true_cfg": 2}),
+    ("schnell", "float32", "model", {"text_method": "textit"}),
+    ("klein", "bfloat16", "model", {"image": Image.new("RGB", (64, 64), "teal")}),
+]
+if DEVICE == "cuda":  # These rebuild or rewrite parameters in ways that the second device's tensors do not allow.
+    FLUX_CASES += [
+        ("klein", "float32", "sequential", {"text_method": "textit"}),
+        ("schnell", "float32", "group", {"text_method": "textit"}),
+    ]
+
+
+def draw_with_flux(name, device, dtype, offload, options):
+    pipe = flux_models.build(name).to(getattr(torch, dtype))
+    FLUX_OFFLOADS[offload](pipe, device)
+    routes = {"layers": {"D01-S00": "a blue car"}, "regions": {"left:S00-S01": "a tree"}}
+    [picture] = generate(pipe, 'a sign that says "A"', box="0.1,0.1,0.9,0.9", seed=0, steps=3, **routes, **options)
+    return np.asarray(picture.image, float)
+
+
+@pytest.mark.parametrize(("name", "dtype", "offload", "options"), FLUX_CASES)
+def test_flux_with_layers_regions_and_lettering(in_worker, name, dtype, offload, options):
+    expected = in_worker(draw_with_flux, name, "cpu", "float32", "none", options)
+    assert expected.std() > 10
+    assert difference(in_worker(draw_with_flux, name, DEVICE, dtype, offload, options), expected) < 3
 
 
 def test_mixing(draw):

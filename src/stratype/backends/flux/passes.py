@@ -50,7 +50,7 @@ class Denoiser:
 
     def predict(self, kwargs: Kwargs, routing: Routing, grid: Grid) -> Tensor:
         """The packed output. With one stream, this is a stock call."""
-        kwargs = _with_text(kwargs, routing)
+        kwargs = _with_text(kwargs, routing, grid)
         if len(routing.streams) == 1:
             output: Tensor = self.call(**kwargs)[0]
             return output
@@ -61,7 +61,7 @@ class Denoiser:
     ) -> AttentionByLayer:
         stream_pass = StreamPass(_layout(kwargs, routing, grid), routing.readings, set(layers), kind)
         with suppress(AllCaptured):
-            self._run(_with_text(kwargs, routing), routing, stream_pass)
+            self._run(_with_text(kwargs, routing, grid), routing, stream_pass)
         return {layer: stream_pass.captured[layer] for layer in layers}
 
     def _run(self, kwargs: Kwargs, routing: Routing, stream_pass: StreamPass) -> Tensor:
@@ -102,12 +102,11 @@ class Denoiser:
             yield
 
 
-def _with_text(kwargs: Kwargs, routing: Routing) -> Kwargs:
-    """Every stream has the positions of a lone prompt."""
+def _with_text(kwargs: Kwargs, routing: Routing, grid: Grid) -> Kwargs:
     latents = kwargs["hidden_states"]
     routed = kwargs | {
         "encoder_hidden_states": routing.text().to(latents),
-        "txt_ids": torch.cat([kwargs["txt_ids"]] * len(routing.streams), dim=-2),
+        "txt_ids": _layout(kwargs, routing, grid).text_positions(kwargs["txt_ids"]),
         "joint_attention_kwargs": dict(kwargs.get("joint_attention_kwargs") or {}),  # The transformer changes it.
     }
     if routing.pooled_prompts:

@@ -100,6 +100,17 @@ class TokenLayout:
     def tokens_of(self, stream: Stream) -> Tensor:
         return torch.arange(self.stream_length) + self.streams.index(stream) * self.stream_length
 
+    def text_positions(self, ids: Tensor) -> Tensor:
+        """Each stream has a lone prompt's `ids`, which put it at the top left corner of the picture that it sees."""
+        positions = []
+        for stream in self.streams:
+            rows, columns = (stream.isolated or WHOLE_PICTURE).cells(self.grid)
+            stream_ids = ids.clone()
+            stream_ids[..., 1] += rows.start
+            stream_ids[..., 2] += columns.start
+            positions.append(stream_ids)
+        return torch.cat(positions, dim=-2)
+
     def groups(self, reading: Reading) -> list[Group]:
         """One for each stream. Every token is a query in exactly one."""
         stream_read = torch.empty(self.grid, dtype=torch.long)
