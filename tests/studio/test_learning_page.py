@@ -50,8 +50,8 @@ def test_a_run_outlasts_a_reload_a_cut_connection_an_example_and_a_kill(browser,
         step = wait_for_step(tab, step + 1)
         expect(tab.field("Name")).to_have_value("toy")
         expect(tab.find(".photos img")).to_have_count(3)
-        page.context.set_offline(True)
-        expect(page.locator("body.offline")).to_be_attached()
+        page.route("**/run/predict", lambda route: (page.context.set_offline(True), route.abort()), times=1)
+        expect(page.locator("body.offline")).to_be_attached()  # It was cut in the middle of a request.
         page.context.set_offline(False)
         step = wait_for_step(tab, step + 1)
 

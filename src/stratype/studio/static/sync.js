@@ -40,9 +40,8 @@ function keepOpenTab() {
 // The connection
 
 const plainFetch = window.fetch.bind(window);
+const pause = () => new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
 let wake = () => {};
-const pause = () => new Promise((resolve) => setTimeout((wake = resolve), POLL_MILLISECONDS));
-const awaitingServer = [];
 
 // Gradio answers one failed request by ignoring the user until it can reload. So its requests wait for the server.
 window.fetch = async (resource, options) => {
@@ -55,7 +54,8 @@ window.fetch = async (resource, options) => {
       return response;
     } catch (error) {
       if (attempt === MAX_ATTEMPTS) throw error; // The server answers, so the fault is this request's.
-      await new Promise((resolve) => awaitingServer.push(resolve));
+      do await pause();
+      while ((await askRevision()) === null);
     }
   }
 };
@@ -66,14 +66,15 @@ async function askRevision() {
   try {
     const response = await plainFetch(`/revision/${known.page ?? "new"}`, { signal: AbortSignal.timeout(20000) });
     answer = await response.json();
-  } catch {}
+  } catch {
+    // The answer stays null.
+  }
   document.body.classList.toggle("offline", answer === null);
   if (answer === null) return null;
   if (answer.server !== serverKey) {
     location.reload();
     await new Promise(() => {});
   }
-  awaitingServer.splice(0).forEach((resume) => resume());
   return answer.revision;
 }
 
@@ -104,8 +105,8 @@ async function start() {
   await pull(earlier?.page);
   remember("server", serverKey);
   for (;;) {
-    await pause();
-    if (document.hidden && awaitingServer.length === 0) continue;
+    await Promise.race([pause(), new Promise((resolve) => (wake = resolve))]);
+    if (document.hidden) continue;
     const revision = await askRevision();
     if (revision !== null && revision !== known.revision) await pull();
   }
