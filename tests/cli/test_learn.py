@@ -91,6 +91,15 @@ def test_trouble_is_named_before_the_weights_load_and_nothing_is_lost(stratype, 
     assert Path(file).read_text() == "mine"
 
 
+@pytest.mark.usefixtures("stratype")
+def test_a_run_is_refused_before_torch_is_imported():
+    Path("toy.checkpoint").write_text("mine")
+    command = [sys.executable, "-X", "importtime", "-m", "stratype", *LEARN.split(), "--model", "mini"]
+    messages = subprocess.run(command, capture_output=True, text=True, check=False).stderr
+    assert "holds an unfinished run" in messages
+    assert "torch" not in {line.rpartition("|")[2].strip() for line in messages.splitlines()}
+
+
 def test_two_runs_cannot_work_towards_one_file(stratype):
     with claimed(Path("toy.safetensors")):
         assert "Another run" in stratype(LEARN).code

@@ -1,23 +1,27 @@
 """A training run as the command line shows it: its messages and its progress bar."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import typer
 from tqdm import tqdm
 
-from stratype.api.learning import train_to_files
 from stratype.generation.arguments import read_concept
+from stratype.loading.describing import describe_for_learning
 from stratype.loading.identity import identify
-from stratype.loading.pipelines import describe, for_learning, load_pipeline
 from stratype.loading.settings import LoadConfig
 from stratype.training.files import RunFiles
 from stratype.training.identity import RunIdentity, identify_plan
-from stratype.training.loop import Progress
 from stratype.training.memory import check_not_offloaded
 from stratype.training.plan import TrainingPlan
 from stratype.training.settings import TrainingConfig
+
+if TYPE_CHECKING:
+    from stratype.training.loop import Progress
 
 logger = logging.getLogger(__name__)
 
@@ -40,11 +44,18 @@ def run_training(
 
     check_not_offloaded(loading.offload)
     start_concept = None if start is None else read_concept(start)
-    plan = TrainingPlan(photos, name, like, config, describe(loading), start_concept)
+    plan = TrainingPlan(photos, name, like, config, describe_for_learning(loading), start_concept)
     files = RunFiles(out or Path(f"{plan.name}.safetensors"), resume=resume, overwrite=overwrite, previews=previews)
     with files.claimed(plan, identify_before_loading):
+        # These import torch, which the checks above do without.
+        from stratype.api.learning import train_to_files
+        from stratype.loading.pipelines import continuing, for_learning, load_pipeline
+
         if config.method == "xti" and not config.tune:
             logger.info("A1111 and ComfyUI will need convert --to lora, which comes close. --method ti exports whole.")
+        resumed_run = files.resumed_run()
+        if resumed_run:
+            loading = continuing(loading, resumed_run.precision)
         pipe = load_pipeline(for_learning(loading))
         pipe.set_progress_bar_config(disable=True)
         display = _Display(plan)

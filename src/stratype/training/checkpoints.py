@@ -1,18 +1,23 @@
-"""The file that lets an interrupted run go on to the very vectors that it would have reached."""
+"""The file that lets an interrupted run go on to the very vectors that it would have reached.
+
+Imports torch only to read or write one, so that a run can be refused at once.
+"""
+
+from __future__ import annotations
 
 import json
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import safetensors.torch
-
-from stratype.core.trainable import State
 from stratype.errors import StratypeError, option
 from stratype.signals import uninterrupted
 from stratype.storage import write_file
 from stratype.training.identity import RunIdentity
 from stratype.training.stopping import ProbeLosses
+
+if TYPE_CHECKING:
+    from stratype.core.trainable import State
 
 _FORMAT = "stratype.checkpoint"
 _VERSION = "2"
@@ -36,6 +41,8 @@ class TrainingCheckpoint:
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        import safetensors.torch
+
         try:
             tensors = safetensors.torch.load(path.read_bytes())
             with safetensors.safe_open(path, "pt") as file:
@@ -66,6 +73,8 @@ class TrainingCheckpoint:
             raise StratypeError(f"The checkpoint {path} is damaged: its record of the run cannot be read.") from error
 
     def write(self, path: Path) -> None:
+        import safetensors.torch
+
         with uninterrupted():
             record = {
                 "facts": self.identity.facts,

@@ -1,12 +1,13 @@
 """The files of a run that ends in a concept file, and what may replace them. Only the main process touches them."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from stratype.concepts.concept import Concept
-from stratype.concepts.files import load_concept, save_concept
 from stratype.distributed import is_main_process, on_main
 from stratype.errors import StratypeError, option
 from stratype.signals import uninterrupted
@@ -14,6 +15,9 @@ from stratype.storage import claimed, prepare_file, prepare_folder
 from stratype.training.checkpoints import TrainingCheckpoint, check_no_unfinished_run, check_same_run
 from stratype.training.identity import RunIdentity
 from stratype.training.plan import TrainingPlan
+
+if TYPE_CHECKING:
+    from stratype.concepts.concept import Concept
 
 logger = logging.getLogger(__name__)
 
@@ -68,6 +72,15 @@ class RunFiles:
                 logger.info("%s is unchanged, and still holds the %s.", self.checkpoint, held)
             raise
 
+    def resumed_run(self) -> RunIdentity | None:
+        """The run that this one goes on from, if there is one."""
+
+        def read() -> RunIdentity | None:
+            is_resumed = self.resume and self.checkpoint.exists()
+            return TrainingCheckpoint.read(self.checkpoint).identity if is_resumed else None
+
+        return on_main(read)
+
     def save(self, concept: Concept, plan: TrainingPlan) -> None:
         """Write the concept. The checkpoint goes only once the run has all the steps that it was ever asked for."""
         on_main(lambda: self._save(concept, plan))
@@ -102,6 +115,8 @@ class RunFiles:
             )
 
     def _save(self, concept: Concept, plan: TrainingPlan) -> None:
+        from stratype.concepts.files import save_concept
+
         with uninterrupted():
             saved = TrainingCheckpoint.read(self.checkpoint)
             is_finished = plan.steps >= saved.goal
@@ -120,6 +135,8 @@ class RunFiles:
             )
 
     def _existing_concept(self) -> Concept | None:
+        from stratype.concepts.files import load_concept
+
         try:
             return load_concept(self.out) if self.out.is_file() else None
         except StratypeError:

@@ -1,18 +1,21 @@
 """All that the result of a run depends on, described alike for every front end."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from torch import Tensor
-
-from stratype.core.backbone import TrainingBackbone
 from stratype.core.identity import Fingerprint, Identity
-from stratype.training.loss_digests import digest_of
-from stratype.training.objective import LossTerm, qualified_name
+from stratype.training.loss_digests import digest_of, qualified_name
 from stratype.training.plan import TrainingPlan
-from stratype.training.weights import changed_parts
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from stratype.core.backbone import TrainingBackbone
+    from stratype.training.objective import LossTerm
 
 
 @dataclass(frozen=True)
@@ -25,8 +28,10 @@ class RunIdentity:
     """Samples of the loaded model's weights, by part."""
     precision: str | None = None
 
-    def differences_from(self, earlier: "RunIdentity", wording: str = "its {} was {}, and is now {}") -> list[str]:
+    def differences_from(self, earlier: RunIdentity, wording: str = "its {} was {}, and is now {}") -> list[str]:
         """A clause for each thing that both runs know, and that differs. `wording` takes its name and both values."""
+        from stratype.training.weights import changed_parts  # It imports torch, which a new run's checks do without.
+
         clauses = []
         for key, value in self.facts.items():
             if key in earlier.facts and earlier.facts[key] != value:

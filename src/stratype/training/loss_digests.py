@@ -1,5 +1,7 @@
 """Describes a researcher's loss terms, so that a run is not resumed with others."""
 
+from __future__ import annotations
+
 import dis
 import functools
 import hashlib
@@ -8,9 +10,16 @@ import numbers
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from types import CodeType, FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from stratype.training.objective import LossTerm
+if TYPE_CHECKING:
+    from stratype.training.objective import LossTerm
+
+
+def qualified_name(term: LossTerm) -> str:
+    if isinstance(term, functools.partial):
+        return qualified_name(term.func)
+    return str(getattr(term, "__qualname__", type(term).__qualname__))
 
 
 def digest_of(terms: Sequence[LossTerm]) -> str:

@@ -1,13 +1,17 @@
 """Recovers from running out of memory."""
 
+from __future__ import annotations
+
 import gc
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-import torch
+from typing import TYPE_CHECKING
 
 from stratype.errors import StratypeError, explain, option
+
+if TYPE_CHECKING:
+    import torch
 
 logger = logging.getLogger(__name__)
 
@@ -22,6 +26,8 @@ def check_not_offloaded(offload: bool) -> None:
 
 def release_memory(device: torch.device) -> None:
     """Call this outside the `except` block, whose traceback still holds the tensors of the work that failed."""
+    import torch
+
     gc.collect()
     if device.type in ("cuda", "mps", "xpu"):
         getattr(torch, device.type).empty_cache()

@@ -1,6 +1,5 @@
 """What learning minimises: L_XTI of section 3.2 of P+, and any terms that are added to it."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, get_args
@@ -15,6 +14,7 @@ from stratype.core.conditioning import ConceptVectors, Conditioning, EncodedProm
 from stratype.core.prompts import Mention
 from stratype.errors import StratypeError
 from stratype.training.batches import Batch
+from stratype.training.loss_digests import qualified_name
 
 
 class DenoiserCall(NamedTuple):
@@ -114,12 +114,6 @@ def density_penalty(densities: Sequence[Density], weight: float) -> LossTerm:
 
 def vocabulary_densities(backbone: TrainingBackbone) -> list[Density]:
     return [Density(table) for table in backbone.vocabulary()]
-
-
-def qualified_name(term: LossTerm) -> str:
-    if isinstance(term, functools.partial):
-        return qualified_name(term.func)
-    return str(getattr(term, "__qualname__", type(term).__qualname__))
 
 
 def by_name(terms: Sequence[LossTerm]) -> dict[str, LossTerm]:

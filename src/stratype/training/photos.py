@@ -1,5 +1,7 @@
 """Finds the photos of a subject, with their captions and masks, and cuts them to the model's size."""
 
+from __future__ import annotations
+
 import hashlib
 import logging
 from collections import defaultdict
@@ -7,11 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from PIL import Image, ImageChops
-from torch import Tensor
 
 from stratype.errors import StratypeError
 from stratype.pixels import PictureSource, as_picture, open_picture
@@ -19,6 +20,9 @@ from stratype.training import photo_names as names
 from stratype.training.caption_files import read_caption
 from stratype.training.photo_folders import PhotoFolder, full_of_masks, holds_masks, is_companion
 from stratype.training.photo_masks import open_subject_mask
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 logger = logging.getLogger(__name__)
 
@@ -74,6 +78,8 @@ def find_photos(source: PictureSource | Iterable[PictureSource]) -> list[PhotoFi
 
 def load_photo(file: PhotoFile, size: int) -> Photo:
     """Scale the shorter side to `size`, and cut the square around the subject's mask, or else the middle."""
+    import torch  # Photos are found and checked without it, so that a refusal comes at once.
+
     picture, mask = _open(file)
     side = min(picture.size)
     subject_box = mask.getbbox() if mask else None
@@ -94,7 +100,7 @@ def load_photo(file: PhotoFile, size: int) -> Photo:
 
 
 def _as_sources(given: object) -> list[Path | Image.Image]:
-    is_one = isinstance(given, str | bytes | np.ndarray | Tensor)
+    is_one = isinstance(given, str | bytes) or hasattr(given, "__dlpack__")  # An array or a tensor is one picture.
     listed = given if isinstance(given, Iterable) and not is_one else [given]
     sources: list[Path | Image.Image] = []
     for source in listed:

@@ -1,5 +1,7 @@
 """All that one run is to learn, checked as far as it can be before a model's weights are loaded."""
 
+from __future__ import annotations
+
 import copy
 import hashlib
 import json
@@ -7,9 +9,9 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-from stratype.concepts.concept import Concept, check_fits
+from stratype.concepts.fitting import check_fits
 from stratype.concepts.names import check_name, normalise_name
 from stratype.core.profile import Profile, TuningProfile
 from stratype.core.spec import ModelSpec
@@ -19,6 +21,9 @@ from stratype.pixels import PictureSource
 from stratype.training.captions import captions_for
 from stratype.training.photos import find_photos
 from stratype.training.settings import BATCH_SIZE, PAPER_BATCH_SIZE, PAPER_DENSITY_WEIGHT, PAPER_STEPS, TrainingConfig
+
+if TYPE_CHECKING:
+    from stratype.concepts.concept import Concept
 
 _LEARNING_RATE = 0.005
 _ONE_PHOTO_LEARNING_RATE = 0.001
