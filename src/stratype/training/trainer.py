@@ -277,7 +277,7 @@ def copied(state: State) -> State:
     keys_by_kind = defaultdict(list)
     for key, tensor in state.items():
         keys_by_kind[tensor.device, tensor.dtype].append(key)
-    copies = {}
+    copies: dict[str, Tensor] = {}
     for keys in keys_by_kind.values():
         originals = [state[key].detach() for key in keys]
         copies.update(zip(keys, torch._foreach_mul(originals, 1), strict=True))
