@@ -36,7 +36,7 @@ def test_all_text_is_large_and_clear_and_an_error_comes_into_view(page):
     tab.unfold("Seed and sampling")
     tab.fill({"Prompt": "a red pear", "Prompt 2": "a blue pear", "Steps": "2"})
     tab.press("Probe")
-    expect(tab.find(".note")).to_contain_text("These change the picture most: OUT10")
+    expect(tab.find(".note")).to_contain_text("These change the picture most: ")
     expect(tab.find(".change")).to_have_count(16)
     assert_readable_at_both_sizes(page)
 

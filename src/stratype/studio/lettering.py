@@ -34,6 +34,7 @@ _BEFORE = "The model unaided"
 _LETTERED = "Lettered"
 _MENDED = "Mended"
 _NOT_LETTERED = "Not lettered"
+_LEFT_ALONE = "Right without lettering"
 _PLACING_HINT = markup.box("hint", "Drag here to place the text.")
 
 
@@ -43,6 +44,7 @@ class LetteringTab(DrawingTab):
     field_names: ClassVar[Mapping[str, str]] = {
         "text_method": "method",
         "text_hold": "hold",
+        "text_always": "always",
         "layers": "layers1",
         "regions": "region1",
         "fonts": "font",
@@ -63,9 +65,11 @@ class LetteringTab(DrawingTab):
             self.add_setting(SamplingConfig, "strength", info=hint)
         with gr.Accordion("Font and method", open=False):
             self.add_field("font", gr.File(label="Font", file_types=list(FONT_SUFFIXES), elem_classes="drop"))
-            hint = "prior is the quickest. The others add or use attention guidance, control points or edges."
+            hint = "prior holds the glyphs' shapes as the picture forms, and spells best. textit steers by attention."
             self.add_setting(Lettering, "method", offered=lettering_methods(self.spec), info=hint)
             self.add_setting(Lettering, "hold")
+            if self.spec.can_spell:
+                self.add_setting(Lettering, "always", info="Letter a text even where the model has spelled it right.")
             hint = r"One text a line, instead of those found in the prompt. `\n` breaks a line within a text."
             self.add_field("text", gr.Textbox("", label="Words to letter", info=hint, lines=2))
         with gr.Accordion("Other prompts", open=False):
@@ -208,7 +212,11 @@ def _show_upload(form: Form) -> list[Any]:
 
 def _result(picture: Picture, url: str, title: str) -> str:
     """A run may leave its text to the model, and its messages then say why."""
-    return markup.figure(url, title if picture.boxes else _NOT_LETTERED, *verdicts(picture.image, picture))
+    if not picture.boxes:
+        title = _NOT_LETTERED
+    elif len(picture.recipe.get("left_alone", ())) == len(picture.texts):
+        title = _LEFT_ALONE
+    return markup.figure(url, title, *verdicts(picture.image, picture))
 
 
 def _details(command: str, request: Request, trace_urls: list[str]) -> str:

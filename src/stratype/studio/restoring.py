@@ -60,6 +60,7 @@ def _lettering_form(recipe: Recipe, text: Sequence[str]) -> Form:
     return {
         "method": lettering.method,
         "hold": as_shown(lettering.hold),
+        "always": lettering.always,
         "boxes": "\n".join(lettering.boxes),
         "text_colour": "\n".join(lettering.text_colour),
         "text": "" if text == AUTO else "\n".join(words.replace("\n", r"\n") for words in text),

@@ -10,8 +10,6 @@ _PHRASES = {
     "image": "a picture in the Lettering tab",
     "mask": "a painted mask",
     "vae": "VAE",
-    "to": "“Format”",
-    "out": "output folder",
 }
 
 

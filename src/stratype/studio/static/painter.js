@@ -3,7 +3,11 @@
 let brushWidth = 0.12;
 
 const strokes = () => JSON.parse(props.value || "[]");
-const save = (list) => (props.value = list.length ? JSON.stringify(list) : "");
+
+function save(list) {
+  props.value = list.length ? JSON.stringify(list) : "";
+  setTimeout(draw); // `watch` hears only of the server's changes, and Gradio first redraws the view.
+}
 
 function draw(list = strokes()) {
   const svg = element.querySelector("svg");
