@@ -49,7 +49,7 @@ class Attention:
             if self.bias is not None:
                 scores = scores + self.bias
             sums.append(scores.softmax(-1)[..., :count].sum(0))
-        return sum(sums[1:], sums[0]) / heads
+        return torch.stack(sums).sum(0) / heads
 
 
 AttentionByLayer = dict[Layer, list[Attention]]

@@ -78,9 +78,9 @@ class StreamPass:
         layout = self._layout
         streams = dict.fromkeys(stream for _, stream in self._readings[layer])
         text = torch.cat([layout.tokens_of(stream) for stream in streams]).to(key.device)
-        picture, references = torch.arange(key.shape[1], device=key.device)[layout.picture_tokens.start :].tensor_split(
-            [math.prod(layout.grid)]
-        )
+        positions = torch.arange(key.shape[1], device=key.device)
+        picture = positions[layout.picture_tokens]
+        references = positions[layout.picture_tokens.stop :]
         asked, others = (text, picture) if self._kind == "cross" else (picture, text)
         order = torch.cat([asked, others, references])
 

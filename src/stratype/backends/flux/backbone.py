@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import diffusers
 import torch
 from torch import Tensor
 
@@ -29,14 +30,20 @@ from stratype.errors import StratypeError
 
 logger = logging.getLogger(__name__)
 
-_VARIANTS: dict[str, Variant] = {"FluxTransformer2DModel": Flux1(), "Flux2Transformer2DModel": Klein()}
-
 
 def is_flux(pipe: Pipeline) -> bool:
-    """Chroma and FLUX.2 dev have the same blocks, but read their prompts in other ways."""
-    name = type(pipe).__name__
+    return _variant_of(pipe) is not None
+
+
+def _variant_of(pipe: Pipeline) -> Variant | None:
+    """FLUX.2 dev has klein's transformer, but reads its prompts in another way."""
     transformer = without_compiled_wrapper(getattr(pipe, "transformer", None))
-    return type(transformer).__name__ in _VARIANTS and (name.startswith("Flux2Klein") or not name.startswith("Flux2"))
+    if transformer is None:
+        return None
+    if isinstance(transformer, diffusers.FluxTransformer2DModel):
+        return Flux1()
+    is_klein = isinstance(transformer, diffusers.Flux2Transformer2DModel) and "is_distilled" in pipe.config
+    return Klein() if is_klein else None
 
 
 class FluxBackbone:
@@ -45,7 +52,9 @@ class FluxBackbone:
     def __init__(self, pipe: Pipeline) -> None:
         self.pipe = pipe
         self._transformer = without_compiled_wrapper(pipe.transformer)
-        self._variant = _VARIANTS[type(self._transformer).__name__]
+        variant = _variant_of(pipe)
+        assert variant is not None, "`is_flux` comes first."
+        self._variant = variant
         _check_supported(pipe, self._variant)
         origin = origin_of(self._transformer)
         configs = self._transformer.config, pipe.vae.config, pipe.scheduler.config, pipe.config

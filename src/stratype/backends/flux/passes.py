@@ -42,7 +42,7 @@ def without_compiled_wrapper(transformer: Any) -> Any:
 
 @dataclass(frozen=True)
 class Denoiser:
-    """`kwargs` are those of a stock call, whose text is one stream long. `grid` is the latents'."""
+    """A Flux transformer. Its methods take the `kwargs` of a stock call, and the `grid` of the latents."""
 
     module: Any
     call: Callable[..., Any]
