@@ -6,7 +6,7 @@ _PHRASES = {
     "prompts": "the command line",
     "layers": "the Layers tab",
     "regions": "the Layers tab",
-    "text": "the Lettering tab",
+    "text": "The Lettering tab",
     "image": "a picture in the Lettering tab",
     "mask": "a painted mask",
     "vae": "VAE",
