@@ -219,3 +219,9 @@ def test_the_longest_prompt_is_read_quickly(unit):
     with suppress(StratypeError):
         parse(source)
     assert time.process_time() - start < 0.5
+
+
+@given(st.text(alphabet="ab ,.()[]（）", max_size=30).filter(lambda source: "((" not in source))
+def test_in_prose_any_single_brackets_come_through_as_they_were_written(source):
+    pieces = parse(source, prose_for="FLUX.1").pieces
+    assert pieces == ([Words(source)] if source else [])

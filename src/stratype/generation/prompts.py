@@ -6,11 +6,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from stratype.concepts.fitting import check_fits
 from stratype.core.prompts import LayeredPrompt, Prompt, Route, Words
 from stratype.core.regions import WHOLE_PICTURE, Region
 from stratype.core.selectors import Selector
-from stratype.core.spec import ModelSpec
 from stratype.errors import StratypeError, option
 from stratype.generation.places import parse_place
 from stratype.generation.request import AUTO, Prompts, Request, Text
@@ -65,14 +63,6 @@ class PicturePrompt(LayeredPrompt):
             if with_breaks(found.text).casefold().split() == text.casefold().split():
                 return found.text, source[: found.start]
         return text, ""
-
-
-def read_prompts_for(spec: ModelSpec, request: Request, negatives: Prompts | None = None) -> list[PicturePrompt]:
-    """`read_prompts`, with only the syntax that means something to this model."""
-    if request.concepts and not spec.reads_concepts:
-        check_fits(request.concepts[0], spec)  # Its refusal says more than the one for a mention would.
-    prose_for = None if spec.reads_clip_tokens else spec.family.title
-    return read_prompts(request, spec.added_tokens, negatives, prose_for)
 
 
 def read_prompts(

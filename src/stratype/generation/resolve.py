@@ -14,8 +14,8 @@ from stratype.generation import notices
 from stratype.generation.canvases import Canvas, check_text_sizes, first_canvas
 from stratype.generation.init_image import InitImage, check_mask_size, prepare_init_image
 from stratype.generation.notices import Notice, info, warning
-from stratype.generation.prompts import PicturePrompt, read_prompts_for
-from stratype.generation.request import Request, check_combinations
+from stratype.generation.prompts import PicturePrompt, read_prompts
+from stratype.generation.request import Prompts, Request, check_combinations
 from stratype.generation.settings import SamplingConfig
 from stratype.glyphs.boxes import overlap, sides
 from stratype.lettering.checks import check_legible_size, check_options
@@ -91,6 +91,14 @@ def resolve(request: Request, spec: ModelSpec) -> CheckedRequest:
         controlnet=edge_controlnet(request.controlnet, spec) if needs_controlnet else None,
         notices=[*found, *about_texts],
     )
+
+
+def read_prompts_for(spec: ModelSpec, request: Request, negatives: Prompts | None = None) -> list[PicturePrompt]:
+    """`read_prompts`, with only the syntax that means something to this model."""
+    if request.concepts and not spec.reads_concepts:
+        check_fits(request.concepts[0], spec)  # Its refusal says more than the one for a mention would.
+    prose_for = None if spec.reads_clip_tokens else spec.family.title
+    return read_prompts(request, spec.added_tokens, negatives, prose_for)
 
 
 def check_sampling(sampling: SamplingConfig, spec: ModelSpec) -> None:
