@@ -10,6 +10,7 @@ from stratype.core.lora import LowRank
 from stratype.errors import StratypeError
 from stratype.generation.probing import probe_layers
 from stratype.generation.settings import SamplingConfig
+from tests import flux_models
 from tests.probes import random_concept
 
 QUICK = SamplingConfig(seed=0, steps=2, width=32, height=32)
@@ -36,6 +37,14 @@ def test_the_pooled_vector_is_probed_as_a_layer_and_progress_rises_to_one(sdxl):
     assert probe.change["POOLED"] > 0
     assert heard == sorted(heard)
     assert heard[-1] == 1
+
+
+@pytest.mark.parametrize("name", ["dev", "klein"])
+def test_every_block_of_a_flux_model_is_probed(name):
+    backbone = backbone_of(flux_models.shared(name))
+    probe = probe_layers(backbone, "a red cat", "a blue car", sampling=QUICK)
+    assert tuple(probe.change) == backbone.spec.layers.names
+    assert min(probe.change.values()) > 0
 
 
 def test_prompts_that_read_alike_change_nothing(mini, caplog):

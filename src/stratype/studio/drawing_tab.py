@@ -50,7 +50,9 @@ class DrawingTab(Tab):
         """A choice that the page does not offer for this model goes back to its default."""
         usable = dict(form)
         for name, field in self.fields.items():
-            if isinstance(field, gr.Dropdown) and name in form and form[name] not in dict(field.choices).values():
+            if not (isinstance(field, gr.Dropdown) and name in form):
+                continue
+            if form[name] not in [value for _, value in field.choices]:
                 logger.warning(
                     "“%s” cannot be %s with this model, so it is left at its default.", field.label, form[name]
                 )

@@ -65,7 +65,7 @@ def examples_for(tab: str, model_name: str) -> Mapping[str, Form]:
 
 def suited_to(spec: ModelSpec, examples: Mapping[str, Form]) -> Mapping[str, Form]:
     """The Layers examples that a model can draw. If it has no `shape` group, a likely range stands in for that."""
-    suited = {}
+    suited: dict[str, Form] = {}
     for label, form in examples.items():
         layers = form.get("layers1")
         if layers == "shape" and layers not in spec.layers.groups:
