@@ -1,5 +1,7 @@
 """Learning runs and exports, without a browser."""
 
+import html
+import re
 from dataclasses import asdict, replace
 
 import pytest
@@ -7,7 +9,7 @@ import pytest
 from stratype import load_concept
 from stratype.cli.options import as_flag
 from stratype.loading.settings import LoadConfig
-from stratype.studio.exports import formats_for
+from stratype.studio.exports import export_markup, formats_for, start_export
 from stratype.studio.loss_chart import loss_chart
 from stratype.studio.page import build_page
 from stratype.studio.run_record import Losses, RunRequest
@@ -72,6 +74,19 @@ def test_a_dropped_folder_is_rebuilt_and_no_name_leaves_it(state, tmp_path):
     folder = state.save_uploads([tmp_path / name for name in names])
     rebuilt = {path.relative_to(folder).as_posix() for path in folder.rglob("*.png")}
     assert rebuilt == {"01.png", "masks/01.png", "...dir.up.png"}
+
+
+def test_a_lora_export_has_the_files_of_its_command(state, mini, shell):
+    version = state.concepts.add(random_concept(mini))
+    start_export(state, None, version, "lora")
+    finish(state.jobs)
+    shown = export_markup(state, "any page", version)
+    assert "<lora:toy:1>" in html.unescape(shown)
+
+    exported = [state.published[key] for key in re.findall(r"/results/(\w+)/", shown)]
+    written = shell(state.commands.convert(version.concept, "lora", "toy.safetensors"))
+    assert [path.parent.name for path in exported] == ["loras", "embeddings"]
+    assert [path.read_bytes() for path in exported] == [path.read_bytes() for path in written]
 
 
 def test_only_formats_that_can_hold_a_concept_are_offered(mini, sdxl):

@@ -42,7 +42,7 @@ class LearnTab(Tab):
         return learning_examples(self.state.model_name)
 
     def controls(self) -> None:
-        label = "Photos, or their folder: four to six are enough"
+        label = "4 to 6 photos, or their folder"
         self.add_field("photos", gr.File(label=label, file_count="multiple", elem_classes="drop"))
         self._thumbnails = self.add_view()
         with gr.Row():

@@ -146,7 +146,7 @@ def _facts(version: Version) -> list[str]:
     kind = "XTI" if version.concept.layers else "TI"
     if version.is_tuned:
         kind += ", tuned"
-    facts = [markup.chip(f"<{version.full_name}>"), markup.box("caption", kind)]
+    facts: list[str] = [markup.chip(f"<{version.full_name}>"), markup.box("caption", kind)]
     if version.steps is not None:
         facts.append(markup.box("caption", f"{version.steps} step{'' if version.steps == 1 else 's'}"))
     if not version.is_finished:

@@ -46,7 +46,7 @@ def _chart(css_class: str, title: str, losses: Mapping[int, float], last_step: i
 
     dots = [_DOT.format(point) for point in points] if len(points) <= _MAX_DOTS else []
     plot = _PLOT.format(_SIDE, " ".join(points), Markup().join(dots))
-    loss_labels = [f"{highest:.4f}", f"{lowest:.4f}"] if losses else []
+    loss_labels = [f"{loss:.4f}" for loss in sorted({highest, lowest}, reverse=True)] if losses else []
     step_labels = ["0", f"step {last_step}"] if losses else []
     axes = [_axis("loss-axis", loss_labels), plot, _axis("step-axis", step_labels)]
     return markup.box(f"chart {css_class}", markup.box("caption", title), axes)

@@ -33,7 +33,7 @@ class Sync:
         """It tells a page that the studio has been restarted."""
         self._jobs = state.jobs
         self._panels: list[Panel] = [*tabs, *other_panels]
-        fields = {}
+        fields: dict[str, Any] = {}
         for tab in tabs:
             fields |= {f"{tab.title}.{name}": field for name, field in tab.fields.items()}
         views = []
