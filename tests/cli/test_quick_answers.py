@@ -39,6 +39,18 @@ ANSWERS = {
     "convert kohya.safetensors --to lora --out out --model mini": "word vectors are 768 wide",
     "convert kohya.safetensors --to lora --out out --model flux.safetensors": "learns no concepts on FLUX.1",
     "generate star --model mini --steps 0": "--steps",
+    "generate star --model mini --layer IN99=moon": "There is no layer 'IN99'",
+    "generate star --model mini --font absent.ttf": "Cannot read the font",
+    "generate star --model mini --lora absent.safetensors": "does not exist",
+    "generate <kohya> --model mini --concept kohya.safetensors": "word vectors are 768 wide",
+    "generate <kohya> --model flux.safetensors --concept kohya.safetensors": "FLUX.1 cannot read <kohya>",
+    "generate star --model flux.safetensors --width 520": "multiples of 16",
+    "mix --shape star --look moon --model mini --shape-layers IN99": "There is no layer 'IN99'",
+    "learn absent --name toy --like toy --model mini": "absent",
+    "learn . --name toy --like toy --model black-forest-labs/FLUX.1-dev": "learns no concepts",
+    "evaluate subjects --model flux.safetensors": "learns no concepts",
+    "evaluate mixing --model flux.safetensors": "learns no concepts",
+    "analyze density --model flux.safetensors": "learns no concepts",
 }
 
 

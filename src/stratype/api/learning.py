@@ -17,11 +17,11 @@ from stratype.concepts.embedding import concept_vectors, concept_weights
 from stratype.core.conditioning import Conditioning
 from stratype.distributed import is_main_process
 from stratype.errors import StratypeError, option
+from stratype.generation.checks import check_routes_and_concepts
 from stratype.generation.pictures import png_bytes
 from stratype.generation.previews import draw_previews, preview_due
 from stratype.generation.prompts import read_prompts
 from stratype.generation.request import Prompts, Request
-from stratype.generation.resolve import check_routes_and_concepts
 from stratype.generation.sheets import Cell, Row, draw_sheet
 from stratype.pixels import PictureSource
 from stratype.storage import next_number, prepare_folder, write_numbered

@@ -57,24 +57,37 @@ def density(
     loading: LoadConfig,
 ) -> None:
     """Place learned vectors among the vocabulary (figure 11)."""
-    from stratype.studies.density import DensityStudy
-    from stratype.studies.subject_photos import find_subjects
 
-    def make_study(harness: "EvalHarness") -> DensityStudy:
+    def make_study(harness: "EvalHarness") -> "Study[Any]":
+        from stratype.studies.density import DensityStudy
+        from stratype.studies.subject_photos import find_subjects
+
         concepts = [read_concept(file) for file in files or ()]
         subjects_to_learn = find_subjects(harness, subjects) if subjects or not files else []
         return DensityStudy(harness, concepts, subjects_to_learn)
 
-    run_and_print(context, settings, loading, make_study)
+    run_and_print(context, settings, loading, make_study, needs_concepts=True)
 
 
-def run_and_print(context: typer.Context, settings: EvalConfig, loading: LoadConfig, make_study: MakeStudy) -> None:
+def run_and_print(
+    context: typer.Context,
+    settings: EvalConfig,
+    loading: LoadConfig,
+    make_study: MakeStudy,
+    *,
+    needs_concepts: bool = False,
+) -> None:
     """Run a study, and print its table and then its files. A `--model` that was typed outranks the preset's."""
-    from stratype.studies.harness import EvalHarness
-    from stratype.studies.report import run_study
+    from stratype.loading.describing import describe_for_learning
 
     if settings.preset and "model" not in typed(context, "loading", loading):
         loading = replace(loading, model=PAPER_MODEL)
+    if needs_concepts:
+        describe_for_learning(loading)
+
+    from stratype.studies.harness import EvalHarness
+    from stratype.studies.report import run_study
+
     out = settings.out or OUTPUTS / str(context.info_name)
     harness = EvalHarness(loading, settings, settings.cache or out / "cache")
     measured, files = run_study(make_study(harness), out)

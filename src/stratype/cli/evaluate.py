@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -18,6 +18,7 @@ from stratype.studies.settings import DEFAULT_MIXING_ROWS, DEFAULT_ROWS, MIXING_
 
 if TYPE_CHECKING:
     from stratype.studies.harness import EvalHarness
+    from stratype.studies.report import Study
     from stratype.studies.subjects import CustomRow
 
 evaluate = typer.Typer(no_args_is_help=True, help="Score concepts, mixes and lettering.")
@@ -61,10 +62,10 @@ def subjects(
     """Score how well concepts keep their subject and obey prompts (figure 8)."""
     _check_rows(row or (), ROWS)
 
-    from stratype.studies.subject_photos import find_subjects
-    from stratype.studies.subjects import SubjectsStudy
+    def make_study(harness: "EvalHarness") -> "Study[Any]":
+        from stratype.studies.subject_photos import find_subjects
+        from stratype.studies.subjects import SubjectsStudy
 
-    def make_study(harness: "EvalHarness") -> SubjectsStudy:
         found = find_subjects(harness, folder)
         names = [subject.name for subject in found]
         custom_rows: dict[str, CustomRow] = {}
@@ -76,7 +77,7 @@ def subjects(
                 custom_rows[label] = _custom_row(kind, argument, names, harness.loading)
         return SubjectsStudy(harness, found, row or DEFAULT_ROWS, custom_rows)
 
-    run_and_print(context, settings, loading, make_study)
+    run_and_print(context, settings, loading, make_study, needs_concepts=True)
 
 
 @evaluate.command(cls=Command)
@@ -93,13 +94,13 @@ def mixing(
     """Score mixes on one concept's shape, and the other's colour and pattern (figure 14)."""
     _check_rows(row or (), MIXING_ROWS)
 
-    from stratype.studies.mixing import MixingStudy
-    from stratype.studies.subject_photos import find_subjects
+    def make_study(harness: "EvalHarness") -> "Study[Any]":
+        from stratype.studies.mixing import MixingStudy
+        from stratype.studies.subject_photos import find_subjects
 
-    def make_study(harness: "EvalHarness") -> MixingStudy:
         return MixingStudy(harness, find_subjects(harness, folder), shape_layers, row or DEFAULT_MIXING_ROWS)
 
-    run_and_print(context, settings, loading, make_study)
+    run_and_print(context, settings, loading, make_study, needs_concepts=True)
 
 
 @evaluate.command(cls=Command)

@@ -66,6 +66,10 @@ def generate(
 ) -> None:
     """Draw pictures, with a prompt for each layer, learned concepts and correctly spelled text."""
     check_out_folder(out)
+    if (concept or loading.loras) and not source and not dry_run:
+        from stratype.cli.early_checks import check_files
+
+        check_files(concept or (), loading)
     request = Request(
         prompts=base_prompts(None if prompt is None else [prompt], prompts, source, has_routes=bool(layer or region)),
         layers=[read_route(argument, "layers") for argument in layer or ()],
@@ -105,13 +109,18 @@ def generate(
         print_dry_run(request, loading)
         return
 
+    from stratype.generation.checks import checked_prompts
+    from stratype.loading.describing import describe
+
+    spec = describe(loading)
+    checked_prompts(request, spec)  # Most refusals need not wait for torch.
+
     from stratype.cli.output import Output, load_for
     from stratype.generation.notices import report
     from stratype.generation.resolve import resolve
     from stratype.generation.run import Generation
-    from stratype.loading.pipelines import describe
 
-    checked = resolve(request, describe(loading))
+    checked = resolve(request, spec)
     report(checked.notices)
     backbone = load_for(loading, out)
     Output(out).write_all(Generation(backbone, checked))

@@ -9,12 +9,12 @@ import typer
 
 from stratype.cli.options import typed, with_settings
 from stratype.core.layers import NO_SHAPE_GROUP
-from stratype.core.spec import ModelSpec
 from stratype.errors import StratypeError, option
 from stratype.generation.settings import SamplingConfig
 from stratype.loading.settings import LoadConfig
 
 if TYPE_CHECKING:
+    from stratype.core.spec import ModelSpec
     from stratype.generation.probing import LayerProbe
 
 logger = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ def _probe(
     concept_files: Sequence[str],
     sampling: SamplingConfig,
     loading: LoadConfig,
-    spec: ModelSpec,
+    spec: "ModelSpec",
 ) -> "LayerProbe":
     from tqdm import tqdm
 
@@ -98,7 +98,7 @@ def _probe(
         )
 
 
-def _layer_facts(spec: ModelSpec) -> list[dict[str, Any]]:
+def _layer_facts(spec: "ModelSpec") -> list[dict[str, Any]]:
     """The pooled vector has a name and groups, and nothing else."""
     blocks = {layer.name: layer for layer in spec.layers.blocks}
     latent_side = spec.size // spec.vae_scale_factor

@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 from stratype.cli.options import OUTPUTS, NoText, OutFolder, Texts, with_settings
+from stratype.core.selectors import Selector
 from stratype.errors import StratypeError
-from stratype.generation.arguments import check_out_folder, read_subject, read_texts, text_to_letter
+from stratype.generation.arguments import check_out_folder, names_a_file, read_subject, read_texts, text_to_letter
 from stratype.generation.settings import SamplingConfig
 from stratype.lettering.settings import Lettering
 from stratype.loading.settings import LoadConfig
@@ -34,15 +35,23 @@ def mix(
         raise StratypeError("--sweep tries its own ranges of layers. Leave out --shape-layers.")
     check_out_folder(out)
 
+    from stratype.cli.early_checks import check_files
+    from stratype.generation.checks import check_sampling
+    from stratype.loading.describing import describe
+
+    check_files(filter(names_a_file, (shape, look)), loading)
+    spec = describe(loading)
+    check_sampling(sampling, spec)
+    if not sweep:
+        spec.layers.resolve(Selector.parse("shape" if shape_layers is None else shape_layers))
+
     from stratype.cli.output import Output, load_for
     from stratype.generation.mixing import Mix, sweep_comparison
     from stratype.generation.notices import report
     from stratype.generation.resolve import resolve
     from stratype.generation.run import Generation
-    from stratype.loading.pipelines import describe
 
     mixed = Mix(read_subject(shape), read_subject(look), prompt, text_to_letter(read_texts(text), no_text), lettering)
-    spec = describe(loading)
     output = Output(out)
     if sweep:
         comparison = sweep_comparison(mixed, spec, sampling)

@@ -73,10 +73,16 @@ def read_concept(argument: str) -> "Concept":
     """`[NAME=]FILE[:STRENGTH]`. A file that exists under the whole argument is taken as it is."""
     from stratype.concepts.files import load_concept
 
+    file, name, strength = split_concept(argument)
+    return replace(load_concept(file, name), strength=strength)
+
+
+def split_concept(argument: str) -> tuple[str, str | None, float]:
+    """The file, the name and the strength."""
     parts = _CONCEPT.fullmatch(argument)
     if not parts or Path(argument).is_file():
-        return load_concept(argument)
-    return replace(load_concept(parts["file"], parts["name"]), strength=float(parts["strength"] or 1))
+        return argument, None, 1.0
+    return parts["file"], parts["name"], float(parts["strength"] or 1)
 
 
 def has_strength(argument: str) -> bool:
@@ -85,4 +91,8 @@ def has_strength(argument: str) -> bool:
 
 def read_subject(argument: str) -> "Concept | str":
     """A concept if the argument is written like a file's name, so that a mistyped one is not drawn as words."""
-    return read_concept(argument) if _FILE_NAME.search(argument) else argument
+    return read_concept(argument) if names_a_file(argument) else argument
+
+
+def names_a_file(argument: str) -> bool:
+    return _FILE_NAME.search(argument) is not None

@@ -25,6 +25,7 @@ from stratype.generation.settings import MaskRedraws, SamplingConfig
 from stratype.lettering.settings import Lettering
 from stratype.loading.describing import describe
 from stratype.loading.identity import identify
+from stratype.loading.pipelines import continuing
 from stratype.loading.settings import DEFAULT_MODEL, LoadConfig, split_weight
 from stratype.prompts.finding.texts import reworded
 from stratype.settings import Settings
@@ -60,12 +61,15 @@ def redraw(
         missing = list(_missing_weights(weights, identify(loading)))
     request = _request(picture, recipe, given, overrides, missing)
     if weights is None:
-        return request, loading
+        return request, continuing(loading, None)
 
+    loras = _recorded_loras(weights, loading)
+    loading = replace(loading, loras=loras, prediction=loading.prediction or weights["prediction"])
+    if weights["hardware"] == "float32 on cpu":
+        loading = continuing(loading, "float32")
     device = choose_device(loading.device)
     _compare_hardware(weights, hardware(device, choose_dtype(loading.dtype, device, describe(loading))))
-    loras = _recorded_loras(weights, loading)
-    return request, replace(loading, loras=loras, prediction=loading.prediction or weights["prediction"])
+    return request, loading
 
 
 def redraw_on_loaded(

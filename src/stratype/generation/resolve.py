@@ -4,19 +4,17 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from stratype.concepts.concept import Concept
-from stratype.concepts.fitting import check_fits
-from stratype.core.layers import POOLED, Grid
+from stratype.core.layers import Grid
 from stratype.core.regions import WHOLE_PICTURE
 from stratype.core.spec import ModelSpec
 from stratype.errors import StratypeError, option
 from stratype.generation import notices
 from stratype.generation.canvases import Canvas, check_text_sizes, first_canvas
+from stratype.generation.checks import checked_prompts
 from stratype.generation.init_image import InitImage, check_mask_size, prepare_init_image
 from stratype.generation.notices import Notice, info, warning
-from stratype.generation.prompts import PicturePrompt, read_prompts
-from stratype.generation.request import Prompts, Request, check_combinations
-from stratype.generation.settings import SamplingConfig
+from stratype.generation.prompts import PicturePrompt
+from stratype.generation.request import Request
 from stratype.glyphs.boxes import overlap, sides
 from stratype.lettering.checks import check_legible_size, check_options
 from stratype.lettering.layout import Layout
@@ -41,14 +39,11 @@ class CheckedRequest:
 
 def resolve(request: Request, spec: ModelSpec) -> CheckedRequest:
     """Raises `StratypeError` for whatever would go wrong later. What is only worth saying is left in `notices`."""
-    check_combinations(request)
+    prompts = checked_prompts(request, spec)
     sampling = request.sampling
-    check_sampling(sampling, spec)
     steps = sampling.steps or spec.steps
     guidance = spec.guidance if sampling.guidance is None else sampling.guidance
 
-    prompts = read_prompts_for(spec, request)
-    check_routes_and_concepts(prompts, request.concepts, spec)
     init_image = _init_image(request, spec, steps)
     if init_image:
         layout = Layout(*init_image.image.size, request.lettering.font, init_image.region)
@@ -91,47 +86,6 @@ def resolve(request: Request, spec: ModelSpec) -> CheckedRequest:
         controlnet=edge_controlnet(request.controlnet, spec) if needs_controlnet else None,
         notices=[*found, *about_texts],
     )
-
-
-def read_prompts_for(spec: ModelSpec, request: Request, negatives: Prompts | None = None) -> list[PicturePrompt]:
-    """`read_prompts`, with only the syntax that means something to this model."""
-    if request.concepts and not spec.reads_concepts:
-        check_fits(request.concepts[0], spec)  # Its refusal says more than the one for a mention would.
-    prose_for = None if spec.reads_clip_tokens else spec.family.title
-    return read_prompts(request, spec.added_tokens, negatives, prose_for)
-
-
-def check_sampling(sampling: SamplingConfig, spec: ModelSpec) -> None:
-    """Refuses settings that suit some models, but not this one."""
-    title = spec.family.title
-    multiple = spec.side_multiple
-    for side in (sampling.width, sampling.height):
-        if side and side % multiple:
-            raise StratypeError(
-                f"With {title}, a picture's sides must be multiples of {multiple}: "
-                f"try {side // multiple * multiple}, not {side}."
-            )
-    if sampling.scheduler and sampling.scheduler not in spec.schedulers:
-        raise StratypeError(f"{title} cannot sample with {sampling.scheduler}. It takes {', '.join(spec.schedulers)}.")
-    if sampling.clip_skip != 1 and not spec.reads_clip_tokens:
-        raise StratypeError(f"{option('clip_skip')} means nothing to {title}, whose layers do not read CLIP's tokens.")
-    if sampling.true_cfg is not None and not spec.takes_true_cfg:
-        advice = "This one takes no guidance" if spec.has_distilled_guidance else f"Here, use {option('guidance')}"
-        raise StratypeError(f"{option('true_cfg')} is for models like FLUX.1 dev, with two scales. {advice}.")
-
-
-def check_routes_and_concepts(prompts: Sequence[PicturePrompt], concepts: Sequence[Concept], spec: ModelSpec) -> None:
-    for route in prompts[0].routes:
-        spec.layers.resolve(route.selector)
-    for route in prompts[0].regions:
-        if not spec.reads_regions:
-            raise StratypeError(f"{spec.family.title} cannot give a part of the picture a prompt of its own.")
-        if spec.layers.resolve(route.selector) == (POOLED,):
-            raise StratypeError(f"{POOLED} conditions the whole picture, so {route.selector.source!r} has no layers.")
-    if not spec.reads_edits and any(prompt.switches for prompt in prompts):
-        raise StratypeError(f"{spec.family.title} cannot follow an edit such as [cat:dog:0.5]. Use a window instead.")
-    for concept in concepts:
-        check_fits(concept, spec)
 
 
 def check_region_sizes(prompts: Sequence[PicturePrompt], latent_grid: Grid, spec: ModelSpec) -> None:

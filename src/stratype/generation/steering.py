@@ -11,16 +11,11 @@ from stratype.concepts.embedding import concept_vectors, concept_weights
 from stratype.concepts.provenance import warn_if_learned_elsewhere
 from stratype.core.step import Step, StepHook
 from stratype.errors import StratypeError
+from stratype.generation.checks import check_routes_and_concepts, check_sampling, read_prompts_for
 from stratype.generation.notices import about_prompts, about_regions, report, warning
 from stratype.generation.prompts import PicturePrompt
 from stratype.generation.request import Prompts, Request
-from stratype.generation.resolve import (
-    check_region_sizes,
-    check_routes_and_concepts,
-    check_sampling,
-    keep_letterable,
-    read_prompts_for,
-)
+from stratype.generation.resolve import check_region_sizes, keep_letterable
 from stratype.generation.run import glyph_guidance
 from stratype.lettering.drafts import reads_drafts
 from stratype.lettering.layout import Layout

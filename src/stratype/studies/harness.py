@@ -29,9 +29,10 @@ from stratype.core.backbone import TrainingBackbone
 from stratype.core.devices import choose_device, choose_dtype, hardware
 from stratype.core.profile import Profile
 from stratype.distributed import is_main_process, on_main
+from stratype.generation.checks import check_sampling
 from stratype.generation.notices import report
 from stratype.generation.request import Request
-from stratype.generation.resolve import CheckedRequest, check_sampling, resolve
+from stratype.generation.resolve import CheckedRequest, resolve
 from stratype.generation.run import Generation
 from stratype.generation.settings import SamplingConfig
 from stratype.lettering.settings import Lettering
