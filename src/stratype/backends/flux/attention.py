@@ -5,7 +5,7 @@ that it hides. The projections are the block's own modules, so LoRAs, quantisati
 """
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -45,7 +45,7 @@ class StreamPass:
         self._layout = layout
         self._readings = readings
         self._kind = kind
-        self._groups: dict[tuple[Reading, torch.device], list[Group]] = {}
+        self._groups: dict[Reading, list[Group]] = {}
 
     def attend(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor, backend: object) -> Tensor:
         """Each tensor is `[batch, tokens, heads, width]`."""
@@ -58,20 +58,20 @@ class StreamPass:
             output = dispatch_attention_fn(query, key, value, backend=backend)
             return output.to(query.dtype)
 
-        output = torch.empty_like(query)
-        for queries, keys in self._groups_of(layer, query.device):
+        outputs: dict[int, Tensor] = {}
+        for queries, keys in self._groups_of(layer):
             attended = dispatch_attention_fn(
-                query.index_select(1, queries), key.index_select(1, keys), value.index_select(1, keys), backend=backend
+                _taken(query, queries), _taken(key, keys), _taken(value, keys), backend=backend
             )
-            output.index_copy_(1, queries, attended.to(query.dtype))
-        return output
+            pieces = attended.split([run.stop - run.start for run in queries], dim=1)
+            outputs.update(zip([run.start for run in queries], pieces, strict=True))
+        return torch.cat([outputs[start] for start in sorted(outputs)], dim=1).to(query.dtype)
 
-    def _groups_of(self, layer: Layer, device: torch.device) -> list[Group]:
+    def _groups_of(self, layer: Layer) -> list[Group]:
         reading = self._readings[layer]
-        if (reading, device) not in self._groups:
-            groups = self._layout.groups(reading)
-            self._groups[reading, device] = [Group(queries.to(device), keys.to(device)) for queries, keys in groups]
-        return self._groups[reading, device]
+        if reading not in self._groups:
+            self._groups[reading] = self._layout.groups(reading)
+        return self._groups[reading]
 
     def _picture_attention(self, layer: Layer, query: Tensor, key: Tensor) -> list[Attention]:
         """The text's keys are those of the layer's prompt, and then of each of its regions' prompts."""
@@ -87,8 +87,8 @@ class StreamPass:
         bias = None
         if len(streams) > 1:
             bias = torch.full((key.shape[1], key.shape[1]), -math.inf, device=key.device)
-            for queries, keys in self._groups_of(layer, key.device):
-                bias[queries[:, None], keys] = 0
+            for queries, keys in self._groups_of(layer):
+                bias[_taken(positions[None], queries).T, _taken(positions[None], keys)] = 0
             bias = bias[layout.picture_tokens, order].view(*layout.grid, -1)
 
         picture_queries = query[:, layout.picture_tokens].transpose(1, 2).unflatten(2, layout.grid).float()
@@ -97,6 +97,12 @@ class StreamPass:
         for queries, keys in zip(picture_queries, ordered_keys, strict=True):
             attention.append(Attention(queries, keys[:, : len(asked)], keys[:, len(asked) :], bias))
         return attention
+
+
+def _taken(states: Tensor, runs: Sequence[slice]) -> Tensor:
+    """Those tokens of `[batch, tokens, ...]`. A single run needs no copy."""
+    pieces = [states[:, run] for run in runs]
+    return pieces[0] if len(pieces) == 1 else torch.cat(pieces, dim=1)
 
 
 @contextmanager

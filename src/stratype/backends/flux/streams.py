@@ -75,10 +75,10 @@ class Routing:
 
 
 class Group(NamedTuple):
-    """Positions in the sequence. These queries attend to these keys alone."""
+    """Runs of positions in the sequence. These queries attend to these keys alone."""
 
-    queries: Tensor
-    keys: Tensor
+    queries: list[slice]
+    keys: list[slice]
 
 
 @dataclass(frozen=True)
@@ -127,5 +127,12 @@ class TokenLayout:
             if stream == main_stream:
                 queries.append(references)
             visible_cells = cells[(stream.isolated or WHOLE_PICTURE).cells(self.grid)]
-            groups.append(Group(torch.cat(queries), torch.cat([text, visible_cells.flatten(), references])))
+            keys = [text, visible_cells.flatten(), references]
+            groups.append(Group(_runs(torch.cat(queries)), _runs(torch.cat(keys))))
         return groups
+
+
+def _runs(positions: Tensor) -> list[slice]:
+    """Rising positions, as the fewest slices. A GPU copies a slice much faster than it gathers by an index."""
+    starts = (positions.diff() != 1).nonzero().flatten() + 1
+    return [slice(int(run[0]), int(run[-1]) + 1) for run in positions.tensor_split(starts)]
