@@ -1,6 +1,8 @@
 """The `stratype` command. Results go to standard output, and messages and progress to standard error."""
 
+import atexit
 import functools
+import gc
 import io
 import logging
 import os
@@ -80,7 +82,14 @@ def _run() -> None:
         app(prog_name="stratype")
 
 
+def _spare_garbage_collection() -> None:
+    """torch and diffusers import a million lasting objects. Scanning them, early and at exit, costs seconds."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
+    _spare_garbage_collection()
     logger = logging.getLogger("stratype")
     logger.addHandler(_Messages())
     logger.setLevel(logging.INFO)

@@ -72,7 +72,8 @@ class Picture:
 
 
 def png_bytes(image: Image.Image, chunks: PngInfo | None = None) -> bytes:
-    image.save(buffer := io.BytesIO(), "PNG", pnginfo=chunks)
+    """The default compression takes nearly three times as long, for a file that is 2% smaller."""
+    image.save(buffer := io.BytesIO(), "PNG", pnginfo=chunks, compress_level=3)
     return buffer.getvalue()
 
 

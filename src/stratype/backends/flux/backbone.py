@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import diffusers
+import diffusersfrom functools import cached_property
+
 import torch
 from torch import Tensor
 
@@ -60,11 +61,11 @@ class FluxBackbone:
         configs = self._transformer.config, pipe.vae.config, pipe.scheduler.config, pipe.config
         self.spec = flux_spec(*configs, origin.profile, origin.identity)
 
-    @property
+    @cached_property
     def device(self) -> torch.device:
         return torch.device(self.pipe._execution_device)
 
-    @property
+    @cached_property
     def dtype(self) -> torch.dtype:
         dtype: torch.dtype = self._transformer.dtype
         return dtype

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import partial
+from functools import cached_property, partial
 from os import PathLike
 
 import torch
@@ -37,7 +37,7 @@ from stratype.training.memory import check_not_offloaded
 class UNetBackbone:
     """Implements `ExportingBackbone` and the protocols that it extends, which say what each method does.
 
-    It is cheap to make, and keeps no state of its own.
+    It is cheap to make. It looks up the device and precision once, since diffusers walks every module to find them.
     """
 
     def __init__(self, pipe: Pipeline) -> None:
@@ -58,11 +58,11 @@ class UNetBackbone:
             pipe.tokenizer.get_added_vocab(),
         )
 
-    @property
+    @cached_property
     def device(self) -> torch.device:
         return torch.device(self.pipe._execution_device)
 
-    @property
+    @cached_property
     def dtype(self) -> torch.dtype:
         dtype: torch.dtype = self.unet.dtype
         return dtype
