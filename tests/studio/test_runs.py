@@ -3,6 +3,7 @@
 import html
 import re
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import pytest
 
@@ -76,8 +77,9 @@ def test_a_dropped_folder_is_rebuilt_and_no_name_leaves_it(state, tmp_path):
     assert rebuilt == {"01.png", "masks/01.png", "...dir.up.png"}
 
 
-def test_a_lora_export_has_the_files_of_its_command(state, mini, shell):
-    version = state.concepts.add(random_concept(mini))
+def test_a_lora_export_has_the_files_of_its_command(state, shell, caplog):
+    caplog.set_level("INFO", "stratype")  # As the command does.
+    version = state.concepts.add(load_concept(Path(__file__).parents[1] / "released/304ecce/teapot.safetensors", "toy"))
     start_export(state, None, version, "lora")
     finish(state.jobs)
     shown = export_markup(state, "any page", version)
