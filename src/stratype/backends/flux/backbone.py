@@ -4,10 +4,10 @@ import logging
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
-import diffusersfrom functools import cached_property
-
+import diffusers
 import torch
 from torch import Tensor
 
