@@ -3,7 +3,6 @@ from pathlib import Path
 
 import pytest
 
-from stratype.cli.options import as_flag
 from stratype.generation.mixing import Mix
 from stratype.generation.request import Request
 from stratype.generation.run import generate_pictures
@@ -18,7 +17,7 @@ QUICK = SamplingConfig(seed=2**63 - 1, steps=2)
 
 @pytest.fixture
 def state(tmp_path):
-    return AppState(LoadConfig(model="mini", device="cpu"), tmp_path / "it's $HOME", as_flag)
+    return AppState(LoadConfig(model="mini", device="cpu"), tmp_path / "it's $HOME")
 
 
 def drawn(state, request):

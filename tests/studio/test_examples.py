@@ -7,7 +7,6 @@ import pytest
 from markupsafe import Markup
 
 from stratype.backends.selection import backbone_of
-from stratype.cli.options import as_flag
 from stratype.generation.mixing import Mix
 from stratype.generation.prompts import read_prompts
 from stratype.generation.request import Request
@@ -44,7 +43,7 @@ def test_the_examples_suit_the_model(name, request):
 
 def test_a_flat_stack_with_no_shape_group_is_offered_only_what_it_can_run(tmp_path):
     flux_models.build("klein").save_pretrained(tmp_path / "klein")
-    state = AppState(LoadConfig(model=str(tmp_path / "klein"), device="cpu"), tmp_path / "studio", as_flag)
+    state = AppState(LoadConfig(model=str(tmp_path / "klein"), device="cpu"), tmp_path / "studio")
     with gr.Blocks():
         tabs = [LayersTab(state), MixTab(state), LetteringTab(state)]
     lettering = tabs[-1].fields

@@ -4,7 +4,6 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from stratype import generate
-from stratype.cli.options import as_flag
 from stratype.loading.settings import LoadConfig
 from stratype.studio.layer_prompts import routed_form, routed_request
 from stratype.studio.restoring import restore
@@ -17,7 +16,7 @@ PLACES = st.sampled_from(["left", "0,0,0.5,1@0-0.5", "top+isolated:shape", "left
 
 @pytest.fixture(scope="module")
 def state(tmp_path_factory):
-    return AppState(LoadConfig(model="mini", device="cpu"), tmp_path_factory.mktemp("studio"), as_flag)
+    return AppState(LoadConfig(model="mini", device="cpu"), tmp_path_factory.mktemp("studio"))
 
 
 @given(PROMPTS, st.lists(st.tuples(SELECTORS, PROMPTS), max_size=2), st.lists(st.tuples(PLACES, PROMPTS), max_size=2))

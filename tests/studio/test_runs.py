@@ -25,7 +25,7 @@ from tests.studio.test_jobs import finish
 
 @pytest.fixture
 def state(tmp_path):
-    state = AppState(LoadConfig(model="mini", device="cpu"), tmp_path / "studio", as_flag)
+    state = AppState(LoadConfig(model="mini", device="cpu"), tmp_path / "studio")
     with state.jobs:
         yield state
 
@@ -105,7 +105,7 @@ def test_the_chart_of_a_very_long_run_stays_small():
 
 def test_a_model_that_cannot_learn_says_so_and_has_no_form(tmp_path):
     flux_models.build("schnell").save_pretrained(tmp_path / "flux")
-    state = AppState(LoadConfig(model=str(tmp_path / "flux"), device="cpu"), tmp_path / "studio", as_flag)
+    state = AppState(LoadConfig(model=str(tmp_path / "flux"), device="cpu"), tmp_path / "studio")
     page, _ = build_page(state)
     values = [str(getattr(block, "value", "")) for block in page.blocks.values()]
     assert any("learns no concepts on FLUX.1" in value for value in values)

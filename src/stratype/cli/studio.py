@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from stratype.cli.options import OUTPUTS, OutFolder, as_flag, with_settings
+from stratype.cli.options import OUTPUTS, OutFolder, with_settings
 from stratype.errors import StratypeError
 from stratype.generation.arguments import read_concept
 from stratype.loading.settings import LoadConfig
@@ -30,4 +30,4 @@ def studio(
     from stratype.studio.state import AppState
 
     with listen(port) as listener:
-        serve(AppState(loading, out, as_flag, concepts), listener, typer.echo)
+        serve(AppState(loading, out, concepts), listener, typer.echo)

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from stratype.backends.selection import backbone_of, training_backbone_of
 from stratype.concepts.concept import Concept
-from stratype.errors import Spelling, StratypeError, options_spelled
+from stratype.errors import StratypeError, options_spelled
 from stratype.generation.output_folder import OutputFolder
 from stratype.generation.recipes import digest_of
 from stratype.loading.identity import identify
@@ -25,12 +25,10 @@ _SUBFOLDER_MARK = ".dir."
 
 
 class AppState:
-    def __init__(self, loading: LoadConfig, out: Path, as_flag: Spelling, concepts: Sequence[Concept] = ()) -> None:
-        """`as_flag` names the settings that the page has no field for."""
+    def __init__(self, loading: LoadConfig, out: Path, concepts: Sequence[Concept] = ()) -> None:
         prepare_folder(out)
         self.loading = loading
         self.out = out
-        self.as_flag = as_flag
 
         self.backbone = backbone_of(load_pipeline(loading))
         self.backbone.pipe.set_progress_bar_config(disable=True)
