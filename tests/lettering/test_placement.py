@@ -273,3 +273,16 @@ def test_any_picture_takes_two_texts_within_its_edges(seed, blocks, place):
     for region in regions:
         assert boxes.clipped(region.bounds) == region.bounds
     assert prior_image(pixels, regions, texts, layout, SCALE).abs().max() <= 1.001
+
+
+def test_a_large_preview_is_searched_at_half_size_and_lettered_at_its_own():
+    preview = scene(LEFT)
+    [at_full_size] = find_regions(preview, LAYOUT, [OPEN], SCALE)
+    [region] = find_regions(preview, LAYOUT, [OPEN], 2 * SCALE)
+    assert region.bounds == pytest.approx(at_full_size.bounds, abs=0.01)
+
+    pixels = prior_image(preview.pixels, [region], [OPEN], LAYOUT, 2 * SCALE)
+    coverage = LAYOUT.coverage(region.texts[0].outline)
+    assert masks.distance(pixels, BOARD)[inside(LEFT) & (coverage == 0)].max() < masks.GROUND_TOLERANCE
+    assert masks.distance(pixels, BOARD)[coverage == 1].min() > 1
+    assert torch.equal(pixels[:, ~inside(LEFT)], preview.pixels[:, ~inside(LEFT)])

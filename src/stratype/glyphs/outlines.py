@@ -151,13 +151,16 @@ def _rasterise(starts: Points, ends: Points, width: int, height: int) -> NDArray
     row_length = width + 2  # The last two columns take the segments that lie to the right of the picture.
     rows = y.clip(0, height - 1).astype(int)
     x_in_pixel, columns = np.modf(x.clip(0, width))
-    pixels = rows * row_length + columns.astype(int)
+    inked_rows = slice(rows.min(), rows.max() + 1)
+    pixels = (rows - inked_rows.start) * row_length + columns.astype(int)
     indices = np.concatenate([pixels, pixels + 1])
     weights = np.concatenate([rises * (1 - x_in_pixel), rises * x_in_pixel])
-    differences = np.bincount(indices, weights, minlength=height * row_length).reshape(height, row_length)
+    coverage = np.zeros((height, width), dtype=np.float32)
+    differences = np.bincount(indices, weights, len(coverage[inked_rows]) * row_length).reshape(-1, row_length)
 
     areas = differences[:, :width].cumsum(axis=1)
-    return np.where(areas > 1e-9, areas.clip(max=1), 0).astype(np.float32)
+    coverage[inked_rows] = np.where(areas > 1e-9, areas.clip(max=1), 0)
+    return coverage
 
 
 def _cut_at_pixel_edges(starts: Points, ends: Points) -> tuple[Points, Points]:

@@ -1,5 +1,6 @@
 """Shapes a text with HarfBuzz, and takes its outlines from a TrueType or CFF font as quadratic curves."""
 
+import functools
 import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -35,7 +36,8 @@ def shape_text(text: str, font: Path | None = None, *, aspect: float | None = No
     """
     if len(text) > MAX_CHARACTERS:
         raise StratypeError(f"A text to letter may have up to {MAX_CHARACTERS} characters, not {len(text)}.")
-    typeface = _Typeface(font or BUNDLED_FONT)
+    font = font or BUNDLED_FONT
+    typeface = _bundled_typeface(font) if font.parent == BUNDLED_FONT.parent else _Typeface(font)
     composed = unicodedata.normalize("NFC", text).strip()
     paragraphs = [" ".join(paragraph.split()) for paragraph in composed.splitlines()]
 
@@ -83,13 +85,14 @@ class _Typeface:
         self.name = path.name
         self.font = hb.Font(face)
         self.font.scale = (_UNITS_PER_EM, _UNITS_PER_EM)
+        self.set_line = functools.lru_cache(maxsize=64)(self._set_line)
 
     def width(self, line: str) -> float:
         """How far the pen advances over `line`, in ems."""
         advances = [position.x_advance for _, position in self._shape(line, right_to_left=False)]
         return float(sum(advances) / _UNITS_PER_EM)
 
-    def set_line(self, line: str, right_to_left: bool) -> Glyphs:
+    def _set_line(self, line: str, right_to_left: bool) -> Glyphs:
         """The line's outlines on a baseline at zero. A blank line has none."""
         paths = self._paths_by_cluster(line, right_to_left)
         characters = []
@@ -139,6 +142,12 @@ class _Typeface:
         label = f"U+{ord(character):04X} {unicodedata.name(character, '')}".strip()
         font = f"{self.name}, {self.picture_kind}," if self.picture_kind else self.name
         return StratypeError(f"The font {font} lacks {character!r} ({label}). Choose a font that has it.")
+
+
+@functools.cache
+def _bundled_typeface(path: Path) -> _Typeface:
+    """Placing a text shapes it many times. A user's font is opened afresh, since its file may have changed."""
+    return _Typeface(path)
 
 
 def _contours(path: pathops.Path) -> Iterator[Points]:

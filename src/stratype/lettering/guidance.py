@@ -147,7 +147,8 @@ class GlyphGuidance(StepHook):
     @torch.no_grad()
     def edit_latents(self, step: Step) -> Tensor | None:
         """Puts the noised prior into the latents, and descends the losses, each in its own window."""
-        if not self._is_active(step.progress):
+        progress = step.progress  # Reading it waits for the device.
+        if not self._is_active(progress):
             return None
         if not self._placed:
             self._place_texts(step)
@@ -156,10 +157,10 @@ class GlyphGuidance(StepHook):
 
         latents = step.latents.clone()
         for picture in self._pictures:
-            if self._prior_is_active(step.progress, picture):
+            if self._prior_is_active(progress, picture):
                 noisy_prior = step.noise_level.add_noise(picture.prior_x0, picture.prior_epsilon)[0]
                 latents[picture.row] = latents[picture.row].lerp(noisy_prior, picture.mask)
-        if self._losses_are_active(step.progress):
+        if self._losses_are_active(progress):
             for rows, pictures in self._micro_batches(step):
                 micro_batch = step.with_latents(latents).select(rows)
                 latents[rows] = _align_pictures(micro_batch, pictures, *self._updates())
@@ -168,20 +169,21 @@ class GlyphGuidance(StepHook):
     @torch.no_grad()
     def edit_x0(self, step: Step, x0: Tensor) -> Tensor | None:
         """Puts the prior into the model's estimate of the finished latents."""
-        self._latest_estimate = step.progress, x0
-        if not self._is_active(step.progress):
+        progress = step.progress
+        self._latest_estimate = progress, x0
+        if not self._is_active(progress):
             return None
         edited = x0.clone()
         for picture in self._pictures:
             row = picture.row
             if picture.trace:
-                picture.trace.add_picture("estimate", step.progress, step.backbone.decode(x0[row, None])[0])
-            if self._prior_is_active(step.progress, picture):
+                picture.trace.add_picture("estimate", progress, step.backbone.decode(x0[row, None])[0])
+            if self._prior_is_active(progress, picture):
                 edited[row] = x0[row].lerp(picture.prior_x0, picture.mask)
                 if picture.trace:
                     squared_error = (edited[row] - x0[row]).square().mean()
-                    picture.trace.add_loss("prior", step.progress, float(squared_error))
-                if self._clock.is_flow and step.progress == max(self._schedule):
+                    picture.trace.add_loss("prior", progress, float(squared_error))
+                if self._clock.is_flow and progress == max(self._schedule):
                     edited[row] = self._blended_in(step.select([row]), edited[row], picture)
         return edited if self._method.uses_prior else None
 

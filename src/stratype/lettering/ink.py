@@ -69,7 +69,7 @@ class Writing:
         return _stroke_length(self.ink) > _SURE_STROKE_LENGTH
 
     def is_within_ink_of(self, other: "Writing") -> bool:
-        return bool(masks.convex_hull(other.ink)[self.hull].float().mean() > 0.9)
+        return bool(masks.share_of(self.hull, masks.convex_hull(other.ink)) > 0.9)
 
 
 def find_writing(pixels: Tensor, attended: Tensor) -> Writing | None:
@@ -79,11 +79,12 @@ def find_writing(pixels: Tensor, attended: Tensor) -> Writing | None:
     as the ground, and the commonest that surrounds some marks wins. A blotchy or a shaded ground gets a second try,
     in which only clear strokes count.
     """
-    colours = list(masks.common_colours(pixels[:, attended], _GROUND_COLOURS))
+    colours = list(masks.common_colours(masks.within(pixels, attended), _GROUND_COLOURS))
+    contrasts = [distance(pixels, colour) for colour in colours]
     for tolerance in (GROUND_TOLERANCE, _BLOTCHY_TOLERANCE):
         best = None
-        for colour in colours:
-            writing = _writing_on(pixels, colour, tolerance, attended)
+        for colour, contrast in zip(colours, contrasts, strict=True):
+            writing = _writing_on(colour, contrast, tolerance, attended)
             if writing and (best is None or _is_better(writing, best)):
                 best = writing
         if best:
@@ -98,51 +99,54 @@ def _is_better(writing: Writing, other: Writing) -> bool:
     return other.is_within_ink_of(writing) and not other.has_strokes
 
 
-def _writing_on(pixels: Tensor, colour: Tensor, tolerance: float, attended: Tensor) -> Writing | None:
-    ground = masks.component_over(distance(pixels, colour) < tolerance, attended)
-    is_scenery = ground[masks.border(ground)].any()
-    if ground[attended].float().mean() < (_MIN_SCENERY_SHARE if is_scenery else _MIN_GROUND_SHARE):
+def _writing_on(colour: Tensor, contrast: Tensor, tolerance: float, attended: Tensor) -> Writing | None:
+    """`contrast` is each pixel's distance from the ground's `colour`."""
+    ground = masks.component_over(contrast < tolerance, attended)
+    is_scenery = masks.area(ground & masks.border(ground)) > 0
+    if masks.share_of(attended, ground) < (_MIN_SCENERY_SHARE if is_scenery else _MIN_GROUND_SHARE):
         return None
     hull = masks.convex_hull(ground)
-    if hull[attended].float().mean() < _MIN_HULL_SHARE:
+    if masks.share_of(attended, hull) < _MIN_HULL_SHARE:
         return None
-    ink = _marks_on(pixels, colour, tolerance, hull, attended)
+    ink = _marks_on(contrast, tolerance, hull, attended)
     if not _MIN_INK_SHARE * attended.sum() < ink.sum() < _MAX_INK_SHARE * hull.sum() or _is_pattern(ink):
-        return None
-    depth = masks.depth(hull)
-    if depth[ink].median() < _MIN_INK_DEPTH * depth.max():  # They are the dents in an object's outline.
         return None
     if is_scenery and not _could_be_letters(ink, attended):
         return None
     if tolerance > GROUND_TOLERANCE and (is_scenery or _stroke_length(ink) < _SURE_STROKE_LENGTH):
         return None
+    depth = masks.depth(hull)
+    if masks.within(depth, ink).median() < _MIN_INK_DEPTH * depth.max():  # They are the dents in an object's outline.
+        return None
 
     # On a board, any mark is lettering. On a surface of another shape it takes strokes, with room all round them.
     writing = Writing(colour, tolerance, hull, ink)
-    is_board = _share_of_edge(hull, ground) > _MIN_EDGE_SHARE
-    has_room = _share_of_edge(dilate(masks.convex_hull(ink), 2), ground) > _MIN_EDGE_SHARE
-    return writing if is_board or (writing.has_strokes and has_room) else None
+    if _edge_is_on(ground, hull):
+        return writing
+    return writing if writing.has_strokes and _edge_is_on(ground, dilate(masks.convex_hull(ink), 2)) else None
 
 
 def _could_be_letters(ink: Tensor, attended: Tensor) -> bool:
     """Scenery surrounds many things. These marks must be attended, and thinner than an object."""
     is_thin = stroke_width(ink.float()) < _MAX_STROKE_WIDTH * ink.any(dim=1).sum()
-    return bool(is_thin and attended[ink].float().mean() > _MIN_ATTENDED_INK)
+    return bool(is_thin and masks.share_of(ink, attended) > _MIN_ATTENDED_INK)
 
 
-def _share_of_edge(shape: Tensor, ground: Tensor) -> float:
-    """How much of a shape's edge runs on the ground, or close to it."""
-    depth = masks.depth(shape)
-    is_near_ground = masks.distance_to(ground) <= 1 + 0.1 * depth.max()
-    return float(is_near_ground[depth == 1].float().mean())
+def _edge_is_on(ground: Tensor, shape: Tensor) -> bool:
+    """Whether nearly all of a shape's edge runs on the ground, or close to it."""
+    edge = masks.rim(shape)
+    if float(masks.share_of(edge, ground)) > _MIN_EDGE_SHARE:  # This spares the distances.
+        return True
+    reach = 1 + 0.1 * masks.depth(shape).max()
+    is_near_ground = masks.distance_to(ground, float(reach)) <= reach
+    return float(masks.share_of(edge, is_near_ground)) > _MIN_EDGE_SHARE
 
 
-def _marks_on(pixels: Tensor, colour: Tensor, tolerance: float, hull: Tensor, attended: Tensor) -> Tensor:
+def _marks_on(contrast: Tensor, tolerance: float, hull: Tensor, attended: Tensor) -> Tensor:
     """What stands out from the ground, has ground round it, and belongs to the attended text."""
-    contrast = distance(pixels, colour)
     holes = hull & (contrast >= tolerance)
     labels = connected_components(holes)
-    on_rim = masks.depth(hull) == 1
+    on_rim = masks.rim(hull)
     beside_ground = dilate(hull & ~holes, 1)
     edge_lengths = count_by_label(labels, beside_ground | on_rim)
     is_surrounded = count_by_label(labels, beside_ground) > _MIN_SURROUNDED * edge_lengths
@@ -157,17 +161,17 @@ def _marks_on(pixels: Tensor, colour: Tensor, tolerance: float, hull: Tensor, at
     is_text = is_attended | (is_surrounded & (2 * count_by_label(labels, same_rows) > areas))
 
     # A stroke's edge is half-way between its colour and the ground's.
-    marks = is_text[labels]
-    marks &= contrast > (contrast[marks].quantile(0.8) / 2).clamp(min=MIN_CONTRAST)
+    marks = masks.components_where(labels, is_text)
+    marks &= contrast > (masks.quantile(masks.within(contrast, marks), 0.8) / 2).clamp(min=MIN_CONTRAST)
     labels = connected_components(marks)
     areas = count_by_label(labels, marks)
-    return (areas > 0.03 * areas.max())[labels]
+    return masks.components_where(labels, areas > 0.03 * areas.max())
 
 
 def _is_pattern(ink: Tensor) -> bool:
     """Whether these are level stripes, or several spots, rather than letters."""
-    level_edges = ink.diff(dim=0).sum()
-    upright_edges = ink.diff(dim=1).sum()
+    level_edges = torch.tensor(masks.area(ink[1:] ^ ink[:-1]))
+    upright_edges = masks.area(ink[:, 1:] ^ ink[:, :-1])
     if level_edges > _MAX_LEVEL_EDGES * (level_edges + upright_edges):
         return True
     return int(connected_components(ink).max()) > 1 and _stroke_length(ink) < _MIN_STROKE_LENGTH
@@ -176,13 +180,13 @@ def _is_pattern(ink: Tensor) -> bool:
 def _stroke_length(ink: Tensor) -> float:
     """The length of the mean mark, in widths of its stroke."""
     labels = connected_components(ink)
-    mark_area = count_by_label(labels, ink)[labels[ink]].float().mean()
+    mark_area = count_by_label(labels, ink)[masks.within(labels, ink)].float().mean()
     return float(mark_area) / stroke_width(ink.float()) ** 2
 
 
 def measure_geometry(ink: Tensor) -> TextGeometry:
     """The tilted box of least area round a mask of ink, and the width of its strokes. Steep tilts are penalised."""
-    points = ink.nonzero().flip(1) + 0.5  # The (x, y) of the pixels' centres.
+    points = masks.rim(ink).nonzero().flip(1) + 0.5  # The (x, y) of the outer pixels' centres.
     tilts = torch.arange(-_MAX_TILT, _MAX_TILT + 1.0)
     cos = tilts.deg2rad().cos()
     sin = tilts.deg2rad().sin()
@@ -211,7 +215,7 @@ def erase_ink(pixels: Tensor, ink: Tensor, board: Tensor) -> Tensor:
     halo_radius = math.ceil(stroke_width(ink.float()) / 3)
     halo = dilate(ink, halo_radius)
     among_ink = board & dilate(masks.convex_hull(ink), halo_radius + 1)
-    colour = masks.dominant_colour(pixels[:, among_ink & ~ink])
+    colour = masks.dominant_colour(masks.within(pixels, among_ink & ~ink))
     is_smudged = distance(pixels, colour) > MIN_CONTRAST
 
     known = board & ~is_smudged & ~halo
@@ -224,5 +228,5 @@ def ink_colour(pixels: Tensor, ink: Tensor, background: Tensor) -> Tensor:
     """The ink's colour at every pixel, which may vary from place to place."""
     # The strokes' edges are mixed with the background, so only the stronger half of the ink gives its colour.
     contrast = distance(pixels, background)
-    strong_ink = ink & (contrast >= contrast[ink].median())
+    strong_ink = ink & (contrast >= masks.within(contrast, ink).median())
     return masks.fill_holes(pixels, known=strong_ink)

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from stratype.glyphs import boxes
 from stratype.lettering import masks
 from stratype.lettering.ink import erase_ink, ink_colour
 from stratype.lettering.layout import Layout, character_size
-from stratype.lettering.placement import TextRegion, WantedText
+from stratype.lettering.placement import TextRegion, WantedText, reduction
 
 _BLACK = torch.full((3, 1, 1), -0.85)
 _WHITE = torch.full((3, 1, 1), 0.95)
@@ -21,23 +22,47 @@ _MAX_CLUTTER = 0.12  # The share of the ground round a text that may be of other
 _MIN_STRIPE_SHARE = 0.2
 _OUTLINE_WIDTH = 0.13  # Of a character's size.
 _MIN_OUTLINE_WIDTH = 0.85  # Latent pixels. The VAE smears a thinner one into the strokes.
+_MAX_HALO = 0.15  # How far erasing reaches past the old ink, as a share of a region's shorter side.
+_MARGIN = 2  # Latent pixels.
 
 
 def prior_image(
     pixels: Tensor, regions: Sequence[TextRegion], texts: Sequence[WantedText], layout: Layout, vae_scale_factor: int
 ) -> Tensor:
     """A text has the colour that it was given, or else that of the lettering which it replaces, or black or white."""
+    painted = pixels.clone()
     for region in regions:
-        old_colour = None
-        if region.surface is not None and region.ink.any():
-            erased = erase_ink(pixels, region.ink, region.surface)
-            old_colour = ink_colour(pixels, region.ink, erased)
-            pixels = erased
+        outline_widths = {}
         for index, glyphs in region.texts.items():
             size = character_size(glyphs, layout.height, layout.width)
-            outline_width = max(_OUTLINE_WIDTH * size, _MIN_OUTLINE_WIDTH * vae_scale_factor)
-            pixels = _painted(pixels, layout.coverage(glyphs.outline), outline_width, texts[index], old_colour)
-    return pixels
+            outline_widths[index] = max(_OUTLINE_WIDTH * size, _MIN_OUTLINE_WIDTH * vae_scale_factor)
+        rows, columns = _surroundings(region, max(outline_widths.values()), layout, vae_scale_factor)
+
+        crop = painted[:, rows, columns]
+        ink = region.ink[rows, columns]
+        old_colour = None
+        if region.surface is not None and masks.area(ink):
+            erased = erase_ink(crop, ink, region.surface[rows, columns])
+            old_colour = ink_colour(crop, ink, erased)
+            crop = erased
+        for index, glyphs in region.texts.items():
+            coverage = layout.coverage(glyphs.outline)[rows, columns]
+            crop = _painted(crop, coverage, outline_widths[index], texts[index], old_colour)
+        painted[:, rows, columns] = crop
+    return painted
+
+
+def _surroundings(
+    region: TextRegion, outline_width: float, layout: Layout, vae_scale_factor: int
+) -> tuple[slice, slice]:
+    """The part of a large picture that holds a region, its outline, and some board to fill the old ink from."""
+    box = boxes.WHOLE
+    if reduction(layout, vae_scale_factor) > 1:
+        width, height = boxes.sides(region.bounds)
+        halo = _MAX_HALO * min(width * layout.width, height * layout.height)
+        margin = max(outline_width, halo) + _MARGIN * vae_scale_factor
+        box = boxes.padded(region.bounds, margin / layout.width, margin / layout.height)
+    return boxes.slices(box, layout.height, layout.width)
 
 
 def contrast_ratio(first: Tensor, second: Tensor) -> float:
@@ -51,9 +76,9 @@ def _painted(
 ) -> Tensor:
     """Where its ground is patterned, or too like its colour, the text gets an outline."""
     strokes = coverage >= coverage.max() / 2
-    outline = (outline_width + 1 - masks.distance_to(strokes)).clamp(0, 1)
+    outline = (outline_width + 1 - masks.distance_to(strokes, outline_width + 1)).clamp(0, 1)
 
-    surroundings = pixels[:, outline > 0]
+    surroundings = masks.within(pixels, outline > 0)
     given_colour = torch.tensor(text.colour).view(3, 1, 1) / 127.5 - 1 if text.colour else None
     ground = _ground_for(_WHITE if given_colour is None else given_colour, surroundings)
     clutter = (masks.distance(surroundings, ground[:, 0]) > 2 * masks.GROUND_TOLERANCE).float().mean()
@@ -85,7 +110,7 @@ def _ground_for(colour: Tensor, surroundings: Tensor) -> Tensor:
 
 def _strengthened(colours: Tensor, strokes: Tensor, ground: Tensor) -> Tensor:
     """A preview's ink is washed out, so it is made lighter or darker until it stands out well."""
-    typical = colours[:, strokes].median(dim=1).values.view(3, 1, 1)
+    typical = masks.within(colours, strokes).median(dim=1).values.view(3, 1, 1)
     extreme = _WHITE if _luminance(typical) > _luminance(ground) else _BLACK
     if contrast_ratio(extreme, ground) < _MIN_CONTRAST_RATIO:
         return _opposite(ground)

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
+from torch.nn.functional import avg_pool2d, interpolate
 
 from stratype.glyphs import boxes, corners
 from stratype.glyphs.corners import Corners
 from stratype.glyphs.outlines import Box, Glyphs
-from stratype.lettering import surfaces
+from stratype.lettering import masks, surfaces
 from stratype.lettering.ink import TextGeometry, find_writing, measure_geometry
 from stratype.lettering.layout import Layout
 from stratype.lettering.masks import bounding_box, box_mask
@@ -25,6 +25,8 @@ from stratype.lettering.previews import Preview, edge_weights, peak_box, search_
 MIN_FONT_SIZE = 5  # Latent pixels to the em. Smaller lettering is enlarged where there is room.
 _MIN_ON_BOARD = 2.2  # Latent pixels to a character. To stay on its board, a text shrinks no further.
 _MIN_ON_OBJECT = 3.5  # An object is seldom plain, so there a text would rather overhang than be smaller.
+_PIXELS_PER_LATENT = 4  # Across a latent pixel, in the picture that is searched. `mini` has as many.
+_SMALL_SIDE = 256
 _CAPITAL_HEIGHT = 0.72  # In ems.
 _BOARD_GROWTH = 1.2
 _SNAP_DISTANCE = 0.12  # Of a board's side.
@@ -64,7 +66,7 @@ class TextRegion:
     def bounds(self) -> Box:
         """The box round the old lettering and the new."""
         parts = [glyphs.outline.bounds for glyphs in self.texts.values()]
-        if self.ink.any():
+        if masks.area(self.ink):
             parts.append(bounding_box(self.ink))
         return boxes.union(parts)
 
@@ -85,6 +87,29 @@ def find_regions(
 
     Without a box, a text would rather overhang than have characters of fewer than `min_size` latent pixels.
     """
+    factor = reduction(layout, vae_scale_factor)
+    if factor == 1:
+        return _regions_in(preview, layout, texts, vae_scale_factor, min_size)
+
+    small_preview = replace(preview, pixels=avg_pool2d(preview.pixels, factor))
+    small_layout = replace(layout, width=layout.width // factor, height=layout.height // factor)
+    regions = []
+    for region in _regions_in(small_preview, small_layout, texts, vae_scale_factor // factor, min_size):
+        surface = None if region.surface is None else masks.enlarged(region.surface, factor)
+        regions.append(replace(region, ink=masks.enlarged(region.ink, factor), surface=surface))
+    return regions
+
+
+def reduction(layout: Layout, vae_scale_factor: int) -> int:
+    """How many times smaller a preview is made before it is searched. A large one has more pixels than detail."""
+    if max(layout.width, layout.height) <= _SMALL_SIDE:
+        return 1
+    return max(1, vae_scale_factor // _PIXELS_PER_LATENT)
+
+
+def _regions_in(
+    preview: Preview, layout: Layout, texts: Sequence[WantedText], vae_scale_factor: int, min_size: float
+) -> list[TextRegion]:
     min_on_board = max(min_size, _MIN_ON_BOARD)
     min_on_object = max(min_size, _MIN_ON_OBJECT)
     heatmaps = [preview.interest_in(text.token_positions) for text in texts]
@@ -155,7 +180,7 @@ def search_area(
 def _heat(heatmap: Tensor, attended: Box, layout: Layout) -> Tensor:
     """A heat map at the picture's size. It is 1 in the hottest third of the `attended` box."""
     heat = interpolate(heatmap[None, None], (layout.height, layout.width), mode="bilinear")[0, 0] + 1e-9
-    typical = heat[boxes.slices(attended, layout.height, layout.width)].quantile(0.65)
+    typical = masks.quantile(heat[boxes.slices(attended, layout.height, layout.width)], 0.65)
     return (heat / typical).clamp(max=1)
 
 
@@ -200,7 +225,7 @@ def _set_in_users_box(
     footprint = box_mask(glyphs.outline.bounds, layout.height, layout.width)
     if board is None:
         board = surfaces.blank_board_under(preview.pixels, footprint)
-    if not surfaces.is_board(board) or board[footprint].float().mean() < _MIN_BOX_ON_BOARD:
+    if not surfaces.is_board(board) or masks.share_of(footprint, board) < _MIN_BOX_ON_BOARD:
         return glyphs
     [fitted] = surfaces.fit([glyphs], board, corners.bounds(text.place), _MIN_ON_BOARD * vae_scale_factor)
     return fitted

@@ -63,5 +63,7 @@ def edit_mask(regions: Sequence[TextRegion], grid: Grid) -> Tensor:
 
 def repainted(preview: Tensor, prior: Tensor, grid: Grid) -> Tensor:
     """`[rows, columns]`: 1 on the latent pixels where the prior differs from the preview, such as an outline's."""
-    differs = masks.distance(prior, preview) > masks.GROUND_TOLERANCE
-    return adaptive_max_pool2d(differs[None].float(), grid)[0]
+    rows, columns = masks.extent(torch.from_numpy((prior.numpy() != preview.numpy()).any(axis=0)))
+    differs = torch.zeros_like(prior[0])
+    differs[rows, columns] = masks.distance(prior[:, rows, columns], preview[:, rows, columns])
+    return (adaptive_max_pool2d(differs[None], grid)[0] > masks.GROUND_TOLERANCE).float()

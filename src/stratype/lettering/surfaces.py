@@ -39,13 +39,14 @@ def board_under(pixels: Tensor, colour: Tensor, tolerance: float, ink: Tensor) -
 
 def blank_board_under(pixels: Tensor, footprint: Tensor) -> Tensor:
     """The mask of the surface that has the dominant colour of `footprint`."""
-    ground = masks.distance(pixels, masks.dominant_colour(pixels[:, footprint])) < masks.GROUND_TOLERANCE
+    colour = masks.dominant_colour(masks.within(pixels, footprint))
+    ground = masks.distance(pixels, colour) < masks.GROUND_TOLERANCE
     return masks.filled(masks.component_over(ground, footprint))
 
 
 def is_board(surface: Tensor) -> bool:
     """Whether a surface is convex, and ends within the picture."""
-    if not surface.any() or surface[masks.border(surface)].any():
+    if not masks.area(surface) or masks.area(surface & masks.border(surface)):
         return False
     return bool(surface.sum() > _MIN_SOLIDITY * masks.convex_hull(surface).sum())
 
@@ -61,8 +62,9 @@ def object_under(pixels: Tensor, heat: Tensor, crop: Box) -> Tensor:
 
     red, green, blue = ((pixels + 1) / 2 * _COLOUR_LEVELS).long().clamp(0, _COLOUR_LEVELS - 1)
     bins = (red * _COLOUR_LEVELS + green) * _COLOUR_LEVELS + blue
-    totals = bins[in_crop].bincount(weights=heat[in_crop], minlength=_COLOUR_LEVELS**3)
-    counts = bins[in_crop].bincount(minlength=_COLOUR_LEVELS**3)
+    bins_in_crop = masks.within(bins, in_crop)
+    totals = bins_in_crop.bincount(weights=masks.within(heat, in_crop), minlength=_COLOUR_LEVELS**3)
+    counts = bins_in_crop.bincount(minlength=_COLOUR_LEVELS**3)
     heat_of_colour = (totals / counts.clamp(min=1))[bins]
 
     is_hot = (heat + heat_of_colour) / 2 > _MIN_HEAT
@@ -97,6 +99,8 @@ def _moved(block: Sequence[Glyphs], off_surface: np.ndarray, bounds: Box) -> tup
     rows, columns = boxes.slices(block_box, height, width)
     coverage = np.max([glyphs.outline.coverage(width, height) for glyphs in block], axis=0)
     footprint = masks.convex_hull(torch.from_numpy(coverage[rows, columns] > 0.25)).numpy()
+    if not off_surface[rows, columns][footprint].any():
+        return list(block), 0
 
     # How many whole pixels the texts may move each way.
     left, top, right, bottom = np.subtract(boxes.clipped(bounds), block_box) * (width, height, width, height)
