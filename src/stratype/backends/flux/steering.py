@@ -4,6 +4,7 @@ import inspect
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any, Literal
 
 from diffusers.models.modeling_outputs import Transformer2DModelOutput
@@ -159,7 +160,7 @@ class Steering:
         prompts = []
         batch = self._timeline.prompts_at(progress)
         for prompt in batch:
-            read = LayeredPrompt(prompt.negative or EMPTY_PROMPT) if negative else prompt
+            read = _negative_side(prompt) if negative else prompt
             prompts += [read] * (len(kwargs["hidden_states"]) // len(batch))
         step = FluxStep(
             self._backbone,
@@ -183,6 +184,12 @@ class Steering:
                 self._stack.enter_context(self._hooks.attached(scheduler))
         self._scheduler = scheduler
         self._timesteps = scheduler.timesteps
+
+
+def _negative_side(prompt: LayeredPrompt) -> LayeredPrompt:
+    """It keeps the regions, since guidance would amplify the difference between an isolated view and a whole one."""
+    negative = prompt.negative or EMPTY_PROMPT
+    return LayeredPrompt(negative, regions=tuple(replace(route, prompt=negative) for route in prompt.regions))
 
 
 def _off_the_edge(progress: float) -> float:
