@@ -12,7 +12,8 @@ from stratype.backends.protocols import Pipeline
 from stratype.core.profile import PROFILE_FILE
 from stratype.studies.protocol import PROTOCOL_FILE
 
-PROFILE = {"steps": 20, "guidance": 2.5, "words": WORDS}
+PROFILE = {"steps": 20, "guidance": 4.0, "groups": {"shape": "D00-S00"}, "isolate_regions": True, "words": WORDS}
+"""`stratype analyze attributes` found that group for the shipped weights. Run it again for new ones."""
 
 
 def export_flux(pipe: Pipeline, folder: Path, judge: Path) -> None:

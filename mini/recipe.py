@@ -46,7 +46,7 @@ _CPU = Plan(
 )
 PLANS = {"cpu": _CPU, "gpu": replace(_CPU, denoiser=Schedule(6000, 192, 3e-3))}
 CONTROLNET = Schedule(2800, 12, 1.5e-3)
-FLUX = Schedule(4000, 192, 3e-3)
+FLUX = Schedule(4400, 24, 3e-3, shares=2)
 FLUX_BLOCKS = (3, 8)
 
 
