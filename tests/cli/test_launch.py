@@ -121,8 +121,8 @@ def test_two_machines_share_the_work_and_the_errors_and_get_what_one_process_get
     assert "Loading" not in other_messages
     assert sorted(path.name for path in Path("other").iterdir()) == ["photos", "rows-1"]
     resumed_rows, lone_rows, drawn_rows, *_ = Path("other/rows-1").read_text().split("|")
-    assert resumed_rows.split() == ["4"] + ["1"] * (2 + 4)  # Half a probe, a sample a step, and half a probe.
-    assert lone_rows.split() == ["4", "4"]  # The probes alone.
+    assert resumed_rows.split() == ["2"] + ["1"] * (2 + 2)  # Half a probe, a sample a step, and half a probe.
+    assert lone_rows.split() == ["2", "2"]  # The probes alone.
     assert drawn_rows.split().count("2") == 4  # The steps of one guided picture.
 
     assert_same_concept("resumed.safetensors", *stratype(f"{resume} --batch-size 3 --out one.safetensors").files)

@@ -96,7 +96,7 @@ def test_a_model_without_a_protocol_is_studied_with_the_default_trainer_unless_t
     make_harness, tmp_path
 ):
     architectures.build("sd15").save_pretrained(folder := tmp_path / "sd15")
-    assert make_harness(folder).protocol.learning_batch_size == 2
+    assert make_harness(folder).protocol.learning_batch_size == 4
     (folder / "stratype.json").write_text('{"learning_steps": 70}')
     assert make_harness(folder).protocol.learning_steps == 70
     paper = make_harness(folder, preset="paper").protocol

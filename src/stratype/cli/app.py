@@ -84,7 +84,7 @@ def _run() -> None:
 
 def _spare_garbage_collection() -> None:
     """torch and diffusers import a million lasting objects. Scanning them, early and at exit, costs seconds."""
-    gc.set_threshold(100_000)
+    gc.set_threshold(10_000)
     atexit.register(gc.freeze)
 
 

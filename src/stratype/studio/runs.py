@@ -20,7 +20,6 @@ from stratype.training.plan import TrainingPlan
 from stratype.training.settings import TrainingConfig
 
 _OWNER = Owner(None, "run")
-_FIRST_PREVIEW_STEP = 16
 
 logger = logging.getLogger(__name__)
 
@@ -122,7 +121,7 @@ class Runs:
             latest = progress
             record.add_step(progress.step, Losses(progress.losses.get("reconstruction"), progress.probe_loss))
             job.stage = f"<{plan.name}>: {_stage(progress)}"
-            if _preview_due(progress) and progress.step not in record.previews:
+            if preview_due(progress.step, progress.steps) and progress.step not in record.previews:
                 with optional_preview(progress.step):
                     pictures = draw_previews(state.backbone, progress.concept, plan.captions[0][0].source, plan.size)
                     record.add_previews(progress.step, [picture.image for picture in pictures])
@@ -175,14 +174,6 @@ def _stage(progress: Progress) -> str:
     if progress.stops_itself:
         return f"step {progress.step}. It ends when it stops improving, or at step {progress.steps}."
     return f"step {progress.step} of {progress.steps}"
-
-
-def _preview_due(progress: Progress) -> bool:
-    """A run that stops itself may end long before its limit, so it has a preview each time that its length doubles."""
-    if not progress.stops_itself:
-        return preview_due(progress.step, progress.steps)
-    has_doubled = progress.step >= _FIRST_PREVIEW_STEP and progress.step.bit_count() == 1
-    return has_doubled or progress.step in (0, progress.steps)
 
 
 def displaces(concept: Concept, rival: Version, *, is_full_length: bool) -> bool:
