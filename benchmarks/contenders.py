@@ -1,8 +1,9 @@
-"""The jobs that `benchmarks.performance` times. Each sets itself up on a pipeline, and returns its turn."""
+"""The jobs that the speed benchmarks time. Each is a context that sets itself up on a pipeline, and yields its turn."""
 
 import runpy
 import sys
 import tempfile
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -13,6 +14,8 @@ from torch.nn.functional import mse_loss
 import stratype
 from stratype.backends.unet.backbone import UNetBackbone
 from stratype.backends.unet.routing import routing, with_contexts
+from stratype.core.layers import POOLED
+from stratype.loading.sources import MINI_FOLDER
 from stratype.training.batches import Dataset
 from stratype.training.loop import make_trainer
 from stratype.training.plan import TrainingPlan
@@ -20,6 +23,9 @@ from stratype.training.settings import TrainingConfig
 from tests.probes import seeded, write_photos
 
 CLIP_WORDS = 49_408
+TYPICAL_STEPS = 96
+"""The mean length of the runs in `benchmarks.convergence`."""
+WHOLE_RUN = f"A whole run of {TYPICAL_STEPS} steps"
 
 
 def passes(backbone, options):
@@ -32,59 +38,103 @@ def noise_like(backbone, *shape):
     return torch.randn(shape, device=backbone.device, dtype=backbone.dtype)
 
 
+def added_conditions(backbone, count):
+    """What SDXL's U-Net reads besides the text."""
+    if POOLED not in backbone.spec.layers.names:
+        return None
+    pooled = noise_like(backbone, count, backbone.spec.widths[-1])
+    return {"text_embeds": pooled, "time_ids": noise_like(backbone, count, 6)}
+
+
+@contextmanager
 def floor(pipe, options):
     """The U-Net's forward and backward pass, and nothing else."""
     backbone = UNetBackbone(pipe)
     side = backbone.spec.size // backbone.spec.vae_scale_factor
+    counts = passes(backbone, options)
 
     def turn():
-        for count in passes(backbone, options):
+        for count in counts:
             latents = noise_like(backbone, count, 4, side, side)
-            context = noise_like(backbone, count, 77, *backbone.spec.widths).requires_grad_()
-            mse_loss(pipe.unet(latents, 500, context).sample, latents).backward()
+            context = noise_like(backbone, count, 77, sum(backbone.spec.widths)).requires_grad_()
+            prediction = pipe.unet(latents, 500, context, added_cond_kwargs=added_conditions(backbone, count)).sample
+            mse_loss(prediction, latents).backward()
 
-    return turn
+    yield turn
 
 
-def our_step(pipe, options):
+@contextmanager
+def our_step(pipe, options, **settings):
     backbone = UNetBackbone(pipe)
     with tempfile.TemporaryDirectory() as scratch:
         photos = write_photos(Path(scratch) / "photos", count=1)
-        plan = TrainingPlan([photos], "toy", "toy", TrainingConfig(), backbone.spec)
+        config = TrainingConfig(batch_size=options.batch_size, **settings)
+        plan = TrainingPlan([photos], "toy", "toy", config, backbone.spec)
         dataset = Dataset(backbone, plan.files, plan.captions, plan.size, seed=0)
     trainer = make_trainer(backbone, plan)
-    return lambda: trainer.step(dataset.balanced_batch(trainer.steps, options.batch_size))
+    with trainer.replaying(options.batch_size):
+        yield lambda: trainer.step(dataset.balanced_batch(trainer.steps, options.batch_size))
 
 
+@contextmanager
+def whole_run(pipe, options):
+    """From five photos to the concept's file, with the probes, previews and checkpoints of the command.
+
+    Random weights learn nothing, so the run is told how long to be.
+    """
+
+    def turn():
+        with tempfile.TemporaryDirectory() as scratch:
+            photos = MINI_FOLDER / "subjects" / "duck"
+            out = Path(scratch) / "toy.safetensors"
+            steps = options.run_steps or TYPICAL_STEPS
+            stratype.learn(pipe, photos, name="toy", like="toy", steps=steps, out=out, previews=True)
+
+    yield turn
+
+
+@contextmanager
 def usual_step(pipe, options):
     """XTI as other trainers do it: the VAE each step, an encoder call for each layer, and AdamW on the whole table."""
     backbone = UNetBackbone(pipe)
-    table = pipe.text_encoder.get_input_embeddings().weight.requires_grad_()
-    optimiser = torch.optim.AdamW([table], 0.005)
-    original = table.detach().clone()
-    caption = pipe.tokenizer("a photo of a toy", padding="max_length", return_tensors="pt").input_ids.to(
-        backbone.device
-    )
+    encoders = backbone.clip.models
+    tables = [encoder.get_input_embeddings().weight.requires_grad_() for encoder in encoders]
+    optimiser = torch.optim.AdamW(tables, 0.005)
+    originals = [table.detach().clone() for table in tables]
+    caption = pipe.tokenizer("a photo of a toy", padding="max_length", return_tensors="pt").input_ids
+    caption = caption.to(backbone.device)
+    layers = [layer.name for layer in backbone.spec.layers.blocks]
+    counts = passes(backbone, options)
 
     def turn():
-        for count in passes(backbone, options):
+        for count in counts:
             with torch.no_grad():
                 pixels = noise_like(backbone, count, 3, backbone.spec.size, backbone.spec.size)
                 latents = pipe.vae.encode(pixels).latent_dist.sample()
             contexts = {}
-            for index, layer in enumerate(backbone.spec.layers.names, 1):
-                caption[0, 5] = CLIP_WORDS - index
-                contexts[layer] = pipe.text_encoder(caption.repeat(count, 1))[0]
+            for index, layer in enumerate(layers, 1):
+                tokens = caption.repeat(count, 1)
+                tokens[:, 5] = len(tables[0]) - index
+                contexts[layer] = torch.cat([encoder(tokens).last_hidden_state for encoder in encoders], dim=-1)
+            arguments = {
+                "encoder_hidden_states": contexts["MID"],
+                "added_cond_kwargs": added_conditions(backbone, count),
+            }
             with routing(pipe.unet, backbone.spec.layers):
-                arguments = with_contexts({"encoder_hidden_states": contexts["MID"]}, contexts)
-                mse_loss(pipe.unet(latents, 500, **arguments).sample, latents).backward()
+                mse_loss(pipe.unet(latents, 500, **with_contexts(arguments, contexts)).sample, latents).backward()
         optimiser.step()
         optimiser.zero_grad()
-        table.data[:-16] = original[:-16]
+        for table, original in zip(tables, originals, strict=True):
+            table.data[: -len(layers)] = original[: -len(layers)]
 
-    return turn
+    try:
+        yield turn
+    finally:
+        for table in tables:
+            table.requires_grad_(False).grad = None
 
 
+@contextmanager
 def example_step(pipe, options):
     """diffusers' own script for plain TI, unedited. It is handed the loaded model, so that loading is not timed."""
     flipless = mock.Mock(**{"transforms.RandomHorizontalFlip.return_value": lambda image: image})
@@ -106,19 +156,21 @@ def example_step(pipe, options):
                 --train_batch_size {counts[0]} --gradient_accumulation_steps {len(counts)} --report_to all""".split()
             main()
 
-    return turn
+    yield turn
 
 
+@contextmanager
 def stock_picture(pipe, options):
-    return lambda: pipe("a red cube", num_inference_steps=options.steps, generator=seeded(0))
+    yield lambda: pipe("a red cube", num_inference_steps=options.steps, generator=seeded(0))
 
 
+@contextmanager
 def our_picture(pipe, options, prompt="a red cube", **steering):
     def turn():
         with stratype.steer(pipe, prompt, **steering) as inputs:
             pipe(**inputs, num_inference_steps=options.steps, generator=seeded(0))
 
-    return turn
+    yield turn
 
 
 def sixteen_prompts(pipe, options):

@@ -29,16 +29,16 @@ def measure(contender, options):
     pipe.text_encoder.resize_token_embeddings(contenders.CLIP_WORDS, mean_resizing=False).requires_grad_(False)
     with torch.no_grad():
         pipe("a", num_inference_steps=1, width=64, height=64)
-    turn = contender(pipe, options)
-    if pipe.device.type != "cuda":
-        return timed(turn), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20  # Linux counts in KiB.
+    with contender(pipe, options) as turn:
+        if pipe.device.type != "cuda":
+            return timed(turn), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20  # Linux counts in KiB.
 
-    def finished_turn():
-        turn()
-        torch.cuda.synchronize()
+        def finished_turn():
+            turn()
+            torch.cuda.synchronize()
 
-    finished_turn()
-    seconds = statistics.median(timed(finished_turn) for _ in range(GPU_TURNS))
+        finished_turn()
+        seconds = statistics.median(timed(finished_turn) for _ in range(GPU_TURNS))
     return seconds, torch.cuda.max_memory_allocated() / 2**30
 
 

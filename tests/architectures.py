@@ -63,15 +63,15 @@ _NARROW_UNETS = {
 }
 
 
-def build(name, narrow=True, seed=0):
-    """A stock text-to-image pipeline of `sd15`, `sd21` (v-prediction) or `sdxl`, frozen and in fp32."""
+def build(name, narrow=True, seed=0, device="cpu", dtype=torch.float32):
+    """A stock text-to-image pipeline of `sd15`, `sd21` (v-prediction) or `sdxl`, frozen."""
     pipe = skeleton(name, narrow)
     generator = torch.Generator().manual_seed(seed)
-    pool = torch.randn(1_000_003, generator=generator)
+    pool = torch.randn(1_000_003, generator=generator).to(device, dtype)
     for part in pipe.components.values():
         if isinstance(part, torch.nn.Module):
             _fill(part, pool, generator)
-            part.eval().requires_grad_(False)
+            part.to(device).eval().requires_grad_(False)
     pipe.set_progress_bar_config(disable=True)
     return pipe
 
@@ -162,7 +162,7 @@ def _fill(model, pool, generator):
     """Copy runs of one random pool into each parameter, which is many times quicker than drawing billions afresh."""
     for module in model.modules():
         for name, empty in module.named_parameters(recurse=False):
-            values = torch.empty(empty.shape)
+            values = pool.new_empty(empty.shape)
             for run in values.view(-1).split(len(pool) // 2):
                 start = int(torch.randint(len(pool) // 2, (), generator=generator))
                 run.copy_(pool[start : start + len(run)])

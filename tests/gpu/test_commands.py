@@ -15,6 +15,7 @@ import torch
 from PIL import Image
 
 from stratype import generate, load_concept, load_pipeline
+from stratype import learn as learn_concept
 from stratype.loading.sources import MINI_FOLDER
 from tests import architectures, flux_models
 from tests.gpu.worker import DEVICE, run_command
@@ -251,6 +252,26 @@ def test_tuning_and_drawing_a_tuned_concept_in_half_precision(stratype, folder, 
     assert torch.cosine_similarity(*updates, dim=0) > 0.8
     regions = "--region 'left=a <pot>' --width 128 --height 64"
     assert_draws_as_the_cpu(draw, f"generate 'a cat' {regions} --concept {learned} --model {model} --steps 3")
+
+
+def learn_with_and_without_graphs(tune, waits):
+    """A pass that is only as large as the batch leaves no room for a CUDA graph."""
+    pipe = architectures.build("sdxl", device=DEVICE, dtype=torch.float16)
+    if waits:
+        pipe.unet.mid_block.register_forward_hook(lambda _, __, output: output * bool(output.isfinite().all()))
+    settings = {"name": "pot", "like": "cat", "steps": 4, "batch_size": 2, "tune": tune}
+    concepts = [learn_concept(pipe, MINI_FOLDER / "subjects/teapot", pass_size=size, **settings) for size in (2, 4)]
+    torch.randn(1, device=DEVICE)  # A failed recording would have broken the generator.
+    return [torch.cat(concept.vectors, dim=-1).numpy() for concept in concepts]
+
+
+GRAPH_CASES = [(False, False), (True, False), (False, True)] if DEVICE == "cuda" else [(False, False)]
+
+
+@pytest.mark.parametrize(("tune", "waits"), GRAPH_CASES)
+def test_spare_memory_and_its_cuda_graphs_change_nothing_that_is_learned(in_worker, tune, waits):
+    without_graphs, with_graphs = map(torch.from_numpy, in_worker(learn_with_and_without_graphs, tune, waits))
+    assert distance(with_graphs, without_graphs) < 0.05
 
 
 def launch_two_workers(command, folder):

@@ -112,7 +112,10 @@ def train(
     probe_loss = measure()
     stop_reason = _stop_reason(plan, trainer.steps, probe_losses)
     start = replace(start, probe_losses=dict(probe_losses))
-    with CheckpointKeeper(checkpoint if process_index() == 0 else None, start, resume=resume) as keeper:
+    with (
+        CheckpointKeeper(checkpoint if process_index() == 0 else None, start, resume=resume) as keeper,
+        trainer.replaying(plan.batch_size),
+    ):
         report(trainer.state(), {})
         while trainer.steps < plan.steps and not stop_reason:
             step_losses = trainer.step(draw_batch(trainer.steps))

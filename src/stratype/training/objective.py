@@ -74,14 +74,25 @@ LossTerm = Callable[[Attempt], Tensor]
 """Returns a scalar. Average over the batch, rather than sum, and the way a batch is split will make no difference."""
 
 
+Predict = Callable[[Tensor, Tensor, Conditioning], Tensor]
+
+
 def forward_pass(
-    backbone: TrainingBackbone, batch: Batch, encoded: EncodedPrompts, vectors: ConceptVectors, step: int
+    backbone: TrainingBackbone,
+    batch: Batch,
+    encoded: EncodedPrompts,
+    vectors: ConceptVectors,
+    step: int,
+    predict: Predict | None = None,
 ) -> Attempt:
-    """Noise the latents and run the denoiser on them. `encoded` holds the batch's captions, encoded with `vectors`."""
+    """Noise the latents and run the denoiser on them. `encoded` holds the batch's captions, encoded with `vectors`.
+
+    `predict` stands in for the backbone's own.
+    """
     level = backbone.noise_level(batch.timesteps)
     noisy_latents = level.add_noise(batch.latents, batch.noise)
     conditioning = Conditioning.uniform(encoded, batch.captions, backbone.spec.layers, batch.crops)
-    prediction = backbone.predict(noisy_latents, batch.timesteps, conditioning)
+    prediction = (predict or backbone.predict)(noisy_latents, batch.timesteps, conditioning)
     target = level.target(batch.latents, batch.noise)
 
     all_vectors: list[Tensor] = []

@@ -19,6 +19,7 @@ from stratype.core.trainable import State, Trainable
 from stratype.distributed import all_reduce, num_processes, process_index
 from stratype.errors import StratypeError, is_out_of_memory, option
 from stratype.training.batches import Batch
+from stratype.training.cuda_graphs import GraphedDenoiser
 from stratype.training.memory import release_memory
 from stratype.training.objective import LossTerm, by_name, evaluate_terms, forward_pass, reconstruction
 
@@ -65,6 +66,7 @@ class Trainer(Generic[Result]):
         self.optimisers = trainable.optimisers(averaged=averaged)
         self.scaler = torch.amp.GradScaler(backbone.device.type, enabled=backbone.dtype == torch.float16)
         self.steps = 0
+        self._graphed: GraphedDenoiser | None = None
 
     # One step
 
@@ -104,7 +106,8 @@ class Trainer(Generic[Result]):
                 tensor.requires_grad_()
 
             for micro_batch, terms in self._passes(shard):
-                attempt = forward_pass(self.backbone, micro_batch, detached, vectors, self.steps)
+                graphed = self._graphed if len(micro_batch) == len(shard) else None
+                attempt = forward_pass(self.backbone, micro_batch, detached, vectors, self.steps, graphed)
                 pass_losses = evaluate_terms(terms, attempt) * len(micro_batch) / len(batch)
                 torch.autograd.backward(self.scaler.scale(pass_losses.sum()))
                 losses[: len(terms)] += pass_losses.detach()
@@ -220,6 +223,20 @@ class Trainer(Generic[Result]):
     # The model and its memory
 
     @contextmanager
+    def replaying(self, batch_size: int) -> Iterator[None]:
+        """Within the block, steps run as CUDA graphs if there is room. A graph keeps a pass's memory to itself."""
+        device = self.backbone.device
+        if device.type != "cuda" or self.pass_size < 2 * batch_size:
+            yield
+            return
+        self._graphed = GraphedDenoiser(self.backbone, self.parameters)
+        try:
+            yield
+        finally:
+            self._graphed = None
+            release_memory(device)
+
+    @contextmanager
     def _attached(self, values: Sequence[Tensor]) -> Iterator[ConceptVectors]:
         with (
             self.backbone.frozen(gradient_checkpointing=self.pass_size == 0),
@@ -241,6 +258,7 @@ class Trainer(Generic[Result]):
                         f"Close other programs that use the device, or learn at a smaller {option('size')}."
                     )
                     raise
+            self._graphed = None
             release_memory(self.backbone.device)
             self._shrink_passes(len(batch.shard(process_index(), num_processes())))
 
