@@ -9,6 +9,7 @@ The first checks all that it can without the model's weights. The second ties th
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -114,7 +115,7 @@ def train(
     start = replace(start, probe_losses=dict(probe_losses))
     with (
         CheckpointKeeper(checkpoint if process_index() == 0 else None, start, resume=resume) as keeper,
-        trainer.replaying(plan.batch_size),
+        nullcontext() if losses else trainer.replaying(plan.batch_size),  # A graph would skip a caller's hooks.
     ):
         report(trainer.state(), {})
         while trainer.steps < plan.steps and not stop_reason:
