@@ -1,11 +1,11 @@
-"""Scores the lettering methods on `mini`: spelling, contrast, margins, the rest of the scene, and variety.
+"""Scores the lettering methods on a miniature: spelling, contrast, margins, the rest of the scene, and variety.
 
-    python -m benchmarks.lettering draw FOLDER [--rows base prior] [--sets words] [--count 24] [--device cuda]
+    python -m benchmarks.lettering draw FOLDER [--rows base prior] [--sets words] [--count 24] [--model mini/flux]
     python -m benchmarks.lettering score FOLDER [--rows prior]
 
 A row is a method, or the default method with other settings. `draw` saves a contact sheet for each row and set, so
 several processes can share a folder. `score` reads the sheets that it finds there, and compares them with those of
-`base`. Only `score` needs the ocr extra.
+`base`. Give each model a folder of its own. `score` needs the ocr extra, and so does `draw`, to read Flux's drafts.
 
 Every picture is one try. Settings were tuned with `--tuning`, whose strings and seeds are not those reported.
 """
@@ -116,7 +116,7 @@ def score_line(items, tiles, base_tiles):
 
 def draw(options):
     logging.getLogger("stratype").setLevel(logging.ERROR)
-    pipe = stratype.load_pipeline("mini", device=options.device, dtype="float32")
+    pipe = stratype.load_pipeline(options.model, device=options.device, dtype="float32")
     pipe.set_progress_bar_config(disable=True)
     options.folder.mkdir(parents=True, exist_ok=True)
     for row in options.rows:
@@ -126,6 +126,9 @@ def draw(options):
             keywords = picture_set.options | ROWS[row]
             pictures = stratype.generate(pipe, prompts, seed=items[0].seed, batch_size=BATCH_SIZE, **keywords)
             save_sheet(pictures, sheet_path(options, row, name))
+            left_alone = [index for index, picture in enumerate(pictures) if picture.recipe.get("left_alone")]
+            if left_alone:
+                print(f"{row}, {name}: the model's own text was left alone in pictures {left_alone}.")
         print(f"Drew {row}.", flush=True)
 
 
@@ -160,6 +163,7 @@ def main():
     commands.add_parser("score", parents=[shared]).set_defaults(run=score)
     draw_parser = commands.add_parser("draw", parents=[shared])
     draw_parser.set_defaults(run=draw)
+    draw_parser.add_argument("--model", default="mini", help="one that draws mini's world, such as mini/flux")
     draw_parser.add_argument("--device", default="cpu", help="such as cuda")
     options = parser.parse_args()
     options.run(options)

@@ -1,12 +1,14 @@
 """Lettering on flow models: its timing, runs of few steps, and texts that the model has spelled right unaided."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch.testing import assert_close
 
-from stratype import generate, steer, verify
+from stratype import generate, load_pipeline, steer, verify
 from stratype.glyphs.shaping import BUNDLED_FONT
 from stratype.lettering import drafts
 from stratype.lettering.drafts import already_right
@@ -173,3 +175,10 @@ def test_of_two_texts_only_the_wrong_one_is_lettered():
     assert picture.recipe["left_alone"] == [0]
     assert len(picture.boxes) == 2
     assert any(not torch.equal(ours, plain) for ours, plain in zip(run[:4], run[4:], strict=True))
+
+
+def test_textit_spells_characters_that_span_only_a_few_patches():
+    pipe = load_pipeline(Path(__file__).parents[2] / "mini" / "flux", device="cpu")
+    prompt = 'a purple sign that says "HI" on the beach'
+    [picture] = generate(pipe, prompt, seed=1000, lettering=Lettering(method="textit", always=True, trace=True))
+    assert verify(picture)[0].right

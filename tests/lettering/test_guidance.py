@@ -82,8 +82,8 @@ def test_textit_lowers_its_losses_and_its_trace_shows_both(mini, monkeypatch, me
         attention = step.read_attention({target.layer for target in targets}, "self")
         return sum(compute_loss(target, attention[target.layer][0]).weighted_value for target in targets)
 
-    def watched_align(step, targets, masks, step_count):
-        latents, results = align(step, targets, masks, step_count)
+    def watched_align(step, targets, masks, *args):
+        latents, results = align(step, targets, masks, *args)
         assert {target.loss for target in targets[0]} == {"attention", "points"}
         assert not ((latents - step.latents) * (1 - masks)).any()
         losses.append((loss_at(step, targets[0]), loss_at(step.with_latents(latents), targets[0])))

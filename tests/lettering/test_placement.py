@@ -286,3 +286,13 @@ def test_a_large_preview_is_searched_at_half_size_and_lettered_at_its_own():
     assert masks.distance(pixels, BOARD)[inside(LEFT) & (coverage == 0)].max() < masks.GROUND_TOLERANCE
     assert masks.distance(pixels, BOARD)[coverage == 1].min() > 1
     assert torch.equal(pixels[:, ~inside(LEFT)], preview.pixels[:, ~inside(LEFT)])
+
+
+def test_joint_attention_that_peaks_at_the_pictures_edge_gives_way_to_the_subject():
+    on_sign = inside(LEFT, 16, 24).float()
+    idle = 0.01 + 0.5 * inside((0.9, 0.95, 1, 1), 16, 24)
+    attention = torch.stack([idle, on_sign, 1 - on_sign], dim=2)
+    preview = Preview(scene(LEFT).pixels, torch.zeros(()), attention, has_joint_attention=True)
+    [region] = find_regions(preview, LAYOUT, [OPEN], SCALE)
+    assert region.ink.any()
+    assert boxes.clipped(region.bounds, LEFT) == region.bounds

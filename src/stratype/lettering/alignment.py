@@ -26,7 +26,7 @@ from stratype.errors import StratypeError, option
 from stratype.glyphs import boxes
 from stratype.glyphs.outlines import Box, Outline
 from stratype.lettering.control_points import control_point_loss, edge_loss
-from stratype.lettering.ink_maps import InkAxes, as_probability, first_component, soft_threshold
+from stratype.lettering.ink_maps import InkAxes, Shift, as_probability, first_component, soft_threshold
 from stratype.lettering.layout import character_size
 from stratype.lettering.methods import LossName, MethodConfig
 from stratype.lettering.placement import TextRegion
@@ -49,6 +49,8 @@ _CHAMFER_WEIGHT = 0.3
 _STEP_SIZE_TIMES_STEPS = 6.0  # One update. Many of a fixed size would stain the letters, and few would not spell.
 _MAX_STEP_SIZE = 1.0
 _PAPER_STEP_SIZES = (0.14, 0.14)
+
+_SHIFTS: tuple[Shift, ...] = ((0, 0), (1, 1), (0, 1), (1, 0))  # The ways to cut latents into patches of 2 × 2.
 
 _OTHER_COLOURS = 0.2  # How much an update keeps of the gradient outside its main colour.
 _LAYER_COUNT = 3  # A U-Net has this many up layers of each resolution.
@@ -73,6 +75,8 @@ class LossResult:
     target: LossTarget
     ink_probability: Tensor
     """The map that the loss compared with the glyph."""
+    grid: Grid
+    """The size of the whole map, of which that is a crop."""
     value: Tensor
     weight: float = 1.0
 
@@ -162,20 +166,26 @@ def _layers_for(step: Step, loss: LossName, min_scale: float) -> list[Layer]:
 
 
 def align(
-    step: Step, targets: Sequence[Sequence[LossTarget]], masks: Tensor, step_count: int
+    step: Step, targets: Sequence[Sequence[LossTarget]], masks: Tensor, step_count: int, earlier_calls: int = 0
 ) -> tuple[Tensor, list[list[LossResult]]]:
     """The latents after gradient descent within `masks`, and the losses before its last update.
 
     `targets` and the results have a list for each picture. Each picture's gradient is normalised and scaled by the
     noise level, so that one step size serves every model. `step_count` is the length of the whole run.
+
+    A transformer's maps have one cell for each patch, and would give blocky strokes. So each call in turn shifts the
+    latents under the patches, and between them the calls see every latent pixel's edge.
     """
     follows_paper = targets[0][0].ink_axes is None
     step_sizes = _PAPER_STEP_SIZES if follows_paper else [min(_STEP_SIZE_TIMES_STEPS / step_count, _MAX_STEP_SIZE)]
 
+    reads_patches = all(layer.level == 1 for layer in step.backbone.spec.layers.blocks)
+    shift = _SHIFTS[earlier_calls % len(_SHIFTS)] if reads_patches and not follows_paper else None
+
     latents = step.latents
     masked_elements = masks.expand_as(latents).sum(dim=(1, 2, 3), keepdim=True)
     for step_size in step_sizes:
-        gradient, results = _loss_gradient(step.with_latents(latents), targets)
+        gradient, results = _loss_gradient(step.with_latents(latents), targets, shift)
         gradient *= masks
         if not follows_paper:
             gradient = _in_one_colour(gradient, targets)
@@ -205,20 +215,23 @@ def _in_one_colour(gradient: Tensor, targets: Sequence[Sequence[LossTarget]]) ->
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def _loss_gradient(step: Step, targets: Sequence[Sequence[LossTarget]]) -> tuple[Tensor, list[list[LossResult]]]:
+def _loss_gradient(
+    step: Step, targets: Sequence[Sequence[LossTarget]], shift: Shift | None
+) -> tuple[Tensor, list[list[LossResult]]]:
     """The gradient of the weighted sum of the losses with respect to the latents, up to a scale."""
     step = step.clone()  # Tensors that were made in inference mode cannot take part in a gradient, but copies can.
     latents = step.latents.detach().requires_grad_()
     layers: set[Layer] = set()
     for picture_targets in targets:
         layers.update(target.layer for target in picture_targets)
-    attention = step.with_latents(latents).read_attention(layers, "self")
+    shifted = latents if shift is None else latents.roll(shift, dims=(2, 3))
+    attention = step.with_latents(shifted).read_attention(layers, "self")
 
     results = []
     weighted_losses = []
     with torch.autocast(latents.device.type, enabled=False):  # Half precision would overflow in these sums.
         for row, picture_targets in enumerate(targets):
-            picture_results = [compute_loss(target, attention[target.layer][row]) for target in picture_targets]
+            picture_results = [compute_loss(target, attention[target.layer][row], shift) for target in picture_targets]
             weighted_losses += [result.weighted_value for result in picture_results]
             results.append([result.detached() for result in picture_results])
     total = torch.stack(weighted_losses).sum()
@@ -231,23 +244,33 @@ def _loss_gradient(step: Step, targets: Sequence[Sequence[LossTarget]]) -> tuple
     raise StratypeError(f"The lettering's gradient is not finite. {advice}")
 
 
-def compute_loss(target: LossTarget, attention: Attention) -> LossResult:
-    """Section 1.4: compares the map `A_t` with the glyph, rendered at the layer's resolution."""
+def compute_loss(target: LossTarget, attention: Attention, shift: Shift | None = None) -> LossResult:
+    """Section 1.4: compares the map `A_t` with the glyph, rendered at the layer's resolution.
+
+    With a `shift`, the map's cells are patches, and the comparison is at the latents' resolution.
+    """
     rows, columns = attention.grid
+    if shift is not None:
+        rows *= 2
+        columns *= 2
+    grid = (rows, columns)
     crop = boxes.slices(target.box, rows, columns)
     glyph = torch.from_numpy(target.outline.coverage(columns, rows)[crop]).to(attention.keys)
     if target.ink_axes is None:
         scores = first_component(attention.within(*crop), glyph)
-    else:
+    elif shift is None:
         scores = target.ink_axes.scores(target.layer, attention, crop)
+    else:
+        scores = target.ink_axes.latent_scores(target.layer, attention, crop, shift)
     ink_probability = as_probability(scores, glyph)
 
     if target.loss == "attention":
-        return LossResult(target, ink_probability, focal_loss(ink_probability, glyph))
-    curves = _curves_within(target.outline, attention.grid, crop)
+        return LossResult(target, ink_probability, grid, focal_loss(ink_probability, glyph))
+    curves = _curves_within(target.outline, grid, crop)
     if target.ink_axes is None:
-        return LossResult(target, ink_probability, control_point_loss(ink_probability, curves), _CHAMFER_WEIGHT)
-    return LossResult(target, ink_probability, edge_loss(ink_probability, soft_threshold(glyph), curves), _EDGE_WEIGHT)
+        return LossResult(target, ink_probability, grid, control_point_loss(ink_probability, curves), _CHAMFER_WEIGHT)
+    value = edge_loss(ink_probability, soft_threshold(glyph), curves)
+    return LossResult(target, ink_probability, grid, value, _EDGE_WEIGHT)
 
 
 def _curves_within(outline: Outline, grid: Grid, crop: tuple[slice, slice]) -> Tensor:

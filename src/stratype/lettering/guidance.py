@@ -69,6 +69,8 @@ class _PictureState:
     regions: list[TextRegion] = field(default_factory=list)
     """Those that are lettered."""
     targets: list[LossTarget] = field(default_factory=list)
+    updates: int = 0
+    """How often the losses have been descended."""
     mask: Tensor = field(init=False)
     prior_x0: Tensor = field(init=False)
     prior_epsilon: Tensor = field(init=False)
@@ -341,7 +343,9 @@ def _align_pictures(step: Step, pictures: Sequence[_PictureState], repeats: int,
     masks = torch.stack([picture.mask for picture in pictures])
     latents = step.latents
     for _ in range(repeats):
-        latents, results = align(step.with_latents(latents), targets, masks, step_count)
+        latents, results = align(step.with_latents(latents), targets, masks, step_count, pictures[0].updates)
+        for picture in pictures:
+            picture.updates += 1
     for picture, picture_results in zip(pictures, results, strict=True):
         if picture.trace:
             picture.trace.add_loss_results(step.progress, picture_results)

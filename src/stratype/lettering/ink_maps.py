@@ -7,6 +7,9 @@ from torch.nn.functional import adaptive_avg_pool2d, normalize
 from stratype.core.attention import Attention
 from stratype.core.layers import Layer
 
+Shift = tuple[int, int]
+"""How many latent pixels the latents were rolled down and to the right, before a pass."""
+
 _POWER_ITERATIONS = 32
 _RIDGE = 1 / 32  # As a share of the queries' total variance, so that it does not depend on their width.
 _SIGMOID_SCALE = 4  # The sigmoid then has a slope of 1 where ink meets background.
@@ -60,6 +63,16 @@ class InkAxes:
             ink = adaptive_avg_pool2d(self._ink[None].float(), attention.grid)[0][crop]
             self._axes[layer] = discriminant(queries.detach(), ink.flatten().to(queries))
         return (queries @ self._axes[layer]).view(cropped.grid)
+
+    def latent_scores(self, layer: Layer, attention: Attention, crop: tuple[slice, slice], shift: Shift) -> Tensor:
+        """For each pixel in a crop of the latents, the score of the 2 × 2 patch that it fell in after `shift`."""
+        if layer not in self._axes:
+            assert shift == (0, 0), "The ink must lie where it does in the picture."
+            cells = [slice(run.start // 2, (run.stop + 1) // 2) for run in crop]
+            self.scores(layer, attention, (cells[0], cells[1]))
+        scores = (_join_heads(attention.queries) @ self._axes[layer]).view(attention.grid)
+        scores = scores.repeat_interleave(2, dim=0).repeat_interleave(2, dim=1)
+        return scores.roll((-shift[0], -shift[1]), dims=(0, 1))[crop]
 
 
 def discriminant(queries: Tensor, ink: Tensor) -> Tensor:

@@ -31,6 +31,8 @@ class Preview:
     """The noise that takes that x0 to the step's latents."""
     attention: Tensor
     """`[rows, columns, tokens]`: the cross-attention."""
+    has_joint_attention: bool = False
+    """The picture's cells then share a softmax with the text, and idle ones at its edge may dwell on any token."""
 
     @property
     def image(self) -> Image.Image:
@@ -43,7 +45,9 @@ class Preview:
     def interest_in(self, token_positions: Sequence[int]) -> Tensor:
         """`[rows, columns]`: the attention to a text's tokens, or the picture's subject if that points nowhere."""
         attention = self.attention_to(token_positions)
-        if _box_blur(attention).max() > _MIN_FOCUS * attention.median():
+        blurred = _box_blur(attention)
+        is_idle = self.has_joint_attention and border(blurred).flatten()[blurred.argmax()]
+        if blurred.max() > _MIN_FOCUS * attention.median() and not is_idle:
             return attention
 
         # The subject is where the prompt is read differently from most of the border, by the Hellinger distance.
@@ -76,9 +80,11 @@ def make_previews(step: Step, recent_x0: Tensor | None = None) -> list[Preview]:
 
     previews = []
     for row in range(len(x0)):
-        maps = torch.stack([attention[row].maps() for attention in attention_by_layer.values()])
+        attentions = [attention[row] for attention in attention_by_layer.values()]
+        maps = torch.stack([attention.maps() for attention in attentions])
+        is_joint = attentions[0].other_keys is not None
         pixels = step.backbone.decode(x0[row][None])[0]
-        previews.append(Preview(pixels.cpu(), epsilon[row], maps.mean(dim=0).cpu()))
+        previews.append(Preview(pixels.cpu(), epsilon[row], maps.mean(dim=0).cpu(), is_joint))
     return previews
 
 

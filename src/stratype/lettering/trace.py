@@ -29,7 +29,6 @@ class Trace:
 
     def __init__(self, grid: Grid) -> None:
         rows, columns = grid
-        self._grid = grid
         self._tile_height = max(1, round(_TILE_WIDTH * rows / columns))
         self._tile_size = (_TILE_WIDTH, self._tile_height)
         self._tiles: dict[str, dict[float, Image.Image]] = defaultdict(dict)
@@ -107,7 +106,7 @@ class Trace:
 
     def _place_on_tile(self, result: LossResult) -> tuple[Tensor, Tensor]:
         """The top left corner and the size of a character's map, as (x, y) in the tile's pixels."""
-        map_height, map_width = result.target.layer.grid(self._grid)
+        map_height, map_width = result.grid
         rows, columns = boxes.slices(result.target.box, map_height, map_width)
         scale = torch.tensor(self._tile_size) / torch.tensor([map_width, map_height])
         corners = torch.tensor([[columns.start, rows.start], [columns.stop, rows.stop]])
