@@ -26,4 +26,6 @@ def export_flux(pipe: Pipeline, folder: Path, judge: Path) -> None:
     for name, settings in ((PROFILE_FILE, PROFILE), (PROTOCOL_FILE, PROTOCOL)):
         (folder / name).write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")
     card = Path(__file__).with_name("flux_card.md").read_text(encoding="utf-8")
-    (folder / "README.md").write_text(card.format_map(PROFILE), encoding="utf-8")
+    (folder / "README.md").write_text(
+        card.format(guidance=PROFILE["guidance"], words=", ".join(WORDS)), encoding="utf-8"
+    )

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from stratype.loading.settings import MINI
+from mini.vocabulary import WORDS
 from stratype.studio.examples import examples_for
 
 MARKUP = '<img src=x onerror=alert(1)> ${alert(2)} {{value}} `*a*` "$HOME" it\'s'
@@ -51,7 +51,7 @@ class Tab:
         return line.text_content()
 
     def try_example(self):
-        return self.run(f"Try: {next(iter(examples_for(self.title, MINI)))}")
+        return self.run(f"Try: {next(iter(examples_for(self.title, WORDS)))}")
 
     def save(self, selector):
         with self.page.expect_download() as download:

@@ -1,6 +1,7 @@
 """The first example of each tab is also run in the browser."""
 
 from functools import partial
+from pathlib import Path
 
 import gradio as gr
 import pytest
@@ -13,6 +14,7 @@ from stratype.generation.request import Request
 from stratype.generation.resolve import resolve
 from stratype.generation.settings import SamplingConfig
 from stratype.lettering.settings import Lettering
+from stratype.loading.describing import describe
 from stratype.loading.settings import LoadConfig
 from stratype.studio.examples import examples_for
 from stratype.studio.jobs import Job
@@ -28,17 +30,24 @@ from tests import flux_models
 def test_the_examples_suit_the_model(name, request):
     spec = backbone_of(request.getfixturevalue(name)).spec
     size = spec.size if name == "mini" else 512  # The others are narrowed.
-    for form in examples_for("Layers", name).values():
+    for form in examples_for("Layers", spec.profile.words).values():
         [prompt] = resolve(routed_request(form), spec).prompts
         assert prompt.regions or 0 < len(spec.layers.resolve(prompt.routes[0].selector)) < len(spec.layers.names)
-    for form in examples_for("Mix", name).values():
+    for form in examples_for("Mix", spec.profile.words).values():
         [prompt] = read_prompts(Mix(form["shape"], form["look"], form["prompt"]).request("shape", SamplingConfig()))
         assert form["look"] in prompt.base.source
-    for form in examples_for("Lettering", name).values():
+    for form in examples_for("Lettering", spec.profile.words).values():
         lettering = Lettering(boxes=tuple(form.get("boxes", "").split()))
         sampling = SamplingConfig(width=size, height=size)
         [prompt] = resolve(Request(prompts=[form["prompt"]], lettering=lettering, sampling=sampling), spec).prompts
         assert len(prompt.texts) == 1  # A text that does not fit would have been dropped.
+
+
+@pytest.mark.parametrize("model", ["mini", Path(__file__).parents[2] / "mini" / "flux"], ids=["mini", "flux"])
+def test_a_miniatures_examples_use_only_words_that_it_knows(model):
+    words = describe(LoadConfig(model=str(model))).profile.words
+    for form in examples_for("Layers", words).values():
+        assert {*form["prompt"].split(), *form["prompt1"].split()} <= set(words)
 
 
 def test_a_flat_stack_with_no_shape_group_is_offered_only_what_it_can_run(tmp_path):

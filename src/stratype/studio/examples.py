@@ -1,9 +1,8 @@
 """The examples of the tabs that draw: a label, and the values of the controls that it sets. `mini` knows few words."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from stratype.core.spec import ModelSpec
-from stratype.loading.settings import MINI
 from stratype.studio.fields import Form
 from stratype.studio.offered import default_range
 
@@ -58,8 +57,9 @@ _FOR_OTHERS: Mapping[str, Mapping[str, Form]] = {
 }
 
 
-def examples_for(tab: str, model_name: str) -> Mapping[str, Form]:
-    examples = (_FOR_MINI if model_name.partition("/")[0] == MINI else _FOR_OTHERS)[tab]
+def examples_for(tab: str, known_words: Sequence[str]) -> Mapping[str, Form]:
+    """Only a miniature's profile lists the words that it knows."""
+    examples = (_FOR_MINI if known_words else _FOR_OTHERS)[tab]
     return {label: {"seed": "0", **form} for label, form in examples.items()}
 
 

@@ -39,7 +39,7 @@ class LearnTab(Tab):
         super().__init__(state)
 
     def examples(self) -> Mapping[str, Form]:
-        return learning_examples(self.state.model_name)
+        return learning_examples(self.state.backbone.spec.profile.words)
 
     def controls(self) -> None:
         label = "4 to 6 photos, or their folder"

@@ -56,7 +56,7 @@ class Tab:
         self.connect()
 
     def examples(self) -> Mapping[str, Form]:
-        return examples_for(self.title, self.state.model_name)
+        return examples_for(self.title, self.state.backbone.spec.profile.words)
 
     def controls(self) -> None:
         raise NotImplementedError
