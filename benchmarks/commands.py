@@ -22,10 +22,12 @@ import torch
 from PIL import Image, ImageDraw
 
 import stratype
+from stratype.backends.selection import backbone_of
 from stratype.loading.sources import MINI_FOLDER
 from tests import architectures
 from tests.probes import random_concept
 
+TEAPOT = Path(__file__).parents[1] / "tests" / "released" / "304ecce" / "teapot.safetensors"
 LONG_PROMPT = "a red striped cat on the beach, " * 40
 SIGN = "a blue sign in a meadow"
 
@@ -118,7 +120,10 @@ def learning_job(folder, count):
 def convert_jobs(folder, pipe):
     [concept] = concept_files(folder, pipe, 1)
     yield Job("`convert --to kohya`", ["convert", concept, "--to=kohya", "--out=toy.safetensors"], needs_model=False)
-    yield Job("`convert --to lora`", ["convert", concept, "--to=lora", "--out=exported"])
+    if (
+        backbone_of(pipe).spec.identity.model.name == "mini"
+    ):  # Random vectors have no LoRA, so this takes a learned concept.
+        yield Job("`convert --to lora`", ["convert", TEAPOT, "--to=lora", "--out=exported"])
 
 
 def study_jobs(_folder, _pipe):
