@@ -120,9 +120,7 @@ def learning_job(folder, count):
 def convert_jobs(folder, pipe):
     [concept] = concept_files(folder, pipe, 1)
     yield Job("`convert --to kohya`", ["convert", concept, "--to=kohya", "--out=toy.safetensors"], needs_model=False)
-    if (
-        backbone_of(pipe).spec.identity.model.name == "mini"
-    ):  # Random vectors have no LoRA, so this takes a learned concept.
+    if backbone_of(pipe).spec.identity.model.name == "mini":  # Only a learned concept has a LoRA.
         yield Job("`convert --to lora`", ["convert", TEAPOT, "--to=lora", "--out=exported"])
 
 
