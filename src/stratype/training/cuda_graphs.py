@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -70,10 +71,10 @@ class GraphedDenoiser:
                 return None
             # Recording has a stream of its own, which PyTorch notes when gradients later arrive on another.
             warnings.filterwarnings("ignore", "The AccumulateGrad node's stream")
-            replay: Callable[..., Tensor] = torch.cuda.make_graphed_callables(
+            replay = torch.cuda.make_graphed_callables(
                 predict, (*buffers, *self._parameters), num_warmup_iters=1, allow_unused_input=True
             )
-        return replay
+        return cast(Callable[..., Tensor], replay)
 
 
 @torch.no_grad()
