@@ -23,7 +23,7 @@ from stratype.training.settings import TrainingConfig
 from tests.probes import seeded, write_photos
 
 CLIP_WORDS = 49_408
-TYPICAL_STEPS = 96
+TYPICAL_STEPS = 109
 """The mean length of the runs in `benchmarks.convergence`."""
 WHOLE_RUN = f"A whole run of {TYPICAL_STEPS} steps"
 
