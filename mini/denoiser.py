@@ -11,11 +11,11 @@ import torch
 from diffusers import AutoencoderKL, DDIMScheduler, StableDiffusionPipeline, UNet2DConditionModel
 from diffusers.models.attention_processor import AttnProcessor
 from torch import Tensor, nn
-from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
+from transformers import CLIPTextModel, CLIPTokenizer
 
 from mini.autoencoder import VAE_SCALE_FACTOR
 from mini.training import Batch, Machine, Schedule, pixels, train
-from mini.vocabulary import TOKENS, WIDTH, build_tokenizer, subject_code
+from mini.vocabulary import WIDTH, build_clip, build_tokenizer, subject_code
 from mini.world.canvas import SIZE
 from mini.world.scenes import THING, draw_scene
 from mini.world.subjects import OBJECTS, named
@@ -109,18 +109,7 @@ def train_denoiser(
 @torch.no_grad()
 def _text_encoder(tokenizer: CLIPTokenizer) -> CLIPTextModel:
     """Each noun starts as `thing` plus its object's code, so that named and nameless subjects teach one another."""
-    config = CLIPTextConfig(
-        vocab_size=len(tokenizer),
-        hidden_size=WIDTH,
-        intermediate_size=2 * WIDTH,
-        num_attention_heads=4,
-        num_hidden_layers=2,
-        max_position_embeddings=TOKENS,
-        bos_token_id=tokenizer.bos_token_id,
-        eos_token_id=tokenizer.eos_token_id,
-        pad_token_id=tokenizer.pad_token_id,
-    )
-    encoder = CLIPTextModel(config)
+    encoder = build_clip(tokenizer, WIDTH, heads=4, layers=2)
     table = encoder.get_input_embeddings().weight.normal_(std=0.1)
     thing, *nouns = tokenizer.convert_tokens_to_ids([f"{word}</w>" for word in (THING, *OBJECTS)])
     codes = np.stack([subject_code(named(name)) for name in OBJECTS])

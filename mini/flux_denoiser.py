@@ -8,13 +8,14 @@ from random import Random
 import torch
 from diffusers import AutoencoderKL, FlowMatchEulerDiscreteScheduler, FluxPipeline, FluxTransformer2DModel
 from torch import Tensor, nn
-from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer, T5Config, T5EncoderModel, T5Tokenizer
+from transformers import CLIPTokenizer, T5Config, T5EncoderModel, T5Tokenizer
 
 from mini.autoencoder import VAE_SCALE_FACTOR
 from mini.training import Batch, Machine, Schedule, pixels, train
-from mini.vocabulary import TOKENS, WIDTH, WORDS, build_tokenizer
+from mini.vocabulary import WIDTH, WORDS, build_clip, build_tokenizer
 from mini.world.canvas import SIZE
 from mini.world.scenes import draw_scene
+from stratype.backends.flux.passes import PATCHES
 
 T5_TOKENS = 32
 _LATENT_SIZE = SIZE // VAE_SCALE_FACTOR
@@ -32,7 +33,8 @@ class FlowLoss(nn.Module):
         self.vae = vae.requires_grad_(False)
         self.vae.register_to_config(shift_factor=0.0)  # Flux's pipeline adds it, and takes no `None`.
         self.clip_tokenizer = build_tokenizer()
-        self.clip = _clip(self.clip_tokenizer)
+        # It keeps its random weights, which make the pooled vector a faint summary of the prompt.
+        self.clip = build_clip(self.clip_tokenizer, _POOLED_WIDTH, heads=2, layers=1).requires_grad_(False)
         self.t5_tokenizer = _t5_tokenizer()
         self.t5 = _t5(self.t5_tokenizer)
         self.transformer = _transformer(double_blocks, single_blocks)
@@ -47,14 +49,14 @@ class FlowLoss(nn.Module):
         # The transformer rounds the timestep to this layer's precision, and in bf16 most would never be trained.
         with self.transformer.x_embedder.register_forward_hook(lambda _, __, tokens: tokens.float()):
             prediction = self.transformer(
-                hidden_states=_pack(noisy_latents),
+                hidden_states=PATCHES.pack(noisy_latents),
                 timestep=sigmas,
                 encoder_hidden_states=self.t5(t5_tokens).last_hidden_state,
                 pooled_projections=self.clip(clip_tokens).pooler_output,
                 txt_ids=sigmas.new_zeros(T5_TOKENS, 3),
                 img_ids=FluxPipeline._prepare_latent_image_ids(1, side, side, sigmas.device, sigmas.dtype),
             ).sample
-        return nn.functional.mse_loss(prediction.float(), _pack(noise - latents))
+        return nn.functional.mse_loss(prediction.float(), PATCHES.pack(noise - latents))
 
     def pipeline(self) -> FluxPipeline:
         return FluxPipeline(
@@ -99,11 +101,6 @@ def train_flux(
     return model.pipeline()
 
 
-def _pack(latents: Tensor) -> Tensor:
-    """Each 2 × 2 patch of the latents is one token."""
-    return nn.functional.pixel_unshuffle(latents, 2).flatten(2).mT
-
-
 def _t5_tokenizer() -> T5Tokenizer:
     """A token for each known word. Any other word is spelled out, and capitals have tokens of their own."""
     characters = string.ascii_letters + string.digits + string.punctuation
@@ -123,22 +120,6 @@ def _t5(tokenizer: T5Tokenizer) -> T5EncoderModel:
         feed_forward_proj="gated-gelu",
     )
     return T5EncoderModel(config)
-
-
-def _clip(tokenizer: CLIPTokenizer) -> CLIPTextModel:
-    """It keeps its random weights, which make the pooled vector a faint summary of the prompt."""
-    config = CLIPTextConfig(
-        vocab_size=len(tokenizer),
-        hidden_size=_POOLED_WIDTH,
-        intermediate_size=2 * _POOLED_WIDTH,
-        num_attention_heads=2,
-        num_hidden_layers=1,
-        max_position_embeddings=TOKENS,
-        bos_token_id=tokenizer.bos_token_id,
-        eos_token_id=tokenizer.eos_token_id,
-        pad_token_id=tokenizer.pad_token_id,
-    )
-    return CLIPTextModel(config).requires_grad_(False)
 
 
 @torch.no_grad()

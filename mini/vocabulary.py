@@ -10,7 +10,7 @@ from itertools import product
 
 import numpy as np
 from tokenizers.pre_tokenizers import ByteLevel
-from transformers import CLIPTokenizer
+from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
 
 from mini.world.canvas import LUMA, SIZE, Array, X, Y
 from mini.world.looks import COLOURS, TEXTURES
@@ -42,6 +42,22 @@ def build_tokenizer() -> CLIPTokenizer:
     tokens = [*letters, *(f"{letter}</w>" for letter in letters), *map("".join, merges)]
     vocab = {token: i for i, token in enumerate([*tokens, "<|startoftext|>", "<|endoftext|>"])}
     return CLIPTokenizer(vocab=vocab, merges=merges, model_max_length=TOKENS)
+
+
+def build_clip(tokenizer: CLIPTokenizer, width: int, heads: int, layers: int) -> CLIPTextModel:
+    """An untrained text encoder for that tokenizer."""
+    config = CLIPTextConfig(
+        vocab_size=len(tokenizer),
+        hidden_size=width,
+        intermediate_size=2 * width,
+        num_attention_heads=heads,
+        num_hidden_layers=layers,
+        max_position_embeddings=TOKENS,
+        bos_token_id=tokenizer.bos_token_id,
+        eos_token_id=tokenizer.eos_token_id,
+        pad_token_id=tokenizer.pad_token_id,
+    )
+    return CLIPTextModel(config)
 
 
 def subject_code(sprite: Array) -> Array:

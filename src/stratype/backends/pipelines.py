@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from stratype.backends.protocols import Pipeline
 from stratype.errors import StratypeError
@@ -47,6 +47,14 @@ def run_arguments(steps: int, seeds: Sequence[int], on_progress: Callable[[float
         "generator": [torch.Generator().manual_seed(seed) for seed in seeds],
         "callback_on_step_end": after_step,
     }
+
+
+def refuse_ip_adapter(denoiser: nn.Module) -> None:
+    """Its picture is an argument of the pipeline, which only the caller of `steer` can give."""
+    if getattr(denoiser, "encoder_hid_proj", None) is not None:
+        raise StratypeError(
+            "A pipeline with an IP-Adapter works only with stratype.steer. Call pipe.unload_ip_adapter() first."
+        )
 
 
 def check_lora_scale(pipe: Pipeline, call: Mapping[str, Any], keyword: str) -> None:

@@ -4,14 +4,15 @@ from collections.abc import Iterable
 
 from stratype.concepts.fitting import check_fits
 from stratype.concepts.reading import peek
+from stratype.core.spec import ModelSpec
 from stratype.generation.arguments import split_concept
 from stratype.loading.describing import describe
 from stratype.loading.settings import LoadConfig, split_weight
 from stratype.loading.sources import locate_file
 
 
-def check_files(concept_arguments: Iterable[str], loading: LoadConfig) -> None:
-    """Refuse a model, a concept or a LoRA that is missing, and a concept for another model."""
+def check_files(concept_arguments: Iterable[str], loading: LoadConfig) -> ModelSpec:
+    """Refuse a missing model, concept or LoRA, and a concept for another model. Return the model's spec."""
     for lora in loading.loras:
         file, _ = split_weight(lora)
         locate_file(file, "LoRA")
@@ -22,3 +23,4 @@ def check_files(concept_arguments: Iterable[str], loading: LoadConfig) -> None:
     spec = describe(loading)
     for concept in concepts:
         check_fits(concept, spec)
+    return spec

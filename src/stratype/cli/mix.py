@@ -37,10 +37,8 @@ def mix(
 
     from stratype.cli.early_checks import check_files
     from stratype.generation.checks import check_sampling
-    from stratype.loading.describing import describe
 
-    check_files(filter(names_a_file, (shape, look)), loading)
-    spec = describe(loading)
+    spec = check_files(filter(names_a_file, (shape, look)), loading)
     check_sampling(sampling, spec)
     if not sweep:
         spec.layers.resolve(Selector.parse("shape" if shape_layers is None else shape_layers))

@@ -18,6 +18,7 @@ from stratype.backends.flux.steering import steering
 from stratype.backends.flux.streams import Routing
 from stratype.backends.flux.variants import Flux1, Klein, Variant, text_length
 from stratype.backends.origins import origin_of
+from stratype.backends.pipelines import refuse_ip_adapter
 from stratype.backends.protocols import Pipeline, PromptBatch, Sampler, SamplerOptions
 from stratype.backends.vae import upcast_if_needed
 from stratype.concepts.fitting import cannot_learn
@@ -48,7 +49,7 @@ def _variant_of(pipe: Pipeline) -> Variant | None:
 
 
 class FluxBackbone:
-    """Implements `PipelineBackbone`, which says what each method does. It is cheap to make, and keeps no state."""
+    """Implements `PipelineBackbone`, which says what each method does. It is cheap to make."""
 
     def __init__(self, pipe: Pipeline) -> None:
         self.pipe = pipe
@@ -196,10 +197,7 @@ class FluxBackbone:
             run.warn_if_negative_is_unread()
 
     def sampler(self, options: SamplerOptions) -> Sampler:
-        if getattr(self._transformer, "encoder_hid_proj", None) is not None:
-            raise StratypeError(
-                "A pipeline with an IP-Adapter works only with stratype.steer. Call pipe.unload_ip_adapter() first."
-            )
+        refuse_ip_adapter(self._transformer)
         return FluxSampler(self, self._variant, options)
 
 

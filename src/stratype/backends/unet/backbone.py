@@ -11,6 +11,7 @@ from torch import Tensor
 from stratype.backends.borrowing import exclusive
 from stratype.backends.clip.encoding import ClipEncoders
 from stratype.backends.origins import origin_of
+from stratype.backends.pipelines import refuse_ip_adapter
 from stratype.backends.protocols import Pipeline, PromptBatch, Sampler, SamplerOptions
 from stratype.backends.unet import memory, tuning, weight_samples
 from stratype.backends.unet.attention import capture_attention
@@ -115,7 +116,7 @@ class UNetBackbone:
         return noise_level(self.pipe.scheduler, timesteps)
 
     def predict(self, latents: Tensor, timesteps: Tensor, conditioning: Conditioning) -> Tensor:
-        self._refuse_ip_adapter()
+        refuse_ip_adapter(self.unet)
         channels = self.unet.config.in_channels
         if latents.shape[1] != channels:
             raise StratypeError(f"This model's latents have {channels} channels, not {latents.shape[1]}.")
@@ -153,15 +154,8 @@ class UNetBackbone:
             yield run.marked_inputs()
 
     def sampler(self, options: SamplerOptions) -> Sampler:
-        self._refuse_ip_adapter()
+        refuse_ip_adapter(self.unet)
         return UNetSampler(self.pipe, options, UNetBackbone)
-
-    def _refuse_ip_adapter(self) -> None:
-        """Its picture is an argument of the pipeline, which only the caller of `steer` can give."""
-        if self.unet.encoder_hid_proj is not None:
-            raise StratypeError(
-                "A pipeline with an IP-Adapter works only with stratype.steer. Call pipe.unload_ip_adapter() first."
-            )
 
     # Training
 
@@ -169,7 +163,7 @@ class UNetBackbone:
         check_not_offloaded(hasattr(self.unet, "_hf_hook"))
         if self.spec.is_inpainting:
             raise StratypeError("This is an inpainting model. Learn on its base model; the concept will work on both.")
-        self._refuse_ip_adapter()
+        refuse_ip_adapter(self.unet)
 
     @contextmanager
     def frozen(self, *, gradient_checkpointing: bool) -> Iterator[None]:
