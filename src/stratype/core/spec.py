@@ -49,10 +49,6 @@ class ModelSpec:
     """Whether its layers read CLIP's tokens. Only then do weights, `BREAK` and clip skip have a meaning."""
     renormalises_emphasis: bool
     """Whether a weighted prompt's embedding gets its mean back, as in A1111."""
-    reads_regions: bool = False
-    """Whether its backend acts on `LayeredPrompt.regions`. If not, a request with regions is refused."""
-    reads_edits: bool = False
-    """Whether its backend follows `LayeredPrompt.at_step`. If not, a prompt with edits is refused."""
     reads_concepts: bool = True
     """Whether concepts can be learned on it and named in its prompts."""
     can_spell: bool = False

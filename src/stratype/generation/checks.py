@@ -56,11 +56,7 @@ def check_routes_and_concepts(
     for route in prompts[0].routes:
         spec.layers.resolve(route.selector)
     for route in prompts[0].regions:
-        if not spec.reads_regions:
-            raise StratypeError(f"{spec.family.title} cannot give a part of the picture a prompt of its own.")
         if spec.layers.resolve(route.selector) == (POOLED,):
             raise StratypeError(f"{POOLED} conditions the whole picture, so {route.selector.source!r} has no layers.")
-    if not spec.reads_edits and any(prompt.switches for prompt in prompts):
-        raise StratypeError(f"{spec.family.title} cannot follow an edit such as [cat:dog:0.5]. Use a window instead.")
     for concept in concepts:
         check_fits(concept, spec)

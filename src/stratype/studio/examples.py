@@ -70,6 +70,6 @@ def suited_to(spec: ModelSpec, examples: Mapping[str, Form]) -> Mapping[str, For
         layers = form.get("layers1")
         if layers == "shape" and layers not in spec.layers.groups:
             suited["Two prompts"] = {**form, "layers1": default_range(spec)}
-        elif layers in (*spec.layers.groups, *spec.layers.names) or ("region1" in form and spec.reads_regions):
+        elif layers in (*spec.layers.groups, *spec.layers.names) or "region1" in form:
             suited[label] = form
     return suited

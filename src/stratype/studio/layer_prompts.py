@@ -46,8 +46,7 @@ def add_layer_prompts(tab: Tab) -> None:
             prompt = gr.Textbox("", label=f"Prompt {row + 1}", placeholder="Another prompt", max_lines=1, scale=5)
             tab.add_field(f"prompt{row}", prompt)
             tab.add_field(f"layers{row}", gr.Textbox("", label="in layers", placeholder=f"e.g. {example}", **narrow))
-            if tab.spec.reads_regions:
-                tab.add_field(f"region{row}", gr.Textbox("", label="in region", placeholder="e.g. left", **narrow))
+            tab.add_field(f"region{row}", gr.Textbox("", label="in region", placeholder="e.g. left", **narrow))
         containers.append(container)
 
     def reveal(form: Form) -> list[Any]:

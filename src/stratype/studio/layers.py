@@ -33,6 +33,7 @@ from stratype.studio.tab import EVENT_OPTIONS
 
 _PLAIN = "One prompt everywhere"
 _STEERED = "With the other prompts"
+_REGION_HINT = markup.box("hint", "Drag here to give a prompt a region.")
 _PROBE = "probe"
 _MOST_NAMED = 3
 
@@ -59,11 +60,8 @@ class LayersTab(DrawingTab):
         blank_diagram = self._draw_diagram({"brush": 1, _PROBE: ""})
         self._diagram = self.add_view(blank_diagram, js_on_load=markup.dragging("diagram.js"))
         self.add_outdated_notice()
-        blanks = markup.box("pair", markup.figure(None, _PLAIN, *self._region_hint()), markup.figure(None, _STEERED))
-        if self.spec.reads_regions:
-            self._pictures = self.add_view(blanks, markup.dragging("pad.js"), elem_classes="pad", boxes="")
-        else:
-            self._pictures = self.add_view(blanks)
+        blanks = markup.box("pair", markup.figure(None, _PLAIN, _REGION_HINT), markup.figure(None, _STEERED))
+        self._pictures = self.add_view(blanks, markup.dragging("pad.js"), elem_classes="pad", boxes="")
 
     def connect(self) -> None:
         super().connect()
@@ -72,9 +70,8 @@ class LayersTab(DrawingTab):
             gr.on(focus_events, None, None, self.fields["brush"], js=f"() => {row}")
         self.on_change(self._draw_diagram, [*self.fields, _PROBE], self._diagram)
         self._on_drag(self._diagram, "layers", "@")
-        if self.spec.reads_regions:
-            self._on_drag(self._pictures, "region", "+@")
-            self.on_change(_region_outlines, row_fields(self), self._pictures)
+        self._on_drag(self._pictures, "region", "+@")
+        self.on_change(_region_outlines, row_fields(self), self._pictures)
 
     def _on_drag(self, view: gr.HTML, part: str, suffix_marks: str) -> None:
         """A drag sets one part of the brush's row. What follows any of `suffix_marks`, such as a window, is kept."""
@@ -86,9 +83,6 @@ class LayersTab(DrawingTab):
             return {fields[brush - 1]: drag.text + old[suffix_start:]}
 
         view.select(set_field, [self.fields["brush"], *fields], fields, trigger_mode="always_last", **EVENT_OPTIONS)
-
-    def _region_hint(self) -> list[str]:
-        return [markup.box("hint", "Drag here to give a prompt a region.")] if self.spec.reads_regions else []
 
     def _draw_diagram(self, form: Form) -> str:
         claims = []
@@ -142,7 +136,7 @@ class LayersTab(DrawingTab):
         else:
             after = markup.figure(None, _STEERED, "Give some layers a prompt of their own.")
         _, [url] = self.generate(job, "Drawing with one prompt", plain)
-        before = markup.figure(url, _PLAIN, main_chip, f"seed {request.sampling.seed}", *self._region_hint())
+        before = markup.figure(url, _PLAIN, main_chip, f"seed {request.sampling.seed}", _REGION_HINT)
         command = markup.command(self.state.commands.generate(steered))
         self.show(job, form, {self._pictures: markup.box("pair", before, after) + command}, unused=["brush"])
 

@@ -78,8 +78,6 @@ def flux_spec(
         takes_true_cfg=has_distilled_guidance and family == FLUX1,
         reads_clip_tokens=False,
         renormalises_emphasis=False,
-        reads_regions=True,
-        reads_edits=True,
         reads_concepts=False,
         can_spell=True,
         identity=identity,

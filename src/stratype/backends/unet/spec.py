@@ -65,8 +65,6 @@ def spec_from_configs(
         has_distilled_guidance=config["time_cond_proj_dim"] is not None,
         reads_clip_tokens=True,
         renormalises_emphasis=architecture.renormalises_emphasis,
-        reads_regions=True,
-        reads_edits=True,
         identity=origin.identity,
     )
 
