@@ -11,10 +11,10 @@ from stratype.training.settings import TrainingConfig
 from tests.probes import write_photos
 
 
-def dataset_of(pipe, folder):
+def dataset_of(pipe, folder, **options):
     backbone = UNetBackbone(pipe)
     plan = TrainingPlan([write_photos(folder / "photos")], "toy", "cat", TrainingConfig(), backbone.spec)
-    return Dataset(backbone, plan.files, plan.captions, plan.size, seed=0)
+    return Dataset(backbone, plan.files, plan.captions, plan.size, seed=0, **options)
 
 
 @pytest.fixture(scope="module")
@@ -61,3 +61,9 @@ def test_shards_hold_each_sample_once_and_differ_by_one_at_most(dataset, size, c
     shards = [batch.shard(index, count) for index in range(count)]
     assert torch.equal(torch.cat([shard.noise for shard in shards]), batch.noise)
     assert max(map(len, shards)) - min(map(len, shards)) <= 1
+
+
+@pytest.mark.parametrize(("noise_range", "timesteps"), [(None, [312, 437, 562, 687]), ((0.6, 1), [725, 775, 825, 875])])
+def test_the_probe_covers_the_middle_half_of_the_trained_timesteps(sd15, tmp_path, noise_range, timesteps):
+    probe = dataset_of(sd15, tmp_path, noise_range=noise_range).probe(4)
+    assert probe.timesteps.tolist() == pytest.approx(timesteps, abs=1)

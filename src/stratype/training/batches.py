@@ -133,10 +133,14 @@ class Dataset:
         return replace(batch, weights=batch.weights / send(importance, batch.weights.device))
 
     def probe(self, size: int) -> Batch:
-        """A fixed batch, spread evenly over the photos and the timesteps that are trained on."""
+        """A fixed batch, spread evenly over the photos and the middle half of the timesteps that are trained on.
+
+        With less noise, a concept hardly changes the loss. With more, one sample's loss wanders from step to step.
+        """
         photos = [index % len(self) for index in range(size)]
         trained = np.flatnonzero(self.timestep_importance)
-        timesteps = [int(trained[int((index + 0.5) * len(trained) / size)]) for index in range(size)]
+        quantiles = 0.25 + 0.5 * (np.arange(size) + 0.5) / size
+        timesteps = np.quantile(trained, quantiles, method="nearest").tolist()
         return self._batch(self._random(_PROBE_STREAM), photos, timesteps, caption_draws=[0.0] * size)
 
     def _random(self, *stream: int) -> np.random.Generator:
