@@ -101,6 +101,14 @@ def test_precision_layout_and_added_tokens_do_not_change_a_model(family):
         seen.append(samples)
 
 
+def test_a_run_keeps_its_recorded_learning_rate_unless_another_is_asked_for(sd15, run):
+    unbroken = run(sd15, steps=2, learning_rate=0.03, checkpoint=None)
+    run(sd15, learning_rate=0.03)
+    assert run(sd15, steps=2).digest == unbroken.digest
+    with pytest.raises(StratypeError, match="learning rate"):
+        run(sd15, steps=3, learning_rate=0.005)
+
+
 def test_another_precision_resumes_and_says_so(sd15, run, caplog):
     run(architectures.build("sd15").to(torch.float16))
     assert run(sd15, steps=2).settings["steps"] == 2

@@ -106,12 +106,14 @@ class TrainingPlan:
         return max(_FEWEST_STEPS[self.config.method], math.ceil(_FEWEST_SAMPLES / self.batch_size))
 
     def resuming(self, record: Mapping[str, object]) -> Self:
-        """The default batch depends on the number of processes, so a resumed run keeps the one that it recorded."""
-        recorded = record.get("batch_size")
-        if self.config.batch_size or not isinstance(recorded, int) or recorded < 1:
-            return self
+        """A resumed run keeps the defaults that it recorded, which vary with the process count and the profile."""
         plan = copy.copy(self)
-        plan.batch_size = recorded
+        batch_size = record.get("batch_size")
+        if self.config.batch_size is None and isinstance(batch_size, int) and batch_size > 0:
+            plan.batch_size = batch_size
+        learning_rate = record.get("learning_rate")
+        if self.config.learning_rate is None and isinstance(learning_rate, float) and learning_rate > 0:
+            plan.learning_rate = learning_rate
         return plan
 
     def with_fixed_vectors(self, trigger: Concept) -> Self:
