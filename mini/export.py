@@ -50,7 +50,7 @@ def export(pipe: Pipeline, folder: Path) -> None:
 
 def write_profile(folder: Path, groups: Mapping[str, str]) -> None:
     captions = {"subject": ["a {}", "a photo of a {}", "{}"], "style": ["a {} thing", "a photo of a {} thing"]}
-    profile = Profile(STEPS, GUIDANCE, groups, learning_rate=0.04, captions=captions, words=WORDS)
+    profile = Profile(STEPS, GUIDANCE, groups, learning_rate=0.02, captions=captions, words=WORDS)
     (folder / PROFILE_FILE).write_text(json.dumps(asdict(profile), indent=2) + "\n", encoding="utf-8")
 
 

@@ -25,6 +25,7 @@ PROTOCOL = {
     "attributes_count": 1,
     "learning_steps": 50,
     "learning_batch_size": 2,
+    "learning_rate": 0.04,
     "starts": {"*": THING},
     "descriptions": {"*": THING},
     "subjects_prompts": [

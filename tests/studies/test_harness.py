@@ -51,7 +51,7 @@ def test_another_prompt_layer_or_model_is_never_taken_from_the_cache(make_harnes
 
 
 def test_an_interrupted_concept_resumes_and_a_finished_one_is_reused(make_harness, protocol, unet_calls, tmp_path):
-    harness = make_harness(protocol=protocol(learning_steps=4))
+    harness = make_harness(protocol=protocol(learning_steps=4, learning_rate=0.03))
     [subject] = find_subjects(harness, write_photos(tmp_path / "toy"))
 
     def interrupt(*_):
@@ -65,9 +65,8 @@ def test_an_interrupted_concept_resumes_and_a_finished_one_is_reused(make_harnes
     calls = len(unet_calls)
     assert subject.learned(harness, "xti").digest == resumed.digest
     assert len(unet_calls) == calls
-    whole = stratype.learn(
-        harness.backbone().pipe, tmp_path / "toy", name="toy", like=subject.like, steps=4, batch_size=1
-    )
+    settings = {"steps": 4, "batch_size": 1, "learning_rate": 0.03}
+    whole = stratype.learn(harness.backbone().pipe, tmp_path / "toy", name="toy", like=subject.like, **settings)
     assert whole.digest == resumed.digest
     assert calls < len(unet_calls) - calls
 

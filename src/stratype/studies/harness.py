@@ -205,6 +205,7 @@ class EvalHarness:
         else:
             options["preset"] = self.settings.preset
             options["batch_size"] = self.protocol.learning_batch_size
+            options["learning_rate"] = self.protocol.learning_rate
         loading = for_learning(self.loading)
 
         def look_in_cache() -> tuple[Path, bool]:

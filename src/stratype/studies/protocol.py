@@ -100,6 +100,8 @@ class EvalProtocol:
     learning_steps: Count = PAPER_STEPS
     learning_batch_size: Count = BATCH_SIZE
     """The default trainer's. Under the paper's preset it starts from the paper's 8."""
+    learning_rate: Annotated[float, Field(gt=0, le=1)] | None = None
+    """For vectors that are learned without `--tune`. The default is that of `learn`."""
     tuning_steps: Count | None = None
     """For the rows `xti-tuned` and `lora`. The default is that of `learn --tune`."""
     dreambooth_steps: Count = DREAMBOOTH_STEPS
