@@ -29,6 +29,7 @@ CASES = {
     "A fifth of the rate": {"rate_factor": 0.2},
     "A twentieth of the rate": {"rate_factor": 0.05},
     "Three times the rate": {"rate_factor": 3},
+    "Plain TI": {"method": "ti"},
     "One photo": {"photo_count": 1},
     "Predicting noise": {"predicts_noise": True},
     "One photo, predicting noise, at a fifth of the rate": {
@@ -37,7 +38,7 @@ CASES = {
         "rate_factor": 0.2,
     },
 }
-_HELD_OUT_SAMPLES = 20
+_HELD_OUT_SAMPLES = 60
 _HELD_OUT_SEED = 1000
 
 
@@ -62,7 +63,8 @@ def load(model, predicts_noise):
 def held_out_losses(pipe, files, like, concepts):
     backbone = training_backbone_of(pipe)
     plan = TrainingPlan(files, "subject", like, TrainingConfig(), backbone.spec)
-    batch = Dataset(backbone, plan.files, plan.captions, plan.size, _HELD_OUT_SEED).probe(_HELD_OUT_SAMPLES)
+    dataset = Dataset(backbone, plan.files, plan.captions, plan.size, _HELD_OUT_SEED)
+    batch = dataset.balanced_batch(0, _HELD_OUT_SAMPLES)
     losses = []
     for concept in concepts:
         vectors = concept_vectors(backbone, [concept])
@@ -71,11 +73,11 @@ def held_out_losses(pipe, files, like, concepts):
     return losses
 
 
-def check(model, photos, like, learning_rate, seed, *, rate_factor=1, photo_count=5, predicts_noise=False):
+def check(model, photos, like, learning_rate, seed, *, rate_factor=1, photo_count=5, predicts_noise=False, **case):
     """The step at which a run stops, and the share of the fall that it has made by then."""
     pipe = load(model, predicts_noise)
     files = sorted(photos.glob("*.png"))[:photo_count]
-    settings = {"name": "subject", "like": like, "learning_rate": rate_factor * learning_rate, "seed": seed}
+    settings = {"name": "subject", "like": like, "learning_rate": rate_factor * learning_rate, "seed": seed, **case}
     seen = []
     with TemporaryDirectory() as folder:
         checkpoint = Path(folder) / "run.checkpoint"
@@ -100,7 +102,7 @@ def main():
     parser.add_argument("--tuning", action="store_true", help="Use the tuning subjects.")
     options = parser.parse_args()
     subjects = photograph(TUNING_SUBJECTS if options.tuning else SUBJECTS, options.folder / "photos")
-    print_table("mini", subjects, THING, 0.04, options.seed)
+    print_table("mini", subjects, THING, 0.02, options.seed)
 
 
 if __name__ == "__main__":
