@@ -15,16 +15,19 @@ import stratype
 from stratype.backends.unet.backbone import UNetBackbone
 from stratype.backends.unet.routing import routing, with_contexts
 from stratype.core.layers import POOLED
+from stratype.generation.previews import draw_previews
 from stratype.loading.sources import MINI_FOLDER
 from stratype.training.batches import Dataset
 from stratype.training.loop import make_trainer
 from stratype.training.plan import TrainingPlan
 from stratype.training.settings import TrainingConfig
+from stratype.training.stopping import PROBE_SIZE
 from tests.probes import seeded, write_photos
 
 CLIP_WORDS = 49_408
-TYPICAL_STEPS = 109
-"""The mean length of the runs in `benchmarks.convergence`."""
+PHOTOS = MINI_FOLDER / "subjects" / "duck"
+TYPICAL_STEPS = 64
+"""The length of the runs in `benchmarks.convergence`."""
 WHOLE_RUN = f"A whole run of {TYPICAL_STEPS} steps"
 
 
@@ -63,17 +66,46 @@ def floor(pipe, options):
     yield turn
 
 
+def plan_of(backbone, **settings):
+    return TrainingPlan([PHOTOS], "toy", "toy", TrainingConfig(**settings), backbone.spec)
+
+
+def dataset_of(backbone, plan, photo_count=1):
+    """A step costs the same with any number of photos, and one is the quickest to encode."""
+    return Dataset(backbone, plan.files[:photo_count], plan.captions, plan.size, seed=0)
+
+
+@contextmanager
+def encoding_photos(pipe, _options):
+    backbone = UNetBackbone(pipe)
+    plan = plan_of(backbone)
+    yield lambda: dataset_of(backbone, plan, len(plan.files))
+
+
 @contextmanager
 def our_step(pipe, options, **settings):
     backbone = UNetBackbone(pipe)
-    with tempfile.TemporaryDirectory() as scratch:
-        photos = write_photos(Path(scratch) / "photos", count=1)
-        config = TrainingConfig(batch_size=options.batch_size, **settings)
-        plan = TrainingPlan([photos], "toy", "toy", config, backbone.spec)
-        dataset = Dataset(backbone, plan.files, plan.captions, plan.size, seed=0)
+    plan = plan_of(backbone, batch_size=options.batch_size, **settings)
+    dataset = dataset_of(backbone, plan)
     trainer = make_trainer(backbone, plan)
     with trainer.replaying(options.batch_size):
         yield lambda: trainer.step(dataset.balanced_batch(trainer.steps, options.batch_size))
+
+
+@contextmanager
+def probe(pipe, _options):
+    backbone = UNetBackbone(pipe)
+    plan = plan_of(backbone)
+    batch = dataset_of(backbone, plan).probe(PROBE_SIZE)
+    yield partial(make_trainer(backbone, plan).validation_loss, batch)
+
+
+@contextmanager
+def preview(pipe, _options):
+    backbone = UNetBackbone(pipe)
+    plan = plan_of(backbone)
+    concept = make_trainer(backbone, plan).result()
+    yield partial(draw_previews, backbone, concept, plan.captions[0][0].source, plan.size)
 
 
 @contextmanager
@@ -85,10 +117,9 @@ def whole_run(pipe, options):
 
     def turn():
         with tempfile.TemporaryDirectory() as scratch:
-            photos = MINI_FOLDER / "subjects" / "duck"
             out = Path(scratch) / "toy.safetensors"
             steps = options.run_steps or TYPICAL_STEPS
-            stratype.learn(pipe, photos, name="toy", like="toy", steps=steps, out=out, previews=True)
+            stratype.learn(pipe, PHOTOS, name="toy", like="toy", steps=steps, out=out, previews=True)
 
     yield turn
 

@@ -22,10 +22,11 @@ from accelerate import init_empty_weights
 from PIL import Image, ImageDraw, ImageFont
 
 import stratype
+from benchmarks.timing import timed
 from stratype.backends.selection import backbone_of
 from stratype.glyphs.shaping import BUNDLED_FONT
 from stratype.lettering.reading import has_reader
-from tests import flux_models
+from tests import architectures, flux_models
 
 GIB = 2**30
 TEXT_TOKENS = 512
@@ -43,7 +44,8 @@ def build(options):
     if not options.narrow:
         with init_empty_weights():
             transformer, vae = real_architecture(options.model, options.blocks, pipe.vae)
-        pipe.register_modules(transformer=filled(transformer, options), vae=filled(vae, options))
+        architectures.fill([transformer, vae], device=options.device, dtype=options.dtype)
+        pipe.register_modules(transformer=transformer, vae=vae)
         widen_text_encoders(pipe, options.model)
     if options.model == "dev":
         pipe.tokenizer_2.model_max_length = TEXT_TOKENS
@@ -59,19 +61,6 @@ def real_architecture(model, blocks, narrow_vae):
         transformer = diffusers.Flux2Transformer2DModel(**sizes, joint_attention_dim=7680, guidance_embeds=False)
     real_sizes = {"block_out_channels": (128, 256, 512, 512), "layers_per_block": 2, "norm_num_groups": 32}
     return transformer, type(narrow_vae).from_config({**narrow_vae.config, **real_sizes})
-
-
-def filled(model, options):
-    generator = torch.Generator(options.device).manual_seed(0)
-    for module in model.modules():
-        for name, empty in module.named_parameters(recurse=False):
-            values = torch.empty(empty.shape, device=options.device, dtype=options.dtype)
-            if values.ndim > 1:
-                values.normal_(0, (3 * values[0].numel()) ** -0.5, generator=generator)  # As PyTorch's default spreads.
-            else:
-                values.fill_(name == "weight")  # A norm's gain, or a bias.
-            setattr(module, name, torch.nn.Parameter(values, requires_grad=False))
-    return model.eval()
 
 
 def widen_text_encoders(pipe, model):
@@ -147,14 +136,9 @@ def measure(jobs, options, rounds):
         for title, job in jobs.items():
             gc.collect()
             if is_cuda:
-                torch.cuda.synchronize(options.device)
                 torch.cuda.reset_peak_memory_stats(options.device)
                 held = torch.cuda.memory_allocated(options.device)
-            start = clock()
-            job()
-            if options.device.type != "cpu":
-                torch.accelerator.synchronize(options.device)
-            seconds[title].append(clock() - start)
+            seconds[title].append(timed(job, options.device, clock))
             if is_cuda:
                 peaks[title] = (torch.cuda.max_memory_allocated(options.device) - held) / GIB
     return {title: (statistics.median(times), peaks.get(title)) for title, times in seconds.items()}

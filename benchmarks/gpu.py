@@ -23,12 +23,13 @@ from pathlib import Path
 import torch
 
 from benchmarks import contenders
+from benchmarks.timing import random_pipeline, timed
 from stratype.backends.unet.backbone import UNetBackbone
 from stratype.errors import is_out_of_memory
+from stratype.loading.pipelines import learns_in_bfloat16
 from stratype.loading.weights import quiet_libraries
 from stratype.training.memory import release_memory
 from stratype.training.settings import BATCH_SIZE, PAPER_BATCH_SIZE, PAPER_STEPS
-from tests import architectures
 
 ROOT = Path(__file__).parents[1]
 GIB = 2**30
@@ -75,6 +76,8 @@ def learning_jobs(model):
         ours,
         replace(ours, title=f"The same, on a card of {card_gb} GB", card_gb=card_gb),
         Job("Our tuning step, batch 4", partial(contenders.our_step, tune=True), batch_size=4),
+        Job("A probe", contenders.probe),
+        Job("A preview", contenders.preview),
         Job(contenders.WHOLE_RUN, contenders.whole_run, PAPER_RUN, BATCH_SIZE, warm_up=False),
     ]
 
@@ -117,32 +120,22 @@ def only(card_gb, device):
 def measure(job, pipe, options):
     device = pipe.device
     is_cuda = device.type == "cuda"
-
-    def timed(turn):
-        began = time.perf_counter()
-        turn()
-        if is_cuda:
-            torch.cuda.synchronize(device)
-        return time.perf_counter() - began
-
     with only(job.card_gb, device) as ballast:
         if is_cuda:
             torch.cuda.reset_peak_memory_stats(device)
         with job.contender(pipe, argparse.Namespace(**vars(options), batch_size=job.batch_size)) as turn:
             if job.warm_up:
-                timed(turn)
-            times = [timed(turn)]
+                turn()
+            times = [timed(turn, device)]
             while job.warm_up and len(times) < options.turns and sum(times) < SECONDS_A_JOB:
-                times.append(timed(turn))
+                times.append(timed(turn, device))
         peak_gib = (torch.cuda.max_memory_allocated(device) - ballast) / GIB if is_cuda else None
     return Result(statistics.median(times), peak_gib)
 
 
 def table(model, jobs, dtype, options):
     """Yield a row as each job ends. One that does not fit the card says so, and the rest go on."""
-    pipe = architectures.build(model, options.narrow, device=options.device, dtype=dtype)
-    if pipe.device.type == "cuda":  # As `load_pipeline` does, and for every contender alike.
-        pipe.unet.to(memory_format=torch.channels_last)
+    pipe = random_pipeline(model, dtype, options)
     options = argparse.Namespace(**vars(options) | {"steps": options.steps or UNetBackbone(pipe).spec.steps})
     yield f"\n| {MODELS[model]}, {str(dtype).removeprefix('torch.')} | Seconds | Peak GiB | Time against its peer |"
     yield "|---|---|---|---|"
@@ -178,8 +171,7 @@ def precisions(device):
     """For learning and for drawing, as the commands choose them."""
     if device.type != "cuda":
         return torch.float32, torch.float32
-    has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.bfloat16 if has_bfloat16 else torch.float16, torch.float16
+    return torch.bfloat16 if learns_in_bfloat16(device) else torch.float16, torch.float16
 
 
 @quiet_libraries()

@@ -10,42 +10,29 @@ import argparse
 import multiprocessing
 import resource
 import statistics
-import time
 from concurrent.futures import ProcessPoolExecutor
 
 import torch
 
 from benchmarks import contenders
-from tests import architectures
+from benchmarks.timing import random_pipeline, timed
 
 GPU_TURNS = 5  # A turn takes a fraction of a second there, so the median of several is taken.
 
 
 def measure(contender, options):
     """The seconds of one turn, after a small one that sets kernels up, and the peak memory in GiB."""
-    pipe = architectures.build("sd15", narrow=options.narrow).to(options.device, getattr(torch, options.dtype))
-    if pipe.device.type == "cuda":  # As `load_pipeline` does, and for every contender alike.
-        pipe.unet.to(memory_format=torch.channels_last)
+    pipe = random_pipeline("sd15", getattr(torch, options.dtype), options)
     pipe.text_encoder.resize_token_embeddings(contenders.CLIP_WORDS, mean_resizing=False).requires_grad_(False)
     with torch.no_grad():
         pipe("a", num_inference_steps=1, width=64, height=64)
     with contender(pipe, options) as turn:
         if pipe.device.type != "cuda":
-            return timed(turn), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20  # Linux counts in KiB.
-
-        def finished_turn():
-            turn()
-            torch.cuda.synchronize()
-
-        finished_turn()
-        seconds = statistics.median(timed(finished_turn) for _ in range(GPU_TURNS))
+            seconds = timed(turn, pipe.device)
+            return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20  # Linux counts in KiB.
+        turn()
+        seconds = statistics.median(timed(turn, pipe.device) for _ in range(GPU_TURNS))
     return seconds, torch.cuda.max_memory_allocated() / 2**30
-
-
-def timed(turn):
-    began = time.perf_counter()
-    turn()
-    return time.perf_counter() - began
 
 
 def main():

@@ -66,14 +66,18 @@ _NARROW_UNETS = {
 def build(name, narrow=True, seed=0, device="cpu", dtype=torch.float32):
     """A stock text-to-image pipeline of `sd15`, `sd21` (v-prediction) or `sdxl`, frozen."""
     pipe = skeleton(name, narrow)
-    generator = torch.Generator().manual_seed(seed)
-    pool = torch.randn(1_000_003, generator=generator).to(device, dtype)
-    for part in pipe.components.values():
-        if isinstance(part, torch.nn.Module):
-            _fill(part, pool, generator)
-            part.to(device).eval().requires_grad_(False)
+    fill([part for part in pipe.components.values() if isinstance(part, torch.nn.Module)], seed, device, dtype)
     pipe.set_progress_bar_config(disable=True)
     return pipe
+
+
+def fill(models, seed=0, device="cpu", dtype=torch.float32):
+    """Give models on the meta device random weights, and freeze them."""
+    generator = torch.Generator().manual_seed(seed)
+    pool = torch.randn(1_000_003, generator=generator).to(device, dtype)
+    for model in models:
+        _fill(model, pool, generator)
+        model.to(device).eval().requires_grad_(False)
 
 
 def skeleton(name, narrow=True):

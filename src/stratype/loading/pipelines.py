@@ -101,13 +101,16 @@ def load_pipeline(model: str | os.PathLike[str] | LoadConfig = DEFAULT_MODEL, **
 
 
 def for_learning(loading: LoadConfig) -> LoadConfig:
-    """How to load a model only to learn. bfloat16 needs no loss scaling, so it is the default where the GPU has it."""
+    """How to load a model only to learn."""
     describe_for_learning(loading)
-    device = choose_device(loading.device)
-    has_bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-    if has_bfloat16 and not loading.dtype:
+    if learns_in_bfloat16(choose_device(loading.device)) and not loading.dtype:
         return dataclasses.replace(loading, dtype="bfloat16")
     return loading
+
+
+def learns_in_bfloat16(device: torch.device) -> bool:
+    """bfloat16 needs no loss scaling, so it is the default where the GPU has it."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 def continuing(loading: LoadConfig, earlier_precision: str | None) -> LoadConfig:
