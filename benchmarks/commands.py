@@ -30,6 +30,7 @@ from tests.probes import random_concept
 TEAPOT = Path(__file__).parents[1] / "tests" / "released" / "304ecce" / "teapot.safetensors"
 LONG_PROMPT = "a red striped cat on the beach, " * 40
 SIGN = "a blue sign in a meadow"
+STUDIES = {"analyze": ("attention", "attributes", "density"), "evaluate": ("subjects", "mixing", "text")}
 
 
 @dataclass(frozen=True)
@@ -125,8 +126,9 @@ def convert_jobs(folder, pipe):
 
 
 def study_jobs(_folder, _pipe):
-    for study in ("analyze attention", "analyze attributes", "evaluate subjects", "evaluate text"):
-        yield Job(f"`{study} --quick`", [*study.split(), "--quick"])
+    for command, studies in STUDIES.items():
+        for study in studies:
+            yield Job(f"`{command} {study} --quick`", [command, study, "--quick"])
 
 
 JOBS = {
