@@ -49,6 +49,9 @@ def drawing(title, prompt, flags=(), **keywords):
 
 
 def concept_files(folder, pipe, count):
+    """There are none for a model that reads no concepts."""
+    if not backbone_of(pipe).spec.reads_concepts:
+        return []
     paths = [folder / f"toy{index}.safetensors" for index in range(count)]
     for index, path in enumerate(paths):
         if not path.exists():
@@ -56,20 +59,25 @@ def concept_files(folder, pipe, count):
     return paths
 
 
+def inspect(concept, _pipe, **_steps):
+    stratype.inspect_concept(concept)
+
+
 def quick_jobs(folder, pipe):
-    [concept] = concept_files(folder, pipe, 1)
     yield Job("`--help`", ["--help"], needs_model=False)
     yield Job("`layers`", ["layers"])
-    yield Job("`inspect`", ["inspect", concept], lambda _, **__: stratype.inspect_concept(concept), needs_model=False)
+    for concept in concept_files(folder, pipe, 1):
+        yield Job("`inspect`", ["inspect", concept], partial(inspect, concept), needs_model=False)
     yield Job("`generate --dry-run`", ["generate", "a cat", "--dry-run"])
 
 
 def generate_jobs(folder, pipe):
     yield drawing("`generate`", "a red cat")
     yield drawing("A prompt of 280 words", LONG_PROMPT)
-    concepts = concept_files(folder, pipe, 50)
-    mentions = " ".join(f"<{path.stem}>" for path in concepts)
-    yield drawing("50 concepts in a prompt", mentions, [f"--concept={path}" for path in concepts], concepts=concepts)
+    if concepts := concept_files(folder, pipe, 50):
+        mentions = " ".join(f"<{path.stem}>" for path in concepts)
+        flags = [f"--concept={path}" for path in concepts]
+        yield drawing("50 concepts in a prompt", mentions, flags, concepts=concepts)
 
 
 def batch_jobs(folder, _pipe):
@@ -104,7 +112,9 @@ def mending_jobs(folder, _pipe):
         yield drawing(f"Mending a picture of {side:,} px", SIGN, flags, image=image, mask=mask, text="OPEN")
 
 
-def learning_job(folder, count):
+def learning_jobs(folder, pipe, count):
+    if not backbone_of(pipe).spec.reads_concepts:
+        return
     photos = folder / f"photos-{count}"
     photos.mkdir()
     for index in range(count):
@@ -115,12 +125,13 @@ def learning_job(folder, count):
     def call(pipe, **_):
         stratype.learn(pipe, photos, name="toy", like="thing", steps=1)
 
-    return Job(f"`learn`, one step, from {count} photos of 12 megapixels", command, call)
+    yield Job(f"`learn`, one step, from {count} photos of 12 megapixels", command, call)
 
 
 def convert_jobs(folder, pipe):
-    [concept] = concept_files(folder, pipe, 1)
-    yield Job("`convert --to kohya`", ["convert", concept, "--to=kohya", "--out=toy.safetensors"], needs_model=False)
+    for concept in concept_files(folder, pipe, 1):
+        command = ["convert", concept, "--to=kohya", "--out=toy.safetensors"]
+        yield Job("`convert --to kohya`", command, needs_model=False)
     if backbone_of(pipe).spec.identity.model.name == "mini":  # Only a learned concept has a LoRA.
         yield Job("`convert --to lora`", ["convert", TEAPOT, "--to=lora", "--out=exported"])
 
@@ -138,8 +149,8 @@ JOBS = {
     "mix": mix_jobs,
     "lettering": lettering_jobs,
     "mend": mending_jobs,
-    "learn": lambda folder, _: [learning_job(folder, 5)],
-    "photos": lambda folder, _: [learning_job(folder, 200)],
+    "learn": partial(learning_jobs, count=5),
+    "photos": partial(learning_jobs, count=200),
     "convert": convert_jobs,
     "studies": study_jobs,
 }
