@@ -17,9 +17,13 @@ def random_pipeline(model, dtype, options):
 
 def timed(turn, device, clock=time.perf_counter):
     """The seconds from when the device is idle until it has finished `turn`."""
-    synchronize = torch.get_device_module(device).synchronize
-    synchronize()
+    _wait_for(device)
     began = clock()
     turn()
-    synchronize()
+    _wait_for(device)
     return clock() - began
+
+
+def _wait_for(device):
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
