@@ -22,6 +22,7 @@ import torch
 from PIL import Image, ImageDraw
 
 import stratype
+from benchmarks.timing import timed
 from stratype.backends.selection import backbone_of
 from stratype.loading.sources import MINI_FOLDER
 from tests import architectures
@@ -168,12 +169,6 @@ def time_command(arguments):
     return user + system, kibibytes / 1024
 
 
-def time_call(call):
-    began = time.process_time()
-    call()
-    return time.process_time() - began
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", default="mini")
@@ -203,7 +198,7 @@ def main():
                 seconds, mebibytes = time_command([*job.command, *flags])
                 call = ""
                 if job.call and not options.no_calls:
-                    call = f"{time_call(partial(job.call, pipe, **steps)):.2f}"
+                    call = f"{timed(partial(job.call, pipe, **steps), pipe.device, time.process_time):.2f}"
                 print(f"| {job.title} | {seconds:.2f} | {mebibytes:.0f} | {call} |", flush=True)
 
 

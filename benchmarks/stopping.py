@@ -19,6 +19,8 @@ from mini.held_out import SUBJECTS, TUNING_SUBJECTS
 from mini.world.scenes import THING
 from stratype.backends.selection import training_backbone_of
 from stratype.concepts.embedding import concept_vectors
+from stratype.loading.describing import describe
+from stratype.loading.settings import LoadConfig
 from stratype.training.batches import Dataset
 from stratype.training.objective import forward_pass, reconstruction
 from stratype.training.plan import TrainingPlan
@@ -102,7 +104,8 @@ def main():
     parser.add_argument("--tuning", action="store_true", help="Use the tuning subjects.")
     options = parser.parse_args()
     subjects = photograph(TUNING_SUBJECTS if options.tuning else SUBJECTS, options.folder / "photos")
-    print_table("mini", subjects, THING, 0.02, options.seed)
+    learning_rate = describe(LoadConfig(model="mini")).profile.learning_rate
+    print_table("mini", subjects, THING, learning_rate, options.seed)
 
 
 if __name__ == "__main__":
